@@ -1,0 +1,29 @@
+function(kiln_warnings target)
+  target_compile_options(${target} PRIVATE
+    # Designated initialisers that leave the other fields at their defaults are house style.
+    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers>
+    $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra>)
+  if(KILN_WERROR)
+    target_compile_options(${target} PRIVATE
+      $<$<COMPILE_LANGUAGE:CXX>:-Werror>
+      $<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
+  endif()
+endfunction()
+
+# Lets `target` and whatever links it include this directory's headers as "<name>/header.h".
+# Each directory has an include root of its own, so including a layer that is not linked fails.
+function(kiln_expose_headers target scope name)
+  set(root ${PROJECT_BINARY_DIR}/layers/${name})
+  file(MAKE_DIRECTORY ${root})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/${name} SYMBOLIC)
+  target_include_directories(${target} ${scope} ${root})
+endfunction()
+
+# kiln_layer(<name> SOURCES ... [PUBLIC <libraries>] [PRIVATE <libraries>]) makes kiln_<name>.
+function(kiln_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
+  add_library(kiln_${name} STATIC ${arg_SOURCES})
+  kiln_expose_headers(kiln_${name} PUBLIC ${name})
+  kiln_warnings(kiln_${name})
+  target_link_libraries(kiln_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()

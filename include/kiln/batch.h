@@ -1,0 +1,27 @@
+// The per-sample records that travel to the device beside a batch of uint8 images.
+#pragma once
+
+#include <cstdint>
+
+namespace kiln {
+
+/// The label of a sample that adds nothing to the loss or the accuracy: padding, or a bad image.
+inline constexpr int32_t kNoLabel = -1;
+
+/// The target `weight * onehot(label) + (1 - weight) * onehot(other_label)`.
+/// Accuracy is scored against the heavier of the two.
+struct ClassTarget {
+  int32_t label = kNoLabel;
+  int32_t other_label = kNoLabel;  ///< Read only when weight < 1.
+  float weight = 1.0F;
+};
+
+/// How the input kernel blends a sample with another of its batch. The default leaves it alone.
+struct ImageMix {
+  int32_t partner = 0;
+  float weight = 1.0F;  ///< Mixup: this sample's share of every pixel.
+  /// CutMix: pixels in [left, right) x [top, bottom) come from the partner alone.
+  int32_t left = 0, top = 0, right = 0, bottom = 0;
+};
+
+}  // namespace kiln

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace kiln {
+
+/// The whole file. Throws an Error that names it.
+std::string read_file(const std::filesystem::path& path);
+
+/// A UTF-8 text file, without its byte-order mark. UTF-16 is refused by name.
+std::string read_text(const std::filesystem::path& path);
+
+/// Writes a file that readers, and a restart after a crash, see whole or not at all.
+/// Until `commit` returns, whatever was at the path is untouched.
+class AtomicFile {
+ public:
+  explicit AtomicFile(std::filesystem::path path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void write(std::string_view bytes);
+  void commit();
+
+ private:
+  void check(bool succeeded) const;
+
+  std::filesystem::path path_;
+  std::filesystem::path partial_;
+  int descriptor_;
+};
+
+void write_file(const std::filesystem::path& path, std::string_view bytes);
+
+}  // namespace kiln

@@ -1,0 +1,36 @@
+// Messages for the user. All go to standard error, which keeps standard output for results.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace kiln::log {
+
+/// Writes a whole line, from any thread, over the status line if there is one.
+void line(std::string_view text);
+
+/// Shows a line that the next message replaces. Only for terminals.
+void status(std::string_view text);
+
+/// Drops `info` messages, as every rank but the first does.
+void set_quiet(bool quiet);
+bool quiet();
+
+template <class... Args>
+void info(fmt::format_string<Args...> format, Args&&... args) {
+  if (!quiet()) line(fmt::format(format, std::forward<Args>(args)...));
+}
+
+template <class... Args>
+void warn(fmt::format_string<Args...> format, Args&&... args) {
+  line("warning: " + fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// "12.3 MB", in powers of 1000.
+std::string format_bytes(double bytes);
+
+}  // namespace kiln::log

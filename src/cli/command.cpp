@@ -1,0 +1,154 @@
+#include "cli/command.h"
+
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/file.h"
+
+namespace kiln::cli {
+namespace {
+
+CLI::Validator within(Range range) {
+  const auto check = [range](const std::string& text) -> std::string {
+    double value = 0;
+    if (!CLI::detail::lexical_cast(text, value)) return fmt::format("'{}' is not a number", text);
+    if (value >= range.min && value <= range.max) return "";
+    if (range.max < Range().max)
+      return fmt::format("{} is not between {} and {}", text, range.min, range.max);
+    return value < range.min ? fmt::format("{} is less than {}", text, range.min) : text + " is not finite";
+  };
+  return {check, ""};
+}
+
+template <class T>
+CLI::Option* add(CLI::App& app, const Flag& flag, T* target) {
+  if constexpr (std::is_same_v<T, bool>) {
+    return app.add_flag(flag.names, *target, flag.help);
+  } else {
+    CLI::Option* option = app.add_option(flag.names, *target, flag.help);
+    if constexpr (std::is_same_v<T, std::vector<double>>) {
+      option->delimiter(',');
+    } else if constexpr (!std::is_same_v<T, std::vector<std::string>>) {
+      option->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+      if (!flag.required) option->capture_default_str();
+    }
+    if constexpr (!std::is_same_v<T, std::string> && !std::is_same_v<T, std::vector<std::string>>) {
+      option->check(within(flag.range));
+    }
+    return option;
+  }
+}
+
+void add_flags(CLI::App& app, const Command& command) {
+  for (const FlagGroup& group : command.groups) {
+    for (const Flag& flag : group.flags) {
+      CLI::Option* option = std::visit([&](auto* target) { return add(app, flag, target); }, flag.target);
+      option->group(group.title);
+      if (!flag.choices.empty()) option->transform(CLI::IsMember(flag.choices, CLI::ignore_case));
+      if (flag.required) option->description(flag.help + " (required)");
+    }
+  }
+  app.footer("Example:\n  " + command.example);
+}
+
+// Batch_Size and batch-size are one key.
+std::string normal_key(const std::string& name) {
+  std::string key = CLI::detail::to_lower(name);
+  std::ranges::replace(key, '_', '-');
+  return key;
+}
+
+// Gives the file's values to the flags that the command line left alone.
+void apply_config(CLI::App& app, const std::string& path) {
+  std::istringstream text(read_text(path));
+  std::set<std::string> seen;
+  for (const CLI::ConfigItem& item : CLI::ConfigTOML().from_config(text)) {
+    if (item.name == "++" || item.name == "--") continue;  // The parser's marks around a [table].
+    const std::string key = normal_key(item.name);
+    CLI::Option* option = key == "config" || key == "help" ? nullptr : app.get_option_no_throw("--" + key);
+    if (option == nullptr) {
+      throw UsageError(fmt::format("{}: unknown key '{}'; keys are the long flags of 'kiln {} --help'", path,
+                                   item.name, app.get_name()));
+    }
+    const bool is_list = option->get_items_expected_max() > 1;
+    if (!seen.insert(option->get_name()).second || (!is_list && item.inputs.size() > 1)) {
+      throw UsageError(fmt::format("{}: '{}' has more than one value", path, item.name));
+    }
+    if (option->count() > 0) continue;
+    try {
+      option->add_result(item.inputs)->run_callback();
+    } catch (const CLI::Error& error) {
+      throw UsageError(fmt::format("{}: {}", path, error.what()));
+    }
+  }
+}
+
+// Checked here, not by the parser, because a config file may supply a required flag.
+void check_required(const CLI::App& app, const Command& command) {
+  for (const FlagGroup& group : command.groups) {
+    for (const Flag& flag : group.flags) {
+      const std::string name = flag.names.starts_with('-') ? "--" + key_of(flag) : flag.names;
+      if (flag.required && app.count(name) == 0) {
+        throw UsageError(fmt::format("{} is required; see 'kiln {} --help'", name, command.name));
+      }
+    }
+  }
+}
+
+}  // namespace
+
+std::string key_of(const Flag& flag) {
+  const size_t dashes = flag.names.find("--");
+  if (dashes == std::string::npos) return flag.names;
+  return flag.names.substr(dashes + 2, flag.names.find(',', dashes) - dashes - 2);
+}
+
+const Command* parse(std::span<const Command> commands, int argc, const char* const* argv) {
+  CLI::App root("kiln trains convolutional image models, on CUDA or the CPU, on one rank or many.", "kiln");
+  root.set_version_flag("--version", "kiln " KILN_VERSION);
+  root.require_subcommand(0, 1);
+
+  std::string config;
+  std::map<std::string, CLI::App*> families;
+  std::vector<CLI::App*> apps;
+  for (const Command& command : commands) {
+    CLI::App* parent = &root;
+    const size_t space = command.name.find(' ');
+    const std::string word = command.name.substr(space + 1);
+    if (space != std::string::npos) {
+      const std::string family = command.name.substr(0, space);
+      if (!families.contains(family))
+        families[family] = root.add_subcommand(family)->require_subcommand(0, 1);
+      parent = families[family];
+      const std::string listed = parent->get_description();
+      parent->description(listed.empty() ? "Commands: " + word : fmt::format("{}, {}", listed, word));
+    }
+    CLI::App* app = apps.emplace_back(parent->add_subcommand(word, command.summary));
+    if (command.reads_config) {
+      app->add_option("--config", config, "TOML file whose keys are the long flag names; flags override it");
+    }
+    add_flags(*app, command);
+  }
+
+  try {
+    root.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    root.exit(request);
+    return nullptr;
+  } catch (const CLI::Error& error) {
+    throw UsageError(fmt::format("{}; see --help", error.what()));
+  }
+  for (size_t i = 0; i < commands.size(); ++i) {
+    if (!apps[i]->parsed()) continue;
+    if (!config.empty()) apply_config(*apps[i], config);
+    check_required(*apps[i], commands[i]);
+    return &commands[i];
+  }
+  throw UsageError("name a command\n\n" + root.help());
+}
+
+}  // namespace kiln::cli

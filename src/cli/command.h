@@ -1,0 +1,63 @@
+// Commands and their flags as plain data. Only command.cpp sees the parsing library.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "kiln/error.h"
+
+namespace kiln::cli {
+
+/// A mistake in the arguments themselves; exit status 2.
+class UsageError : public Error {
+ public:
+  using Error::Error;
+};
+
+struct Range {
+  double min = -std::numeric_limits<double>::max();
+  double max = std::numeric_limits<double>::max();
+};
+
+struct Flag {
+  /// A `bool` is a switch; the value found in a target before parsing is its default.
+  using Target = std::variant<bool*, int*, int64_t*, double*, std::string*, std::optional<int>*,
+                              std::optional<double>*, std::vector<double>*, std::vector<std::string>*>;
+
+  std::string names;  ///< "-b,--batch-size", or a bare word for a positional argument.
+  Target target;
+  std::string help;
+  Range range = {};                       ///< For numbers, ends included.
+  std::vector<std::string> choices = {};  ///< For text; empty allows any.
+  bool required = false;
+};
+
+struct FlagGroup {
+  std::string title;
+  std::vector<Flag> flags;
+};
+
+struct Command {
+  std::string name;  ///< "train", or two words such as "bench step".
+  std::string summary;
+  std::string example;
+  std::vector<FlagGroup> groups;
+  /// Returns the exit status. It owns whatever the flags point to.
+  std::function<int()> run;
+  bool reads_config = false;  ///< Whether `--config FILE.toml` may supply the flags.
+};
+
+/// The first long name without its dashes: the flag's key in a config file.
+std::string key_of(const Flag& flag);
+
+/// Fills in the flags of the command that the arguments name, and returns it. Returns null after
+/// printing the help or the version. Throws UsageError for arguments that do not parse.
+const Command* parse(std::span<const Command> commands, int argc, const char* const* argv);
+
+}  // namespace kiln::cli
