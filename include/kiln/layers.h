@@ -1,0 +1,41 @@
+// Modules that own parameters, under PyTorch's names: weight, bias, running_mean, running_var.
+// Input channels come from the tensor.
+#pragma once
+
+#include <optional>
+
+#include "kiln/ops.h"
+#include "kiln/scope.h"
+
+namespace kiln {
+
+/// Schemes that scale a first weight by the layer's fan-in or fan-out.
+enum class FanInit { he_in, he_out, lecun, glorot_normal, glorot_uniform };
+
+struct Conv {
+  int channels;
+  int kernel = 1;
+  int stride = 1;
+  int padding = kernel / 2;
+  bool bias = false;
+  FanInit init = FanInit::he_in;
+
+  Tensor operator()(const Scope& scope, Tensor x) const;
+};
+
+struct BatchNorm {
+  float gamma_init = 1;
+
+  Tensor operator()(const Scope& scope, Tensor x) const;
+};
+
+struct Dense {
+  int features;
+  bool bias = true;
+  FanInit init = FanInit::glorot_uniform;
+  std::optional<double> deviation = {};  ///< Draws from this normal in place of `init`.
+
+  Tensor operator()(const Scope& scope, Tensor x) const;
+};
+
+}  // namespace kiln

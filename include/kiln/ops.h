@@ -1,0 +1,73 @@
+// The differentiable operations. Images are NHWC. A shape that does not fit throws kiln::Error at the call.
+#pragma once
+
+#include <array>
+
+#include "kiln/tensor.h"
+
+namespace kiln {
+
+Tensor operator+(Tensor a, Tensor b);
+Tensor operator*(Tensor x, float factor);
+Tensor relu(Tensor x);
+Tensor leaky_relu(Tensor x, float slope);
+Tensor cast(Tensor x, DType dtype);
+
+/// Adds zero channels on either side; a negative count drops channels.
+Tensor pad_channels(Tensor x, int before, int after);
+
+/// Adds the fp32 vector `bias` along the last axis.
+Tensor add_bias(Tensor x, Tensor bias);
+
+struct ConvGeometry {
+  int stride = 1;
+  int padding = 0;
+};
+
+/// Cross-correlates `x` with `filter`, which is [out, height, width, in].
+Tensor conv2d(Tensor x, Tensor filter, ConvGeometry geometry = {});
+
+/// x * transpose(weight), for `x` [batch, ...] taken as a matrix and `weight` [out, in].
+Tensor linear(Tensor x, Tensor weight);
+
+/// All fp32, one value a channel.
+struct BatchNormParameters {
+  Tensor gamma, beta, running_mean, running_var;
+};
+
+/// Normalises with the batch's statistics in training, and with the running ones otherwise or when frozen.
+Tensor batch_norm(Tensor x, const BatchNormParameters& parameters);
+
+struct PoolWindow {
+  int size;
+  int stride = size;
+  int padding = 0;
+  bool ceil_mode = false;  ///< Whether a last window may hang over the edge.
+};
+
+Tensor max_pool(Tensor x, PoolWindow window);
+/// Padding does not count toward the mean.
+Tensor avg_pool(Tensor x, PoolWindow window);
+/// [batch, height, width, channels] to [batch, channels].
+Tensor global_avg_pool(Tensor x);
+
+/// fp32 scalars. Samples without a label add nothing to any of them.
+struct ClassScores {
+  Tensor loss;  ///< The sum of the samples' losses over the batch size.
+  Tensor top1;  ///< How many samples were right.
+  Tensor top5;
+};
+
+/// Softmax cross-entropy of `logits` [batch, classes] against `targets`, a ClassTarget for each sample.
+ClassScores cross_entropy(Tensor logits, Tensor targets, float smoothing = 0);
+
+/// On the scale from 0 to 1. One-channel images use the first entries.
+struct Normalization {
+  std::array<float, 3> mean{0.485F, 0.456F, 0.406F};
+  std::array<float, 3> deviation{0.229F, 0.224F, 0.225F};
+};
+
+/// uint8 images to the run's precision. `mixes`, if given, holds an ImageMix for each sample.
+Tensor normalize_images(Tensor images, const Normalization& normalization, Tensor mixes = {});
+
+}  // namespace kiln

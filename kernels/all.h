@@ -1,0 +1,27 @@
+#pragma once
+
+#include "kernels/channel_totals.h"
+#include "kernels/channelwise.h"
+#include "kernels/cross_entropy.h"
+#include "kernels/elementwise.h"
+#include "kernels/images.h"
+#include "kernels/pool.h"
+#include "kernels/update.h"
+
+namespace kiln::kernels {
+
+template <class... Kernels>
+struct KernelList {
+  template <class Visit>
+  static void for_each(Visit visit) {
+    (visit.template operator()<Kernels>(), ...);
+  }
+};
+
+/// Both back ends register this list, so a kernel that one of them lacks fails to link.
+using HandWritten = KernelList<AddActivate, ActivationGradient, Convert, PadChannels, ChannelMoments,
+                               ChannelAffine, ChannelGradientSums, BatchNormGradient, RawMoments,
+                               BatchNormCoefficients, AffineGradients, MaxPool, AveragePool, PoolGradient,
+                               CrossEntropy, NormalizeImages, CheckGradients, Update<Sgd>>;
+
+}  // namespace kiln::kernels

@@ -1,0 +1,51 @@
+// Launch: bound by latency, not bandwidth, so a block takes only 8 channels (one 32-byte sector of each
+// partial) and spreads their row groups over 32 threads.
+#include "kernels/channel_totals.h"
+#include "kernels/launch.cuh"
+
+namespace kiln::kernels {
+namespace {
+
+constexpr int kChannels = 8;
+constexpr int kLanes = 32;
+
+template <class Kernel>
+__global__ void __launch_bounds__(kChannels* kLanes) totals_kernel(Kernel k, int groups) {
+  __shared__ double staged[2][kLanes][kChannels];
+  const int channels = k.matrix.channels;
+  const int channel = static_cast<int>(blockIdx.x * kChannels + threadIdx.x);
+  ChannelSums sums;
+  if (channel < channels) {
+#pragma unroll 8
+    for (int group = static_cast<int>(threadIdx.y); group < groups; group += kLanes) {
+      const float* partial = k.partials + static_cast<int64_t>(group) * 2 * channels + channel;
+      sums.first += partial[0];
+      sums.second += partial[channels];
+    }
+  }
+  staged[0][threadIdx.y][threadIdx.x] = sums.first;
+  staged[1][threadIdx.y][threadIdx.x] = sums.second;
+  __syncthreads();  // The first row of threads reads what the others staged.
+
+  if (threadIdx.y != 0 || channel >= channels) return;
+  for (int lane = 1; lane < kLanes; ++lane) {
+    sums.first += staged[0][lane][threadIdx.x];
+    sums.second += staged[1][lane][threadIdx.x];
+  }
+  k.finish(channel, sums);
+}
+
+template <class Kernel>
+void enqueue_totals(const Kernel& kernel, CudaStream stream) {
+  const LaunchShape shape{dim3(ceil_div(kernel.matrix.channels, kChannels)), dim3(kChannels, kLanes)};
+  launch(totals_kernel<Kernel>, shape, stream, kernel,
+         kernel.partials != nullptr ? kernel.matrix.row_groups() : 0);
+}
+
+}  // namespace
+
+void enqueue(const RawMoments& kernel, CudaStream stream) { enqueue_totals(kernel, stream); }
+void enqueue(const BatchNormCoefficients& kernel, CudaStream stream) { enqueue_totals(kernel, stream); }
+void enqueue(const AffineGradients& kernel, CudaStream stream) { enqueue_totals(kernel, stream); }
+
+}  // namespace kiln::kernels

@@ -1,0 +1,37 @@
+// A kernel is declared as a plain struct of its arguments: `const` pointers are read, the others written,
+// and a null one is an operand left out. The graph fills the struct in; each back end runs it.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "kiln/dtype.h"
+#include "kiln/host_device.h"
+
+struct CUstream_st;
+
+namespace kiln::kernels {
+
+/// cudaStream_t, without CUDA's headers.
+using CudaStream = CUstream_st*;
+
+KILN_HOST_DEVICE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+/// The most adjacent channels, up to 16 bytes' worth, that every row can be cut into.
+constexpr int vector_width(DType dtype, int channels) {
+  int width = static_cast<int>(16 / size_of(dtype));
+  while (channels % width != 0) width /= 2;
+  return width;
+}
+
+// An activation is its slope below zero: 0 is ReLU, 1 is none, and leaky ReLU lies between.
+// Multiplying, where a maximum would do for ReLU, lets a NaN through to the overflow check.
+inline constexpr float kNoActivation = 1.0F;
+
+KILN_HOST_DEVICE inline float leak(float value, bool positive, float slope) {
+  return positive ? value : value * slope;
+}
+
+KILN_HOST_DEVICE inline float activate(float value, float slope) { return leak(value, value > 0, slope); }
+
+}  // namespace kiln::kernels

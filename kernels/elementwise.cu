@@ -1,0 +1,94 @@
+#include <numeric>
+
+#include "kernels/elementwise.h"
+#include "kernels/vector.cuh"
+
+namespace kiln::kernels {
+namespace {
+
+// Eight elements make a 16-byte access of the narrowest type.
+constexpr int kRun = 8;
+
+// Runs op.apply<Width>(offset) over a flat array: whole vectors, then a scalar tail.
+template <class Op>
+__global__ void __launch_bounds__(kBlockSize) map_kernel(Op op) {
+  const int64_t offset = item_index() * kRun;
+  if (offset + kRun <= op.k.count) return op.template apply<kRun>(offset);
+  for (int64_t i = offset; i < op.k.count; ++i) op.template apply<1>(i);
+}
+
+template <class Op>
+void map(const Op& op, CudaStream stream) {
+  launch(map_kernel<Op>, thread_per_item(ceil_div(op.k.count, kRun)), stream, op);
+}
+
+template <class T>
+struct AddActivateOp {
+  AddActivate k;
+
+  template <int Width>
+  __device__ void apply(int64_t offset) const {
+    const auto a = load<T, Width>(k.a, offset);
+    const auto b = load_or<T, Width>(k.b, offset, 0);
+    store_each<T, Width>(k.y, offset, [&](int i) { return activate(a[i] + b[i], k.slope); });
+  }
+};
+
+template <class T>
+struct ActivationGradientOp {
+  ActivationGradient k;
+
+  template <int Width>
+  __device__ void apply(int64_t offset) const {
+    const auto y = load<T, Width>(k.y, offset);
+    const auto dy = load<T, Width>(k.dy, offset);
+    store_each<T, Width>(k.dx, offset, [&](int i) { return leak(dy[i], y[i] > 0, k.slope); });
+  }
+};
+
+template <class From, class To>
+struct ConvertOp {
+  Convert k;
+
+  template <int Width>
+  __device__ void apply(int64_t offset) const {
+    const auto x = load<From, Width>(k.x, offset);
+    store_each<To, Width>(k.y, offset, [&](int i) { return k.factor * x[i]; });
+  }
+};
+
+template <class T, int Width>
+__global__ void __launch_bounds__(kBlockSize) pad_channels_kernel(PadChannels k) {
+  const int64_t offset = item_index() * Width;
+  const int64_t row = offset / k.y_channels;
+  if (row >= k.rows) return;
+  const int source = static_cast<int>(offset - row * k.y_channels) - k.before;
+  const bool inside = source >= 0 && source < k.x_channels;
+  store(k.y, offset, load_or<T, Width>(inside ? k.x : nullptr, row * k.x_channels + source, 0));
+}
+
+}  // namespace
+
+void enqueue(const AddActivate& kernel, CudaStream stream) {
+  with_type(kernel.dtype, [&]<class T>() { map(AddActivateOp<T>{kernel}, stream); });
+}
+
+void enqueue(const ActivationGradient& kernel, CudaStream stream) {
+  with_type(kernel.dtype, [&]<class T>() { map(ActivationGradientOp<T>{kernel}, stream); });
+}
+
+void enqueue(const Convert& kernel, CudaStream stream) {
+  with_type(kernel.from, [&]<class From>() {
+    with_type(kernel.to, [&]<class To>() { map(ConvertOp<From, To>{kernel}, stream); });
+  });
+}
+
+void enqueue(const PadChannels& kernel, CudaStream stream) {
+  const int granule = std::gcd(std::gcd(kernel.x_channels, kernel.y_channels), kernel.before);
+  with_vector(kernel.dtype, granule, [&]<class T, int Width>() {
+    launch(pad_channels_kernel<T, Width>, thread_per_item(kernel.rows * kernel.y_channels / Width), stream,
+           kernel);
+  });
+}
+
+}  // namespace kiln::kernels

@@ -1,0 +1,30 @@
+// Launch: a thread a pixel. Convolutions on the GPU ask for four channels, which leave in one store.
+#include "kernels/images.h"
+#include "kernels/pixel.cuh"
+
+namespace kiln::kernels {
+namespace {
+
+template <class T>
+__global__ void __launch_bounds__(kBlockSize) normalize_images_kernel(NormalizeImages k) {
+  constexpr int kMax = NormalizeImages::kMaxChannels;
+  PixelVector at;
+  if (!pixel_vector<1>(k.height, k.width, 1, at)) return;
+  float values[kMax];
+  k.pixel(at.image, at.row, at.column, kMax, values);
+  const int64_t offset = at.offset * k.y_channels;
+  if (k.y_channels == kMax) return store_each<T, kMax>(k.y, offset, [&](int c) { return values[c]; });
+#pragma unroll
+  for (int c = 0; c < kMax; ++c) {
+    if (c < k.y_channels) static_cast<T*>(k.y)[offset + c] = static_cast<T>(values[c]);
+  }
+}
+
+}  // namespace
+
+void enqueue(const NormalizeImages& kernel, CudaStream stream) {
+  const LaunchShape shape = thread_per_vector(kernel.batch, int64_t{kernel.height} * kernel.width);
+  with_type(kernel.dtype, [&]<class T>() { launch(normalize_images_kernel<T>, shape, stream, kernel); });
+}
+
+}  // namespace kiln::kernels

@@ -1,0 +1,31 @@
+// Finishing a sum across blocks in the same launch, in a fixed order and with no floating-point atomics:
+// every block stores its part, and whichever block ends last adds the parts up.
+#pragma once
+
+#include <cuda_runtime.h>
+
+namespace kiln::kernels {
+
+inline constexpr int kWarpSize = 32;
+inline constexpr unsigned kAllLanes = 0xFFFFFFFFU;
+
+/// Every lane gets the same bits.
+template <class T>
+__device__ T warp_sum(T value) {
+#pragma unroll
+  for (int lanes = kWarpSize / 2; lanes > 0; lanes /= 2) value += __shfl_xor_sync(kAllLanes, value, lanes);
+  return value;
+}
+
+/// Called by every thread of a 1-D grid, after its stores. True in the one block that can then see the
+/// stores of all the others, provided that it reads them with __ldcg, past its L1 cache.
+/// `*ticket` must be 0, and is 0 again afterwards.
+__device__ inline bool is_last_block(unsigned* ticket) {
+  __threadfence();
+  __syncthreads();  // The whole block's stores come before its ticket.
+  const bool last = threadIdx.x == 0 && atomicInc(ticket, gridDim.x - 1) == gridDim.x - 1;
+  if (last) __threadfence();
+  return __syncthreads_or(last) != 0;
+}
+
+}  // namespace kiln::kernels

@@ -1,0 +1,126 @@
+// The update: two launches over the flat buffers, for any number of tensors. The first decides, on the
+// device, whether the step counts and how to scale it; the second applies it.
+//
+// Bytes a parameter, for momentum with a 16-bit copy and an EMA: 4 in the check; then 16 read (gradient,
+// weight, velocity, average) and 14 written (weight, velocity, average, copy). 34 in all.
+#pragma once
+
+#include "kernels/common.h"
+#include "kiln/rule.h"
+
+namespace kiln::kernels {
+
+/// Tensors start at multiples of this in the flat buffers, so a chunk belongs to one tensor.
+inline constexpr int kChunkSize = 64;
+
+/// Lives on the device from step to step.
+struct UpdateState {
+  float loss_scale = 1;  ///< First, so that backward can read it as a scalar.
+  int32_t steps_at_scale = 0;
+  int32_t hopeless_steps = 0;  ///< Skipped in a row, with no lower scale left to try.
+  int32_t skip = 0;            ///< Whether the latest step was skipped.
+  int64_t updates = 0;
+  int64_t skipped = 0;
+  float gradient_norm = 0;    ///< Of the latest step, unscaled and before clipping.
+  float gradient_factor = 0;  ///< Unscales, averages and clips.
+  float average_decay = 0;
+  float unused = 0;
+};
+
+/// A fixed scale has min == max.
+struct LossScalePolicy {
+  float min = 1;
+  float max = 1;
+  float initial = max;
+  int32_t growth_interval = 2000;
+};
+
+inline constexpr LossScalePolicy kDynamicLossScale{.min = 1, .max = 0x1p24F, .initial = 0x1p16F};
+
+/// Finds the gradient's norm, which is not finite exactly when the step overflowed, and moves the state on.
+struct CheckGradients {
+  static constexpr const char* kName = "check_gradients";
+  static constexpr int kMaxPartials = 1056;
+  int64_t count;
+  int64_t trainable_begin;  ///< Earlier elements are checked, but are no part of the norm.
+  float mean_factor;        ///< 1 / the number of batches that were summed.
+  float max_norm;           ///< 0 for no clipping.
+  float average_decay;
+  LossScalePolicy policy;
+  const float* gradients;
+  float* partials;   ///< Scratch, kMaxPartials.
+  unsigned* ticket;  ///< See last_block.cuh.
+  UpdateState* state;
+
+  /// What the element at `index` is multiplied by before it is squared. 0 still lets Inf and NaN through.
+  KILN_HOST_DEVICE float norm_factor(int64_t index, float loss_scale) const {
+    return index < trainable_begin ? 0 : mean_factor / loss_scale;
+  }
+
+  KILN_HOST_DEVICE void decide(float sum_of_squares) const {
+    UpdateState& s = *state;
+    s.gradient_norm = sqrtf(sum_of_squares);
+    s.skip = __builtin_isnan(sum_of_squares - sum_of_squares) ? 1 : 0;
+    if (s.skip != 0) {
+      ++s.skipped;
+      s.steps_at_scale = 0;
+      if (s.loss_scale <= policy.min) ++s.hopeless_steps;
+      s.loss_scale = fmaxf(s.loss_scale / 2, policy.min);
+      return;
+    }
+    const float clip = max_norm > 0 ? fminf(1, max_norm / (s.gradient_norm + 1e-6F)) : 1;
+    s.gradient_factor = clip * mean_factor / s.loss_scale;
+    s.hopeless_steps = 0;
+    const auto updates = static_cast<float>(++s.updates);
+    s.average_decay = fminf(average_decay, (1 + updates) / (10 + updates));
+    if (++s.steps_at_scale >= policy.growth_interval) {
+      s.steps_at_scale = 0;
+      s.loss_scale = fminf(s.loss_scale * 2, policy.max);
+    }
+  }
+};
+
+struct TensorSettings {
+  /// A factor on the learning rate, or a statistic's momentum. 0 leaves the tensor alone.
+  float rate = 0;
+  float weight_decay = 0;
+};
+
+/// Applies `Rule` to the trainable elements, and moves the running statistics before them toward the batch
+/// statistics that sit in their place in `gradients`. A skipped step writes nothing.
+template <class Rule>
+struct Update {
+  static constexpr const char* kName = "update";
+  static constexpr int kSlots = sizeof(typename Rule::State) / sizeof(float);
+  Rule rule;
+  int64_t count;  ///< A multiple of kChunkSize.
+  int64_t trainable_begin;
+  float mean_factor;
+  bool average_statistics;  ///< If not, the EMA takes the live running statistics.
+  DType half_dtype;
+  const float* lr;
+  const UpdateState* state;
+  const TensorSettings* chunk_settings;
+  const float* gradients;
+  float* weights;
+  float* moments;      ///< [kSlots][count].
+  void* half_weights;  ///< May be left out.
+  float* average;      ///< May be left out.
+
+  KILN_HOST_DEVICE float follow(float statistic, float batch_sum, float momentum) const {
+    return statistic + momentum * (batch_sum * mean_factor - statistic);
+  }
+
+  KILN_HOST_DEVICE float average_decay(int64_t index) const {
+    return index < trainable_begin && !average_statistics ? 0 : state->average_decay;
+  }
+};
+
+KILN_HOST_DEVICE inline float move_average(float average, float weight, float decay) {
+  return weight + decay * (average - weight);
+}
+
+void enqueue(const CheckGradients& kernel, CudaStream stream);
+void enqueue(const Update<Sgd>& kernel, CudaStream stream);
+
+}  // namespace kiln::kernels
