@@ -1,9 +1,11 @@
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
 find_path(Random123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
 kiln_layer(base
-  SOURCES file.cpp log.cpp random.cpp
-  PUBLIC fmt::fmt Threads::Threads)
+  SOURCES checksum.cpp file.cpp log.cpp random.cpp
+  PUBLIC fmt::fmt Threads::Threads
+  PRIVATE ZLIB::ZLIB)
 target_include_directories(kiln_base PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(kiln_base SYSTEM PRIVATE ${Random123_INCLUDE_DIR})

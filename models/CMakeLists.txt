@@ -1,0 +1,4 @@
+kiln_layer(models SOURCES cifar_resnet.cpp registry.cpp resnet.cpp)
+# Models see the public headers only, as a user's model does.
+target_include_directories(kiln_models PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(kiln_models PRIVATE $<LINK_ONLY:kiln_ops>)

@@ -1,0 +1,3 @@
+kiln_layer(graph
+  SOURCES arena.cpp autograd.cpp compile.cpp fuse.cpp graph.cpp parameters.cpp schedule.cpp
+  PUBLIC kiln_runtime)

@@ -1,0 +1,143 @@
+// The traced graph: values, and nodes that are one kernel call each.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <list>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/check.h"
+#include "kiln/scope.h"
+#include "runtime/program.h"
+
+namespace kiln {
+
+class Gradients;
+
+struct TensorType {
+  DType dtype;
+  Shape shape;
+
+  size_t bytes() const { return size_of(dtype) * elements(shape); }
+  bool operator==(const TensorType&) const = default;
+};
+
+inline TensorType type_of(Tensor tensor) { return {tensor.dtype(), tensor.shape()}; }
+
+/// `count` structs that only a kernel looks into.
+template <class Record>
+TensorType records(int64_t count) {
+  return {DType::uint8, {count, sizeof(Record)}};
+}
+
+struct Value {
+  TensorType type;
+  /// Where it lives. A temporary has no home until the arena is laid out.
+  std::optional<Span> home;
+};
+
+struct Node {
+  struct Operand {
+    size_t field;  ///< Where its pointer goes in the kernel's struct.
+    Tensor tensor;
+    Access access;
+    /// For an output: the field of an input whose memory it may take, if this is that input's last use.
+    std::optional<size_t> may_overwrite = {};
+  };
+
+  KernelCall call;
+  std::vector<Operand> operands;
+  std::string layer;
+  Stream stream = Stream::compute;
+  /// Runs as soon as its operands allow, not where it was emitted.
+  bool urgent = false;
+  /// Emits the nodes that take the gradients of the outputs to the inputs.
+  std::function<void(Node& self, Gradients& gradients)> backward;
+  /// Takes over the work of the only node that uses this one's result, if it can.
+  bool (*absorb)(Node& self, Node& consumer) = nullptr;
+};
+
+struct ParameterSpec {
+  std::string name;
+  Shape shape;
+  Role role;
+  Init init;
+};
+
+struct TracedParameter {
+  ParameterSpec spec;
+  Tensor tensor;
+  bool frozen = false;
+  /// For a statistic: the batch's value, from each place where the layer was used.
+  std::vector<Tensor> observations;
+};
+
+struct TraceOptions {
+  DType precision = DType::fp32;
+  bool training = false;
+  Target target;
+  float bn_epsilon = 1e-5F;
+  /// How many ranks pool their batch statistics; 0 for no pooling.
+  int sync_bn_ranks = 0;
+  /// Picks, by name, the parameters that training leaves alone.
+  std::function<bool(const std::string&)> frozen;
+};
+
+class Graph {
+ public:
+  explicit Graph(TraceOptions options) : options_(std::move(options)) {}
+  Graph(const Graph&) = delete;  // Tensors point here.
+  Graph& operator=(const Graph&) = delete;
+
+  TraceOptions& options() { return options_; }
+
+  Tensor temporary(TensorType type);
+  /// A tensor at a fixed place, `offset` bytes into a region.
+  Tensor at(Region region, size_t offset, TensorType type);
+  /// A tensor that the host supplies for each run.
+  Tensor input(TensorType type);
+  /// Has the host read `tensor` back after each run.
+  void output(Tensor tensor);
+  /// The counter that kernels which finish a sum in their last block share.
+  Tensor ticket() { return at(Region::ticket, 0, {DType::int32, {}}); }
+
+  /// Declares a parameter, or finds the one of that name.
+  Tensor parameter(const ParameterSpec& spec);
+  /// Null if `tensor` is not a parameter.
+  TracedParameter* find_parameter(Tensor tensor);
+
+  Value& value(Tensor tensor) { return values_[tensor.id()]; }
+  size_t value_count() const { return values_.size(); }
+  std::deque<TracedParameter>& parameters() { return parameters_; }
+  const std::vector<Tensor>& inputs() const { return inputs_; }
+  const std::vector<Tensor>& outputs() const { return outputs_; }
+
+  /// In the order that they run.
+  std::list<Node>& nodes() { return nodes_; }
+  Node& append(KernelCall call);
+
+  /// The layer that new nodes and errors are attributed to.
+  void set_layer(std::string layer) { layer_ = std::move(layer); }
+
+  /// For ops to reject their arguments; the message gains the layer's name.
+  template <class... Args>
+  void check(bool condition, fmt::format_string<Args...> format, Args&&... args) const {
+    if (condition) return;
+    fail("{}{}{}", layer_, layer_.empty() ? "" : ": ", fmt::format(format, std::forward<Args>(args)...));
+  }
+
+ private:
+  TraceOptions options_;
+  std::deque<Value> values_;
+  std::list<Node> nodes_;
+  std::deque<TracedParameter> parameters_;
+  std::vector<Tensor> inputs_;
+  std::vector<Tensor> outputs_;
+  size_t input_bytes_ = 0;
+  size_t output_bytes_ = 0;
+  std::string layer_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,38 @@
+// The passes that turn a trace into a program:
+//   trace -> fuse -> differentiate (autograd.h) -> add collectives and the update -> compile
+#pragma once
+
+#include <span>
+
+#include "graph/graph.h"
+
+namespace kiln {
+
+/// Switches for debugging. None of them changes a result beyond rounding.
+struct CompileOptions {
+  bool fuse = true;
+  bool reuse_memory = true;
+  bool poison = false;  ///< Fills each temporary with NaN after its last use.
+};
+
+/// Lets each node absorb the only consumer of its result. The graph's outputs and `kept` stay computed.
+void fuse(Graph& graph, std::span<const Tensor> kept = {});
+
+/// Prunes, schedules and places the graph. Parameters must have their homes by now.
+Program compile(Graph& graph, const CompileOptions& options);
+
+// The stages of `compile`, in order.
+
+/// Drops the nodes whose results are never used.
+void prune(Graph& graph);
+/// Moves each urgent node up to just after the last one that it depends on.
+void hoist_urgent(Graph& graph);
+void poison_dead_values(Graph& graph);
+/// Throws if a temporary is read before it is written.
+void verify(Graph& graph);
+/// Gives each temporary a home in the arena, sharing memory among those that are never live together.
+void place_in_arena(Graph& graph, bool reuse_memory);
+/// Marks the steps that must wait for the other stream, from the memory that they really touch.
+void order_streams(Program& program);
+
+}  // namespace kiln

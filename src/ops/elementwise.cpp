@@ -1,0 +1,108 @@
+#include "kernels/elementwise.h"
+
+#include "ops/internal.h"
+
+namespace kiln {
+namespace {
+
+using kernels::ActivationGradient;
+using kernels::AddActivate;
+using kernels::Convert;
+using kernels::kNoActivation;
+using kernels::PadChannels;
+
+void add_activate_backward(Call<AddActivate> forward, Gradients& gradients) {
+  const Tensor y = forward[&AddActivate::y];
+  Tensor g = gradients.of(y);
+  if (forward->slope != kNoActivation) {
+    g = emit(y.graph(),
+             ActivationGradient{.dtype = forward->dtype, .count = forward->count, .slope = forward->slope})
+            .reads(&ActivationGradient::y, y)
+            .reads(&ActivationGradient::dy, g)
+            .writes_over(&ActivationGradient::dx, &ActivationGradient::dy);
+  }
+  gradients.add(forward[&AddActivate::a], g);
+  gradients.add(forward[&AddActivate::b], g);
+}
+
+// add, then activation.
+bool absorb_activation(Node& self, Node& consumer) {
+  const Call<AddActivate> add(self);
+  const auto next = Call<AddActivate>::match(consumer);
+  if (!next || (*next)[&AddActivate::b] || add->slope != kNoActivation) return false;
+  add->slope = (*next)->slope;
+  add.writes(&AddActivate::y, (*next)[&AddActivate::y]);
+  return true;
+}
+
+Tensor add_activate(Tensor a, Tensor b, float slope) {
+  const auto call =
+      emit(a.graph(), AddActivate{.dtype = a.dtype(), .count = elements(a.shape()), .slope = slope});
+  call.reads(&AddActivate::a, a).reads(&AddActivate::b, b).backward(add_activate_backward);
+  call.node().absorb = absorb_activation;
+  return call.writes_over(&AddActivate::y, &AddActivate::a);
+}
+
+Tensor convert(Tensor x, DType dtype, float factor) {
+  check_floating("cast", x);
+  const Tensor y = x.graph().temporary({dtype, x.shape()});
+  check_floating("cast", y);
+  Call<Convert>(copy_into(y, x, factor)).backward([x, y, factor](Call<Convert>, Gradients& gradients) {
+    gradients.add(x, convert(gradients.of(y), x.dtype(), factor));
+  });
+  return y;
+}
+
+}  // namespace
+
+void check_floating(const char* op, Tensor x) {
+  require(bool(x), "{} was given no tensor", op);
+  x.graph().check(std::ranges::count(kPrecisions, x.dtype()) > 0, "{} takes fp32, bf16 or fp16, not {}", op,
+                  name_of(x.dtype()));
+}
+
+void check_image(const char* op, Tensor x) {
+  check_floating(op, x);
+  x.graph().check(x.shape().size() == 4, "{} takes [batch, height, width, channels], not {}", op,
+                  to_string(x.shape()));
+}
+
+Tensor operator+(Tensor a, Tensor b) {
+  check_floating("add", a);
+  check_floating("add", b);
+  a.graph().check(type_of(a) == type_of(b), "cannot add {} {} and {} {}", name_of(a.dtype()),
+                  to_string(a.shape()), name_of(b.dtype()), to_string(b.shape()));
+  return add_activate(a, b, kNoActivation);
+}
+
+Tensor operator*(Tensor x, float factor) { return convert(x, x.dtype(), factor); }
+
+Tensor cast(Tensor x, DType dtype) { return x.dtype() == dtype ? x : convert(x, dtype, 1); }
+
+Tensor relu(Tensor x) { return leaky_relu(x, 0); }
+
+Tensor leaky_relu(Tensor x, float slope) {
+  check_floating("leaky_relu", x);
+  x.graph().check(slope >= 0 && slope <= 1, "leaky_relu takes a slope from 0 to 1, not {}", slope);
+  return add_activate(x, {}, slope);
+}
+
+Tensor pad_channels(Tensor x, int before, int after) {
+  check_floating("pad_channels", x);
+  x.graph().check(!x.shape().empty(), "pad_channels cannot pad a scalar");
+  Shape shape = x.shape();
+  shape.back() += before + after;
+  const PadChannels kernel{.dtype = x.dtype(),
+                           .rows = elements(x.shape()) / x.channels(),
+                           .x_channels = x.channels(),
+                           .y_channels = static_cast<int>(shape.back()),
+                           .before = before};
+  return emit(x.graph(), kernel)
+      .reads(&PadChannels::x, x)
+      .backward([=](Call<PadChannels> forward, Gradients& gradients) {
+        gradients.add(x, pad_channels(gradients.of(forward[&PadChannels::y]), -before, -after));
+      })
+      .writes(&PadChannels::y, {x.dtype(), shape});
+}
+
+}  // namespace kiln

@@ -1,0 +1,23 @@
+// What ops share with each other and with the training step, and models have no use for.
+#pragma once
+
+#include "graph/autograd.h"
+#include "graph/call.h"
+#include "kiln/ops.h"
+
+namespace kiln {
+
+/// Rejects anything but fp32, bf16 and fp16.
+void check_floating(const char* op, Tensor x);
+/// Rejects anything but a floating [batch, height, width, channels].
+void check_image(const char* op, Tensor x);
+
+/// Emits destination = factor * source, converted to the destination's type.
+Node& copy_into(Tensor destination, Tensor source, float factor = 1);
+/// Emits destination += source.
+Node& add_into(Tensor destination, Tensor source);
+Node& clear(Tensor tensor);
+/// Sums `tensor` over the ranks, in place, on the comm stream.
+Node& all_reduce(Tensor tensor);
+
+}  // namespace kiln

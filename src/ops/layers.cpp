@@ -1,0 +1,61 @@
+#include "kiln/layers.h"
+
+#include <cmath>
+
+#include "ops/internal.h"
+
+namespace kiln {
+namespace {
+
+// For a weight that is [out, ..., in].
+Init init_for(FanInit scheme, const Shape& shape) {
+  const auto count = static_cast<double>(elements(shape));
+  const double fan_in = count / static_cast<double>(shape.front());
+  const double fan_out = count / static_cast<double>(shape.back());
+  switch (scheme) {
+    case FanInit::he_in:
+      return Init::normal(std::sqrt(2 / fan_in));
+    case FanInit::he_out:
+      return Init::normal(std::sqrt(2 / fan_out));
+    case FanInit::lecun:
+      return Init::normal(std::sqrt(1 / fan_in));
+    case FanInit::glorot_normal:
+      return Init::normal(std::sqrt(2 / (fan_in + fan_out)));
+    case FanInit::glorot_uniform:
+      break;
+  }
+  return Init::uniform(std::sqrt(6 / (fan_in + fan_out)));
+}
+
+Tensor with_bias(const Scope& scope, Tensor y) {
+  return add_bias(y, scope.parameter("bias", {y.channels()}, Role::affine, Init::constant(0)));
+}
+
+}  // namespace
+
+Tensor Conv::operator()(const Scope& scope, Tensor x) const {
+  scope.enter();
+  check_image("Conv", x);
+  const Shape shape{channels, kernel, kernel, x.channels()};
+  const Tensor y =
+      conv2d(x, scope.parameter("weight", shape, Role::weight, init_for(init, shape)), {stride, padding});
+  return bias ? with_bias(scope, y) : y;
+}
+
+Tensor BatchNorm::operator()(const Scope& scope, Tensor x) const {
+  const Shape shape{x.channels()};
+  return batch_norm(
+      x, {.gamma = scope.parameter("weight", shape, Role::affine, Init::constant(gamma_init)),
+          .beta = scope.parameter("bias", shape, Role::affine, Init::constant(0)),
+          .running_mean = scope.parameter("running_mean", shape, Role::statistic, Init::constant(0)),
+          .running_var = scope.parameter("running_var", shape, Role::statistic, Init::constant(1))});
+}
+
+Tensor Dense::operator()(const Scope& scope, Tensor x) const {
+  const Shape shape{features, elements(x.shape()) / x.shape().at(0)};
+  const Init first = deviation ? Init::normal(*deviation) : init_for(init, shape);
+  const Tensor y = linear(x, scope.parameter("weight", shape, Role::weight, first));
+  return bias ? with_bias(scope, y) : y;
+}
+
+}  // namespace kiln

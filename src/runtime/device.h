@@ -1,0 +1,101 @@
+// What a back end provides: memory, three ordered streams, and a way to run each kernel.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <unordered_map>
+
+#include "runtime/cluster.h"
+#include "runtime/kernel_call.h"
+
+namespace kiln {
+
+/// Work on a stream runs in order; streams are unordered except through `Device::order`.
+enum class Stream { compute, comm, copy };
+
+enum class Memory { device, pinned };
+
+/// Aligned to kAlignment. Its first content is undefined.
+using Buffer = std::shared_ptr<std::byte>;
+inline constexpr size_t kAlignment = 256;
+
+constexpr size_t align_up(size_t bytes, size_t alignment = kAlignment) {
+  return (bytes + alignment - 1) / alignment * alignment;
+}
+
+/// Enqueues prepared work. It neither allocates nor waits.
+using Launch = std::function<void()>;
+
+/// A point in the compute stream that the host can wait for.
+class Fence {
+ public:
+  virtual ~Fence() = default;
+  virtual void record() = 0;
+  virtual void wait() = 0;
+};
+
+struct DeviceOptions {
+  int threads = 0;             ///< Of the CPU back end; 0 takes this rank's share of the cores.
+  bool tf32 = true;            ///< Whether the GPU may round fp32 products to TF32.
+  bool deterministic = false;  ///< Whether to use only library engines that repeat bit for bit.
+  /// Makes a communicator even for one rank, so that one card can exercise the collective path.
+  bool force_collectives = false;
+};
+
+/// What compiling needs to know of a device.
+struct Target {
+  /// Convolutions with fewer input channels are padded to this many.
+  int min_conv_channels = 1;
+};
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  /// "cuda" or "cpu".
+  virtual std::string_view kind() const = 0;
+  /// For the start-up summary.
+  virtual std::string description() const = 0;
+  virtual Target target() const { return {}; }
+  /// Throws if the device cannot compute in this precision.
+  virtual void require_precision(DType /*precision*/) const {}
+  /// How much more `allocate` can provide.
+  virtual size_t free_bytes() const = 0;
+
+  virtual Buffer allocate(size_t bytes, Memory memory) = 0;
+  /// Host memory must stay as it is until the stream has got past the copy.
+  virtual void copy(void* to, const void* from, size_t bytes, Stream stream) = 0;
+  /// Later work on `after` waits for all that `before` holds now.
+  virtual void order(Stream before, Stream after) = 0;
+  virtual std::unique_ptr<Fence> make_fence() = 0;
+  /// Waits for all streams.
+  virtual void synchronize() = 0;
+
+  /// Returns a launch that enqueues the same work as `launches` at a lower cost to the host.
+  virtual Launch capture(Launch launches) { return launches; }
+  /// Returns `launch` under a name that profilers show.
+  virtual Launch annotate(Launch launch, const std::string& /*label*/) { return launch; }
+
+  /// Does whatever is slow (planning, tuning) now. May overwrite the call's outputs.
+  Launch prepare(const KernelCall& call, Stream stream) const;
+
+  // For set-up and checkpoints; these wait for the device.
+  void run_now(const KernelCall& call);
+  void copy_now(void* to, const void* from, size_t bytes);
+  Buffer allocate_zeros(size_t bytes);
+
+ protected:
+  /// Registers prepare(const Kernel&, Stream) -> Launch.
+  template <class Kernel, class Prepare>
+  void implement(Prepare prepare) {
+    kernels_[typeid(Kernel)] = [prepare](const KernelCall& call, Stream stream) -> Launch {
+      return prepare(*call.as<Kernel>(), stream);
+    };
+  }
+
+ private:
+  std::unordered_map<std::type_index, std::function<Launch(const KernelCall&, Stream)>> kernels_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,85 @@
+// A compiled step: a flat list of kernel calls whose operands are ranges of a few large buffers.
+// It holds no addresses, so it can be built and inspected with no device.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "runtime/device.h"
+
+namespace kiln {
+
+enum class Region {
+  // A plan allocates these for itself.
+  inputs,
+  outputs,
+  ticket,
+  // Temporaries. Plans never run at the same time, so they can share one arena.
+  arena,
+  // The flat buffers; a parameter has the same element offset in each.
+  weights,
+  half_weights,
+  gradients,
+  half_gradients,
+  accumulated,
+  moments,
+  average,
+  // The update's state and settings.
+  update_state,
+  chunk_settings,
+};
+
+/// Those that a plan is given.
+inline constexpr Region kSharedRegions[] = {
+    Region::arena,       Region::weights, Region::half_weights, Region::gradients,    Region::half_gradients,
+    Region::accumulated, Region::moments, Region::average,      Region::update_state, Region::chunk_settings};
+
+using Regions = std::map<Region, Buffer>;
+
+struct Span {
+  Region region;
+  size_t offset;
+  size_t bytes;
+
+  size_t end() const { return offset + bytes; }
+  bool overlaps(const Span& other) const {
+    return region == other.region && offset < other.end() && other.offset < end();
+  }
+};
+
+enum class Access { read, write, update };
+
+struct Step {
+  struct Operand {
+    size_t field;  ///< Where its pointer goes in the kernel's struct.
+    Span span;
+    Access access;
+  };
+
+  KernelCall call;
+  std::vector<Operand> operands;
+  std::string layer;
+  Stream stream = Stream::compute;
+  bool waits = false;  ///< Whether it first waits for the other of the compute and comm streams.
+
+  /// Memory traffic, if each operand crosses the bus once in each direction that it is used in.
+  size_t bytes() const {
+    size_t total = 0;
+    for (const Operand& operand : operands)
+      total += operand.span.bytes * (operand.access == Access::update ? 2 : 1);
+    return total;
+  }
+};
+
+struct Program {
+  std::vector<Step> steps;
+  std::vector<Span> inputs;   ///< Uploaded before each run, in the order that they were declared.
+  std::vector<Span> outputs;  ///< Read back after each run.
+
+  /// How large the region must be.
+  size_t extent(Region region) const;
+  size_t bytes_moved() const;
+};
+
+}  // namespace kiln
