@@ -1,0 +1,7 @@
+kiln_layer(comm SOURCES world.cpp PUBLIC kiln_runtime)
+if(KILN_MPI)
+  find_package(MPI REQUIRED COMPONENTS C)
+  target_sources(kiln_comm PRIVATE mpi_cluster.cpp roll_call.cpp)
+  target_compile_definitions(kiln_comm PRIVATE KILN_MPI OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  target_link_libraries(kiln_comm PRIVATE MPI::MPI_C)
+endif()

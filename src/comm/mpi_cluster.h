@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "runtime/cluster.h"
+
+namespace kiln {
+
+/// Initialises MPI; destroying the cluster finalises it.
+std::unique_ptr<Cluster> start_mpi();
+
+}  // namespace kiln

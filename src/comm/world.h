@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+
+#include "runtime/cluster.h"
+
+namespace kiln {
+
+/// The job that this process belongs to: MPI's world under a launcher, and otherwise a single rank.
+/// MPI starts on the first call, and only under a launcher.
+Cluster& world();
+
+/// Ends this rank's part in the job. After a failure the others may be waiting in a collective, so they
+/// are ended too. Does nothing if `world` was never called.
+void leave_world(int status);
+
+/// The rank that a launcher gave this process, known before MPI starts; 0 without a launcher.
+int launched_rank();
+
+}  // namespace kiln

@@ -1,0 +1,82 @@
+#include "cpu/device.h"
+
+#include <fmt/core.h>
+#include <omp.h>
+
+#include <algorithm>
+#include <cstring>
+#include <thread>
+
+#include "cpu/loops.h"
+#include "cpu/onednn.h"
+
+namespace kiln::cpu {
+namespace {
+
+class PassedFence : public Fence {
+ public:
+  void record() override {}
+  void wait() override {}
+};
+
+// OpenMP counts the cores that this rank may use, but not the ranks that share them.
+int default_threads(const Cluster& cluster) {
+  static const int allowed = omp_get_max_threads();
+  return std::clamp(static_cast<int>(std::thread::hardware_concurrency()) / cluster.local_size(), 1, allowed);
+}
+
+class CpuDevice : public Device {
+ public:
+  CpuDevice(const DeviceOptions& options, Cluster& cluster)
+      : cluster_(cluster), threads_(options.threads > 0 ? options.threads : default_threads(cluster)) {
+    omp_set_num_threads(threads_);
+    kernels::HandWritten::for_each([&]<class Kernel>() {
+      implement<Kernel>([](const Kernel& kernel, Stream) { return [kernel] { run(kernel); }; });
+    });
+    implement<kernels::Convolution>([this](const kernels::Convolution& call, Stream) {
+      // MPI moves a bucket along only while it is being called, and backward is mostly convolutions.
+      return [this, convolve = prepare_convolution(call, workspace_)] {
+        convolve();
+        cluster_.advance_sums();
+      };
+    });
+    implement<kernels::MatMul>(
+        [this](const kernels::MatMul& call, Stream) { return prepare_matmul(call, workspace_); });
+    implement<kernels::Fill>([](const kernels::Fill& call, Stream) {
+      return [call] { std::memset(call.data, call.byte, call.bytes); };
+    });
+    implement<kernels::AllReduce>([this](const kernels::AllReduce& call, Stream) {
+      return [this, call] { cluster_.start_sum(call.data, call.count, call.dtype); };
+    });
+  }
+
+  std::string_view kind() const override { return "cpu"; }
+
+  std::string description() const override {
+    return fmt::format("CPU, {} thread{}, oneDNN {}", threads_, threads_ == 1 ? "" : "s", onednn_version());
+  }
+
+  size_t free_bytes() const override { return available_host_bytes() / cluster_.local_size(); }
+  Buffer allocate(size_t bytes, Memory) override { return allocate_host(bytes); }
+  void copy(void* to, const void* from, size_t bytes, Stream) override { std::memcpy(to, from, bytes); }
+
+  void order(Stream before, Stream) override {
+    if (before == Stream::comm) cluster_.finish_sums();
+  }
+
+  std::unique_ptr<Fence> make_fence() override { return std::make_unique<PassedFence>(); }
+  void synchronize() override { cluster_.finish_sums(); }
+
+ private:
+  Cluster& cluster_;
+  int threads_;
+  Workspace workspace_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_device(const DeviceOptions& options, Cluster& cluster) {
+  return std::make_unique<CpuDevice>(options, cluster);
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,67 @@
+#include <cstring>
+
+#include "cpu/loops.h"
+#include "cpu/tile.h"
+
+namespace kiln::cpu {
+
+void run(const kernels::AddActivate& k) {
+  for_tiles(k.count, [&](int64_t offset, int length) {
+    TileReader read_a(k.dtype, k.a);
+    TileReader read_b(k.dtype, k.b);
+    const float* a = read_a(offset, length);
+    const float* b = read_b(offset, length);
+    const float slope = k.slope;
+    TileWriter(k.dtype, k.y).each(offset, length, [=](int i) {
+      return kernels::activate(a[i] + b[i], slope);
+    });
+  });
+}
+
+void run(const kernels::ActivationGradient& k) {
+  for_tiles(k.count, [&](int64_t offset, int length) {
+    TileReader read_y(k.dtype, k.y);
+    TileReader read_dy(k.dtype, k.dy);
+    const float* y = read_y(offset, length);
+    const float* dy = read_dy(offset, length);
+    const float slope = k.slope;
+    TileWriter(k.dtype, k.dx).each(offset, length, [=](int i) {
+      return kernels::leak(dy[i], y[i] > 0, slope);
+    });
+  });
+}
+
+void run(const kernels::Convert& k) { convert(k.from, k.x, k.to, k.y, k.count, k.factor); }
+
+void run(const kernels::PadChannels& k) {
+  const size_t size = size_of(k.dtype);
+  const int first = std::max(0, k.before);
+  const int kept = std::min(k.y_channels, k.before + k.x_channels) - first;
+  for_tiles(k.rows, [&](int64_t first_row, int rows) {
+    auto* y = static_cast<std::byte*>(k.y);
+    std::memset(y + first_row * k.y_channels * size, 0, rows * size * k.y_channels);
+    for (int64_t row = first_row; kept > 0 && row < first_row + rows; ++row) {
+      std::memcpy(y + (row * k.y_channels + first) * size,
+                  static_cast<const std::byte*>(k.x) + (row * k.x_channels + first - k.before) * size,
+                  kept * size);
+    }
+  });
+}
+
+void run(const kernels::NormalizeImages& k) {
+  const int pixels_per_tile = kTile / k.y_channels;
+  parallel_for(k.batch * k.height, [&](int64_t line) {
+    TileWriter write(k.dtype, k.y);
+    const int64_t image = line / k.height;
+    const int row = static_cast<int>(line % k.height);
+    for (int first = 0; first < k.width; first += pixels_per_tile) {
+      const int pixels = std::min(pixels_per_tile, k.width - first);
+      write((line * k.width + first) * k.y_channels, pixels * k.y_channels, [&](float* values) {
+        for (int i = 0; i < pixels; ++i)
+          k.pixel(image, row, first + i, k.y_channels, values + i * k.y_channels);
+      });
+    }
+  });
+}
+
+}  // namespace kiln::cpu

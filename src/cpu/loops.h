@@ -1,0 +1,27 @@
+// The CPU's version of each hand-written kernel. Results do not depend on the number of threads.
+#pragma once
+
+#include "kernels/all.h"
+
+namespace kiln::cpu {
+
+void run(const kernels::AddActivate& k);
+void run(const kernels::ActivationGradient& k);
+void run(const kernels::Convert& k);
+void run(const kernels::PadChannels& k);
+void run(const kernels::ChannelMoments& k);
+void run(const kernels::ChannelAffine& k);
+void run(const kernels::ChannelGradientSums& k);
+void run(const kernels::BatchNormGradient& k);
+void run(const kernels::RawMoments& k);
+void run(const kernels::BatchNormCoefficients& k);
+void run(const kernels::AffineGradients& k);
+void run(const kernels::MaxPool& k);
+void run(const kernels::AveragePool& k);
+void run(const kernels::PoolGradient& k);
+void run(const kernels::CrossEntropy& k);
+void run(const kernels::NormalizeImages& k);
+void run(const kernels::CheckGradients& k);
+void run(const kernels::Update<Sgd>& k);
+
+}  // namespace kiln::cpu

@@ -1,0 +1,222 @@
+#include "cpu/onednn.h"
+
+#include <oneapi/dnnl/dnnl.hpp>
+#include <utility>
+
+#include "base/check.h"
+#include "cpu/tile.h"
+
+namespace kiln::cpu {
+namespace {
+
+using Desc = dnnl::memory::desc;
+using Tag = dnnl::memory::format_tag;
+using kernels::ConvPass;
+using kernels::ConvShape;
+
+const dnnl::engine& engine() {
+  static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
+  return cpu;
+}
+
+// Without bf16 instructions, oneDNN's emulation is slower than computing in fp32.
+DType compute_type(DType storage) {
+  const auto bf16 = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  const bool native = (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bf16) == bf16;
+  return storage == DType::bf16 && native ? DType::bf16 : DType::fp32;
+}
+
+// Where an operand is when the library sees it: at its own address, or at a place in the workspace.
+struct Place {
+  void* own = nullptr;
+  size_t offset = 0;
+};
+
+// One launch as a list of stages: conversions and reorders into the workspace, the library's work, and
+// the same back out.
+class Stages {
+ public:
+  explicit Stages(Workspace& workspace) : workspace_(workspace) {}
+
+  Place scratch(size_t bytes) { return {nullptr, std::exchange(used_, used_ + align_up(bytes))}; }
+
+  /// The workspace may still move, so addresses are looked up when a stage runs.
+  auto resolver() const {
+    return [&workspace = workspace_](Place place) {
+      return place.own != nullptr ? place.own : workspace.data() + place.offset;
+    };
+  }
+
+  /// `data`, seen as type `wanted`. A result is converted after the work, an input before it.
+  Place as_type(const void* data, int64_t count, DType stored, DType wanted, bool is_result) {
+    void* own = const_cast<void*>(data);
+    if (stored == wanted) return {own};
+    const Place copy = scratch(count * size_of(wanted));
+    const auto at = resolver();
+    if (is_result) {
+      finally([=] { convert(wanted, at(copy), stored, own, count); });
+    } else {
+      then([=] { convert(stored, own, wanted, at(copy), count); });
+    }
+    return copy;
+  }
+
+  struct Argument {
+    int role;
+    Desc desc;
+    Place place;
+  };
+
+  Launch execution(const dnnl::primitive& primitive, const std::vector<Argument>& arguments) const {
+    std::unordered_map<int, dnnl::memory> memories;
+    std::vector<dnnl_exec_arg_t> bound;
+    for (const Argument& argument : arguments) {
+      const dnnl::memory& memory = memories[argument.role] =
+          dnnl::memory(argument.desc, engine(), DNNL_MEMORY_NONE);
+      bound.push_back({argument.role, memory.get()});
+    }
+    return [=, at = resolver(), stream = dnnl::stream(engine())] {
+      for (const Argument& argument : arguments)
+        memories.at(argument.role).set_data_handle(at(argument.place));
+      // The C call, because the C++ one builds this list on the heap every time.
+      const auto status =
+          dnnl_primitive_execute(primitive.get(), stream.get(), static_cast<int>(bound.size()), bound.data());
+      require(status == dnnl_success, "oneDNN failed with status {}", static_cast<int>(status));
+    };
+  }
+
+  Launch reorder(const Desc& from_desc, Place from, const Desc& to_desc, Place to) const {
+    const dnnl::reorder primitive(dnnl::reorder::primitive_desc(engine(), from_desc, engine(), to_desc));
+    return execution(primitive, {{DNNL_ARG_FROM, from_desc, from}, {DNNL_ARG_TO, to_desc, to}});
+  }
+
+  void then(Launch stage) { before_.push_back(std::move(stage)); }
+  /// Runs after every `then`, and before the stages given to `finally` earlier.
+  void finally(Launch stage) { after_.insert(after_.begin(), std::move(stage)); }
+
+  Launch build() {
+    workspace_.reserve(used_);
+    before_.insert(before_.end(), after_.begin(), after_.end());
+    return [stages = std::move(before_)] {
+      for (const Launch& stage : stages) stage();
+    };
+  }
+
+ private:
+  Workspace& workspace_;
+  size_t used_ = 0;
+  std::vector<Launch> before_;
+  std::vector<Launch> after_;
+};
+
+// oneDNN 3 takes the arguments of version 2's operation descriptor directly.
+template <class Primitive, class... Args>
+typename Primitive::primitive_desc describe(const dnnl::convolution_forward::primitive_desc* forward,
+                                            const Args&... args) {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  constexpr bool kForward = std::is_same_v<Primitive, dnnl::convolution_forward>;
+#if DNNL_VERSION_MAJOR >= 3
+  if constexpr (kForward) {
+    return {engine(), args..., attributes};
+  } else {
+    return {engine(), args..., *forward, attributes};
+  }
+#else
+  if constexpr (kForward) {
+    return {typename Primitive::desc(args...), attributes, engine()};
+  } else {
+    return {typename Primitive::desc(args...), attributes, engine(), *forward};
+  }
+#endif
+}
+
+// A pass as oneDNN sees it. Activations stay NHWC; only the filter is laid out as oneDNN likes.
+struct ConvPrimitive {
+  dnnl::primitive primitive;
+  Desc x, y, filter, blocked_filter, scratchpad;
+  int x_role = DNNL_ARG_SRC, y_role = DNNL_ARG_DIFF_DST, filter_role = DNNL_ARG_WEIGHTS;
+};
+
+ConvPrimitive make_primitive(ConvPass pass, const ConvShape& s, DType dtype) {
+  const auto type = dtype == DType::bf16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
+  const dnnl::memory::dims filter_dims{s.out_channels, s.in_channels, s.filter_height, s.filter_width};
+  const dnnl::memory::dims strides{s.stride, s.stride};
+  const dnnl::memory::dims padding{s.padding, s.padding};
+  const Desc any_filter(filter_dims, type, Tag::any);
+  const auto direct = dnnl::algorithm::convolution_direct;
+  ConvPrimitive conv{.x = Desc({s.batch, s.in_channels, s.height, s.width}, type, Tag::nhwc),
+                     .y = Desc({s.batch, s.out_channels, s.out_height(), s.out_width()}, type, Tag::nhwc),
+                     .filter = Desc(filter_dims, type, Tag::ohwi)};
+
+  const auto forward =
+      describe<dnnl::convolution_forward>(nullptr, dnnl::prop_kind::forward_training, direct, conv.x,
+                                          any_filter, conv.y, strides, padding, padding);
+  const auto adopt = [&](const auto& desc, const Desc& blocked_filter) {
+    conv.primitive = dnnl::primitive(desc);
+    conv.blocked_filter = blocked_filter;
+    conv.scratchpad = desc.scratchpad_desc();
+  };
+  if (pass == ConvPass::forward) {
+    adopt(forward, forward.weights_desc());
+    conv.y_role = DNNL_ARG_DST;
+  } else if (pass == ConvPass::data_gradient) {
+    const auto desc = describe<dnnl::convolution_backward_data>(&forward, direct, conv.x, any_filter, conv.y,
+                                                                strides, padding, padding);
+    adopt(desc, desc.weights_desc());
+    conv.x_role = DNNL_ARG_DIFF_SRC;
+  } else {
+    const auto desc = describe<dnnl::convolution_backward_weights>(&forward, direct, conv.x, any_filter,
+                                                                   conv.y, strides, padding, padding);
+    adopt(desc, desc.diff_weights_desc());
+    conv.filter_role = DNNL_ARG_DIFF_WEIGHTS;
+  }
+  return conv;
+}
+
+}  // namespace
+
+Launch prepare_convolution(const kernels::Convolution& call, Workspace& workspace) {
+  const DType dtype = compute_type(call.shape.dtype);
+  const ConvPrimitive conv = make_primitive(call.pass, call.shape, dtype);
+  Stages stages(workspace);
+  const auto place = [&](const void* operand, const Desc& desc) {
+    const auto count = static_cast<int64_t>(desc.get_size() / size_of(dtype));
+    return stages.as_type(call.address(operand), count, call.shape.dtype, dtype, operand == nullptr);
+  };
+  const Place x = place(call.x, conv.x);
+  const Place y = place(call.y, conv.y);
+  const Place filter = place(call.filter, conv.filter);
+  const Place blocked = stages.scratch(conv.blocked_filter.get_size());
+  if (call.pass == ConvPass::filter_gradient) {
+    stages.finally(stages.reorder(conv.blocked_filter, blocked, conv.filter, filter));
+  } else {
+    stages.then(stages.reorder(conv.filter, filter, conv.blocked_filter, blocked));
+  }
+  stages.then(stages.execution(
+      conv.primitive, {{conv.x_role, conv.x, x},
+                       {conv.y_role, conv.y, y},
+                       {conv.filter_role, conv.blocked_filter, blocked},
+                       {DNNL_ARG_SCRATCHPAD, conv.scratchpad, stages.scratch(conv.scratchpad.get_size())}}));
+  return stages.build();
+}
+
+Launch prepare_matmul(const kernels::MatMul& call, Workspace& workspace) {
+  Stages stages(workspace);
+  const Place a = stages.as_type(call.a, call.m * call.k, call.dtype, DType::fp32, false);
+  const Place b = stages.as_type(call.b, call.k * call.n, call.dtype, DType::fp32, false);
+  const Place c = stages.as_type(call.c, call.m * call.n, call.dtype, DType::fp32, true);
+  stages.then([=, at = stages.resolver()] {
+    const auto status = dnnl::sgemm(
+        call.transpose_a ? 'T' : 'N', call.transpose_b ? 'T' : 'N', call.m, call.n, call.k, 1,
+        static_cast<float*>(at(a)), call.transpose_a ? call.m : call.k, static_cast<float*>(at(b)),
+        call.transpose_b ? call.k : call.n, 0, static_cast<float*>(at(c)), call.n);
+    require(status == dnnl::status::success, "oneDNN's sgemm failed with status {}",
+            static_cast<int>(status));
+  });
+  return stages.build();
+}
+
+std::string onednn_version() { return fmt::format("{}.{}", dnnl::version()->major, dnnl::version()->minor); }
+
+}  // namespace kiln::cpu

@@ -1,0 +1,88 @@
+#include <utility>
+
+#include "cpu/loops.h"
+#include "cpu/tile.h"
+
+namespace kiln::cpu {
+namespace {
+
+using kernels::Pixel;
+using kernels::PoolShape;
+
+// Calls body(pixel, first channel, channel count, values, their offset) to produce each piece of `tensor`.
+template <class Body>
+void produce(const PoolShape& shape, int height, int width, void* tensor, const Body& body) {
+  parallel_for(shape.batch * height, [&](int64_t line) {
+    TileWriter write(shape.dtype, tensor);
+    for (int column = 0; column < width; ++column) {
+      const Pixel pixel{line / height, static_cast<int>(line % height), column};
+      for (int first = 0; first < shape.channels; first += kTile) {
+        const int count = std::min(kTile, shape.channels - first);
+        const int64_t offset = (line * width + column) * shape.channels + first;
+        write(offset, count, [&](float* values) { body(pixel, first, count, values, offset); });
+      }
+    }
+  });
+}
+
+void add_scaled(float* sum, const float* values, float factor, int count) {
+#pragma omp simd
+  for (int c = 0; c < count; ++c) sum[c] += factor * values[c];
+}
+
+}  // namespace
+
+void run(const kernels::MaxPool& k) {
+  const auto body = [&](Pixel window, int first, int count, float* best, int64_t offset) {
+    TileReader read(k.shape.dtype, k.x);
+    alignas(64) int winners[kTile];
+    bool started = false;
+    k.shape.for_inputs_of(window, [&](int64_t pixel, int place, float) {
+      const float* x = read(pixel + first, count);
+      if (!std::exchange(started, true)) {
+        std::copy_n(x, count, best);
+        std::fill_n(winners, count, place);
+        return;
+      }
+#pragma omp simd
+      for (int c = 0; c < count; ++c) {
+        const bool wins = kernels::beats(x[c], best[c]);
+        winners[c] = wins ? place : winners[c];
+        best[c] = wins ? x[c] : best[c];
+      }
+    });
+    if (k.winners != nullptr) std::copy_n(winners, count, k.winners + offset);
+  };
+  produce(k.shape, k.shape.rows.output, k.shape.columns.output, k.y, body);
+}
+
+void run(const kernels::AveragePool& k) {
+  const auto body = [&](Pixel window, int first, int count, float* mean, int64_t) {
+    TileReader read(k.shape.dtype, k.x);
+    std::fill_n(mean, count, 0.0F);
+    k.shape.for_inputs_of(window, [&](int64_t pixel, int, float share) {
+      add_scaled(mean, read(pixel + first, count), share, count);
+    });
+  };
+  produce(k.shape, k.shape.rows.output, k.shape.columns.output, k.y, body);
+}
+
+void run(const kernels::PoolGradient& k) {
+  const auto body = [&](Pixel input, int first, int count, float* sum, int64_t) {
+    TileReader read(k.shape.dtype, k.dy);
+    std::fill_n(sum, count, 0.0F);
+    k.shape.for_windows_over(input, [&](int64_t pixel, int place, float share) {
+      const float* dy = read(pixel + first, count);
+      if (k.winners == nullptr) return add_scaled(sum, dy, share, count);
+      const uint8_t* winners = k.winners + pixel + first;
+#pragma omp simd
+      for (int c = 0; c < count; ++c) {
+        const float term = dy[c];
+        sum[c] += winners[c] == place ? term : 0;
+      }
+    });
+  };
+  produce(k.shape, k.shape.rows.input, k.shape.columns.input, k.dx, body);
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,46 @@
+// Planning for a card that is not there.
+#pragma once
+
+#include <string_view>
+
+#include "runtime/program.h"
+
+namespace kiln::cuda {
+
+/// Nominal figures. Rates are what a well-tuned kernel sustains, not the data sheet's peaks.
+struct Card {
+  std::string_view key;
+  std::string_view name;
+  int architecture;  ///< 900 is sm_90.
+  int multiprocessors;
+  int clock_khz;
+  int memory_clock_khz;
+  size_t memory_bytes;
+  size_t l2_bytes;
+  size_t shared_bytes_per_block;
+  double bytes_per_second;
+  double half_flops_per_second;  ///< TF32 runs at half of this.
+
+  /// The roofline: a launch takes the longer of its time in memory and its time in arithmetic.
+  double seconds(const Step& step, DType precision) const {
+    const double flops_per_second = half_flops_per_second / (precision == DType::fp32 ? 2 : 1);
+    return std::max(static_cast<double>(step.bytes()) / bytes_per_second,
+                    step.call.flops() / flops_per_second);
+  }
+};
+
+inline constexpr Card kCards[] = {{"h100", "NVIDIA H100 80GB HBM3", 900, 132, 1980000, 2619000, 85017493504,
+                                   50 << 20, 227 << 10, 3.0e12, 800e12},
+                                  {"a100", "NVIDIA A100-SXM4-80GB", 800, 108, 1410000, 1593000, 85017493504,
+                                   40 << 20, 163 << 10, 1.8e12, 280e12}};
+
+struct ConvolutionPlans {
+  size_t distinct = 0;
+  size_t workspace_bytes = 0;  ///< The most that any of cuDNN's first choices asks for.
+};
+
+/// Has the real cuDNN, with no device, make an execution plan for every convolution of the program.
+/// Throws, naming the layer, if one has none.
+ConvolutionPlans plan_convolutions(const Program& program, const Card& card);
+
+}  // namespace kiln::cuda

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+
+#include "cuda/check.h"
+#include "kernels/library.h"
+#include "runtime/cluster.h"
+
+namespace kiln::cuda {
+
+/// An NCCL communicator over the cluster's ranks, on the current device.
+class Communicator {
+ public:
+  explicit Communicator(Cluster& cluster);
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  ~Communicator();
+
+  void all_reduce(const kernels::AllReduce& call, cudaStream_t stream) const;
+  /// Gives up the job if a collective has failed since it was enqueued, as when a peer is lost.
+  void check_health() const;
+  std::string description() const;
+
+ private:
+  Cluster& cluster_;
+  ncclComm_t handle_ = nullptr;
+};
+
+}  // namespace kiln::cuda

@@ -1,0 +1,204 @@
+#include "cuda/device.h"
+
+#include <nvtx3/nvToolsExt.h>
+
+#include <array>
+
+#include "base/check.h"
+#include "base/log.h"
+#include "cuda/communicator.h"
+#include "cuda/libraries.h"
+#include "cuda/select.h"
+#include "kernels/all.h"
+
+namespace kiln::cuda {
+namespace {
+
+// The legacy default stream cannot be captured, and would serialise with any blocking stream.
+OwnedStream make_stream(bool urgent) {
+  int lowest = 0;
+  int highest = 0;
+  check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "report stream priorities");
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, urgent ? highest : lowest),
+        "create a stream");
+  return OwnedStream(stream);
+}
+
+Buffer allocate_memory(size_t bytes, Memory memory) {
+  const size_t size = align_up(std::max<size_t>(bytes, 1));
+  const bool pinned = memory == Memory::pinned;
+  void* address = nullptr;
+  const cudaError_t status =
+      pinned ? cudaHostAlloc(&address, size, cudaHostAllocDefault) : cudaMalloc(&address, size);
+  check(status, fmt::format("allocate {} of {} memory", log::format_bytes(static_cast<double>(size)),
+                            pinned ? "pinned" : "GPU")
+                    .c_str());
+  return {static_cast<std::byte*>(address), pinned ? cudaFreeHost : cudaFree};
+}
+
+// Polls, because a blocking wait would never return from a collective whose peer is gone.
+class EventFence : public Fence {
+ public:
+  EventFence(cudaStream_t stream, Cluster& cluster, const Communicator* communicator)
+      : stream_(stream), cluster_(cluster), communicator_(communicator) {}
+
+  void record() override { check(cudaEventRecord(event_.get(), stream_), "record an event"); }
+
+  void wait() override {
+    cudaError_t status = cudaSuccess;
+    const auto done = [&] {
+      if (communicator_ != nullptr) communicator_->check_health();
+      status = cudaEventQuery(event_.get());
+      return status != cudaErrorNotReady;
+    };
+    cluster_.wait_until(std::cref(done), "the GPU's step and its NCCL allreduce");
+    check(status, "finish a step");
+  }
+
+ private:
+  cudaStream_t stream_;
+  Cluster& cluster_;
+  const Communicator* communicator_;
+  OwnedEvent event_ = make_event();
+};
+
+class CudaDevice : public Device {
+ public:
+  CudaDevice(const DeviceOptions& options, Cluster& cluster)
+      : cluster_(cluster),
+        properties_(select_card(cluster)),
+        // Buckets get priority, or they would queue behind the backward pass that they should overlap.
+        streams_{make_stream(false), make_stream(true), make_stream(false)},
+        workspace_{allocate_memory(workspace_bytes(properties_.totalGlobalMem), Memory::device),
+                   workspace_bytes(properties_.totalGlobalMem)},
+        cudnn_(handle(Stream::compute), workspace_, options),
+        cublas_(handle(Stream::compute), workspace_, options) {
+    if (cluster.size() > 1 || options.force_collectives)
+      communicator_ = std::make_unique<Communicator>(cluster);
+    implement_kernels();
+  }
+
+  std::string_view kind() const override { return "cuda"; }
+
+  std::string description() const override {
+    const size_t cudnn = cudnnGetVersion();
+    return fmt::format("{} (sm_{}{}, {}), cuDNN {}.{}{}", properties_.name, properties_.major,
+                       properties_.minor, log::format_bytes(static_cast<double>(properties_.totalGlobalMem)),
+                       cudnn / 10000, cudnn / 100 % 100,
+                       communicator_ ? ", " + communicator_->description() : "");
+  }
+
+  Target target() const override { return kTarget; }
+
+  void require_precision(DType precision) const override {
+    require(precision != DType::bf16 || properties_.major >= 8,
+            "--precision bf16 needs a GPU of sm_80 or newer, and {} is sm_{}{}; use --precision fp16",
+            properties_.name, properties_.major, properties_.minor);
+  }
+
+  size_t free_bytes() const override {
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "report free memory");
+    // The libraries' kernels, NCCL's buffers and the captured graph take some more as they are first used.
+    return free - std::min(free, total / 64);
+  }
+
+  Buffer allocate(size_t bytes, Memory memory) override { return allocate_memory(bytes, memory); }
+
+  void copy(void* to, const void* from, size_t bytes, Stream stream) override {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, handle(stream)), "copy memory");
+  }
+
+  void order(Stream before, Stream after) override {
+    // A wait refers to the record before it, so one event a stream can be recorded over and over.
+    cudaEvent_t event = events_[static_cast<int>(before)].get();
+    check(cudaEventRecord(event, handle(before)), "record an event");
+    check(cudaStreamWaitEvent(handle(after), event, 0), "order two streams");
+  }
+
+  std::unique_ptr<Fence> make_fence() override {
+    return std::make_unique<EventFence>(handle(Stream::compute), cluster_, communicator_.get());
+  }
+
+  void synchronize() override {
+    for (const OwnedStream& stream : streams_) {
+      EventFence fence(stream.get(), cluster_, communicator_.get());
+      fence.record();
+      fence.wait();
+    }
+  }
+
+  Launch capture(Launch launches) override {
+    cudaStream_t stream = handle(Stream::compute);
+    // Thread-local, so that the loader's threads stay free to call CUDA.
+    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a capture");
+    cudaGraph_t captured = nullptr;
+    try {
+      launches();
+    } catch (const Error&) {
+      cudaStreamEndCapture(stream, &captured);  // The stream is unusable until this is called.
+      throw;
+    }
+    check(cudaStreamEndCapture(stream, &captured), "capture a step (--no-cuda-graph runs without)");
+    const Owned<cudaGraph_t, cudaGraphDestroy> graph(captured);
+    cudaGraphExec_t instance = nullptr;
+    check(cudaGraphInstantiateWithFlags(&instance, graph.get(), cudaGraphInstantiateFlagUseNodePriority),
+          "instantiate a graph");
+    return [stream, owner = std::shared_ptr<CUgraphExec_st>(instance, cudaGraphExecDestroy)] {
+      check(cudaGraphLaunch(owner.get(), stream), "launch a step");
+    };
+  }
+
+  Launch annotate(Launch launch, const std::string& label) override {
+    return [launch = std::move(launch), label] {
+      nvtxRangePushA(label.c_str());
+      launch();
+      nvtxRangePop();
+    };
+  }
+
+ private:
+  cudaStream_t handle(Stream stream) const { return streams_[static_cast<int>(stream)].get(); }
+
+  void implement_kernels() {
+    kernels::HandWritten::for_each([&]<class Kernel>() {
+      implement<Kernel>([this](const Kernel& kernel, Stream stream) {
+        return [kernel, on = handle(stream)] {
+          kernels::enqueue(kernel, on);
+          check(cudaGetLastError(), "launch a kernel");
+        };
+      });
+    });
+    implement<kernels::Convolution>(
+        [this](const kernels::Convolution& call, Stream) { return cudnn_.prepare(call); });
+    implement<kernels::MatMul>([this](const kernels::MatMul& call, Stream) { return cublas_.prepare(call); });
+    implement<kernels::Fill>([this](const kernels::Fill& call, Stream stream) {
+      return [call, on = handle(stream)] {
+        check(cudaMemsetAsync(call.data, call.byte, call.bytes, on), "fill memory");
+      };
+    });
+    if (!communicator_) return;
+    implement<kernels::AllReduce>([this](const kernels::AllReduce& call, Stream stream) {
+      return [this, call, on = handle(stream)] { communicator_->all_reduce(call, on); };
+    });
+  }
+
+  Cluster& cluster_;
+  cudaDeviceProp properties_;  // Nothing below may be made before the card is chosen.
+  std::array<OwnedStream, 3> streams_;
+  std::array<OwnedEvent, 3> events_{make_event(), make_event(), make_event()};
+  Workspace workspace_;
+  Cudnn cudnn_;
+  Cublas cublas_;
+  std::unique_ptr<Communicator> communicator_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_device(const DeviceOptions& options, Cluster& cluster) {
+  return std::make_unique<CudaDevice>(options, cluster);
+}
+
+}  // namespace kiln::cuda
