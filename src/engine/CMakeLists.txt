@@ -1,0 +1,10 @@
+kiln_layer(engine
+  SOURCES buckets.cpp classifier.cpp devices.cpp execution.cpp fit.cpp learner.cpp step.cpp synthetic.cpp weights.cpp
+  PUBLIC kiln_ops kiln_models)
+foreach(backend CPU CUDA)
+  if(KILN_${backend})
+    string(TOLOWER ${backend} layer)
+    target_compile_definitions(kiln_engine PRIVATE KILN_${backend})
+    target_link_libraries(kiln_engine PRIVATE kiln_${layer})
+  endif()
+endforeach()

@@ -1,0 +1,54 @@
+#include "engine/devices.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "base/check.h"
+#include "base/host.h"
+#include "base/log.h"
+
+#ifdef KILN_CPU
+#include "cpu/device.h"
+#endif
+#ifdef KILN_CUDA
+#include "cuda/device.h"
+#endif
+
+namespace kiln {
+namespace {
+
+// Empty if this rank has a GPU.
+std::string why_no_gpu() {
+#ifdef KILN_CUDA
+  return cuda::why_unavailable().value_or("");
+#else
+  return "this kiln was built without CUDA";
+#endif
+}
+
+}  // namespace
+
+std::unique_ptr<Device> open_device(std::string_view kind, [[maybe_unused]] const DeviceOptions& options,
+                                    Cluster& cluster) {
+  if (kind != "cpu") {
+    const std::string own = why_no_gpu();
+    const std::vector<std::string> reasons = cluster.gather(
+        own.empty() || cluster.size() == 1 ? own : fmt::format("{} (host {})", own, host_name()));
+    const auto lacking =
+        std::ranges::find_if(reasons, [](const std::string& reason) { return !reason.empty(); });
+#ifdef KILN_CUDA
+    if (lacking == reasons.end()) return cuda::open_device(options, cluster);
+#endif
+    require(kind == "auto", "--device cuda: {}", *lacking);
+    // Hours on the CPU because one node lost its driver would be a worse surprise than an error.
+    require(std::ranges::count(reasons, "") == 0, "only some ranks have a GPU: {}", *lacking);
+    log::info("Using the CPU: {}", *lacking);
+  }
+#ifdef KILN_CPU
+  return cpu::open_device(options, cluster);
+#else
+  fail("this kiln was built without its CPU back end (KILN_CPU=OFF), so it needs a GPU");
+#endif
+}
+
+}  // namespace kiln

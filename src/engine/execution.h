@@ -1,0 +1,32 @@
+#pragma once
+
+#include "engine/step.h"
+
+namespace kiln {
+
+/// Where and how a command computes. None of it is part of a model.
+struct ExecutionOptions {
+  std::string device = "auto";     ///< Or "cuda" or "cpu".
+  std::optional<DType> precision;  ///< By default bf16 on a GPU and fp32 on the CPU.
+  DeviceOptions device_options;
+  CompileOptions compile;
+  bool capture = true;  ///< Whether a step runs as one CUDA graph.
+};
+
+/// An open device, and the choices that follow from it. Every rank must construct one together.
+struct Execution {
+  Execution(const ExecutionOptions& options, Cluster& ranks);
+
+  TraceOptions trace_options() const { return {.precision = precision, .target = device->target()}; }
+  /// With collectives if there are other ranks, and dynamic loss scaling in fp16.
+  StepOptions step_options() const;
+  std::string description() const;
+
+  Cluster& cluster;
+  std::unique_ptr<Device> device;
+  DType precision;
+  CompileOptions compile;
+  bool capture;
+};
+
+}  // namespace kiln

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <span>
+
+#include "runtime/program.h"
+
+namespace kiln {
+
+/// A flat fp32 buffer of weights on a device, and the 16-bit copy that convolutions read.
+class Weights {
+ public:
+  /// `half` may be null; a 16-bit precision then gets a buffer of its own.
+  Weights(Device& device, DType precision, int64_t size, Buffer master, Buffer half = nullptr);
+
+  void upload(std::span<const float> values);
+  std::vector<float> download() const;
+  /// Makes the 16-bit copy current. The update does this for the live weights, but not for their EMA.
+  void refresh();
+
+  /// What a forward pass over these weights binds.
+  Regions regions() const { return {{Region::weights, master_}, {Region::half_weights, half_}}; }
+
+ private:
+  Device* device_;
+  DType precision_;
+  int64_t size_;
+  Buffer master_;
+  Buffer half_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,2 @@
+kiln_layer(reference SOURCES ops.cpp real.cpp)
+target_include_directories(kiln_reference PUBLIC ${PROJECT_SOURCE_DIR}/include)

@@ -1,0 +1,216 @@
+#include "reference/ops.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
+
+namespace kiln::reference {
+namespace {
+
+using Element = std::function<Real(int64_t n, int64_t y, int64_t x, int64_t c)>;
+
+Array generate(const Shape& shape, const Element& element) {
+  Array result(shape);
+  for (int64_t n = 0; n < shape[0]; ++n) {
+    for (int64_t y = 0; y < shape[1]; ++y) {
+      for (int64_t x = 0; x < shape[2]; ++x) {
+        for (int64_t c = 0; c < shape[3]; ++c) result.at(n, y, x, c) = element(n, y, x, c);
+      }
+    }
+  }
+  return result;
+}
+
+bool inside(const Array& image, int64_t y, int64_t x) {
+  return y >= 0 && y < image.shape[1] && x >= 0 && x < image.shape[2];
+}
+
+Real mean_of(const std::vector<Real>& values) {
+  return std::accumulate(values.begin(), values.end(), Real()) / static_cast<double>(values.size());
+}
+
+// Slides the window along and counts. One that hangs over the edge counts only in ceil mode, if it is the
+// first to reach the end and starts in the image.
+int64_t window_count(int64_t extent, PoolWindow window) {
+  int64_t count = 0;
+  for (int64_t start = -window.padding; start < extent; start += window.stride) {
+    const int64_t overhang = start + window.size - (extent + window.padding);
+    if (overhang <= 0 || (window.ceil_mode && overhang < window.stride)) ++count;
+  }
+  return count;
+}
+
+Array pool(const Array& image, PoolWindow window,
+           const std::function<Real(const std::vector<Real>&)>& reduce) {
+  const Shape shape{image.shape[0], window_count(image.shape[1], window),
+                    window_count(image.shape[2], window), image.shape[3]};
+  return generate(shape, [&](int64_t n, int64_t row, int64_t column, int64_t c) {
+    std::vector<Real> seen;
+    for (int i = 0; i < window.size * window.size; ++i) {
+      const int64_t y = row * window.stride - window.padding + i / window.size;
+      const int64_t x = column * window.stride - window.padding + i % window.size;
+      if (inside(image, y, x)) seen.push_back(image.at(n, y, x, c));
+    }
+    return reduce(seen);
+  });
+}
+
+}  // namespace
+
+Array operator+(Array a, const Array& b) {
+  for (size_t i = 0; i < a.values.size(); ++i) a.values[i] += b.values[i];
+  return a;
+}
+
+Array operator*(Array x, float factor) {
+  for (Real& value : x.values) value = value * factor;
+  return x;
+}
+
+Array leaky_relu(Array x, float slope) {
+  for (Real& value : x.values) value = value.value > 0 ? value : value * slope;
+  return x;
+}
+
+Array pad_channels(const Array& image, int before, int after) {
+  Shape shape = image.shape;
+  shape[3] += before + after;
+  return generate(shape, [&](int64_t n, int64_t y, int64_t x, int64_t c) {
+    return c >= before && c - before < image.shape[3] ? image.at(n, y, x, c - before) : Real();
+  });
+}
+
+Array add_bias(Array x, const Array& bias) {
+  for (size_t i = 0; i < x.values.size(); ++i) x.values[i] += bias.values[i % bias.values.size()];
+  return x;
+}
+
+Array conv2d(const Array& image, const Array& filter, ConvGeometry geometry) {
+  const auto extent = [&](int axis) {
+    return (image.shape[axis] + 2 * geometry.padding - filter.shape[axis]) / geometry.stride + 1;
+  };
+  return generate({image.shape[0], extent(1), extent(2), filter.shape[0]},
+                  [&](int64_t n, int64_t row, int64_t column, int64_t k) {
+                    Real sum;
+                    for (int64_t r = 0; r < filter.shape[1]; ++r) {
+                      for (int64_t s = 0; s < filter.shape[2]; ++s) {
+                        const int64_t y = row * geometry.stride - geometry.padding + r;
+                        const int64_t x = column * geometry.stride - geometry.padding + s;
+                        for (int64_t c = 0; inside(image, y, x) && c < image.shape[3]; ++c)
+                          sum += image.at(n, y, x, c) * filter.at(k, r, s, c);
+                      }
+                    }
+                    return sum;
+                  });
+}
+
+Array linear(const Array& x, const Array& weight) {
+  const int64_t out = weight.shape[0];
+  const int64_t in = weight.shape[1];
+  Array y({x.shape[0], out});
+  for (int64_t n = 0; n < x.shape[0]; ++n) {
+    for (int64_t o = 0; o < out; ++o) {
+      for (int64_t i = 0; i < in; ++i)
+        y.values[n * out + o] += x.values[n * in + i] * weight.values[o * in + i];
+    }
+  }
+  return y;
+}
+
+Array max_pool(const Array& x, PoolWindow window) {
+  return pool(x, window, [](const std::vector<Real>& seen) {
+    return *std::ranges::max_element(seen, {}, &Real::value);
+  });
+}
+
+Array avg_pool(const Array& x, PoolWindow window) { return pool(x, window, mean_of); }
+
+Array global_avg_pool(const Array& image) {
+  Array y = generate({image.shape[0], 1, 1, image.shape[3]}, [&](int64_t n, int64_t, int64_t, int64_t c) {
+    std::vector<Real> seen(image.shape[1] * image.shape[2]);
+    for (size_t i = 0; i < seen.size(); ++i) seen[i] = image.at(n, 0, static_cast<int64_t>(i), c);
+    return mean_of(seen);
+  });
+  y.shape = {image.shape[0], image.shape[3]};
+  return y;
+}
+
+ChannelStatistics channel_statistics(const Array& x) {
+  ChannelStatistics statistics;
+  const auto channels = static_cast<size_t>(x.shape.back());
+  for (size_t c = 0; c < channels; ++c) {
+    std::vector<Real> column;
+    for (size_t i = c; i < x.values.size(); i += channels) column.push_back(x.values[i]);
+    const Real mean = statistics.mean.emplace_back(mean_of(column));
+    for (Real& value : column) value = (value - mean) * (value - mean);
+    statistics.variance.push_back(mean_of(column));
+  }
+  return statistics;
+}
+
+Array batch_norm(Array x, const BatchNormArrays& parameters) {
+  constexpr double kEpsilon = 1e-5;
+  const ChannelStatistics statistics =
+      Tape::current().training()
+          ? channel_statistics(x)
+          : ChannelStatistics{parameters.running_mean.values, parameters.running_var.values};
+  for (size_t i = 0; i < x.values.size(); ++i) {
+    const size_t c = i % x.shape.back();
+    const Real normalized = (x.values[i] - statistics.mean[c]) / sqrt(statistics.variance[c] + kEpsilon);
+    x.values[i] = normalized * parameters.gamma.values[c] + parameters.beta.values[c];
+  }
+  return x;
+}
+
+Scores cross_entropy(const Array& logits, const std::vector<ClassTarget>& targets, double smoothing) {
+  const int64_t classes = logits.shape[1];
+  Scores scores;
+  for (size_t n = 0; n < targets.size(); ++n) {
+    const ClassTarget& target = targets[n];
+    if (target.label == kNoLabel) continue;
+    const Real* row = &logits.values[n * classes];
+    Real normalizer;
+    for (int64_t c = 0; c < classes; ++c) normalizer += exp(row[c]);
+    const auto surprise = [&](int64_t c) { return Real() - log(exp(row[c]) / normalizer); };
+
+    Real labelled = surprise(target.label) * target.weight;
+    if (target.weight < 1) labelled += surprise(target.other_label) * (1.0 - target.weight);
+    Real uniform;
+    for (int64_t c = 0; c < classes; ++c) uniform += surprise(c) / static_cast<double>(classes);
+    scores.loss += (labelled * (1 - smoothing) + uniform * smoothing) / static_cast<double>(targets.size());
+
+    std::vector<int> ranking(classes);
+    std::iota(ranking.begin(), ranking.end(), 0);
+    std::ranges::stable_sort(ranking, std::greater(), [&](int c) { return row[c].value; });
+    const auto place =
+        std::ranges::find(ranking, target.weight < 0.5 ? target.other_label : target.label) - ranking.begin();
+    scores.top1 += place < 1 ? 1 : 0;
+    scores.top5 += place < 5 ? 1 : 0;
+  }
+  return scores;
+}
+
+Array normalize_images(const Array& images, const Normalization& normalization,
+                       const std::vector<ImageMix>& mixes) {
+  return generate(images.shape, [&](int64_t n, int64_t y, int64_t x, int64_t c) {
+    const auto normalized = [&](int64_t image) {
+      return (images.at(image, y, x, c) / 255 - normalization.mean[c]) / normalization.deviation[c];
+    };
+    if (mixes.empty()) return normalized(n);
+    const ImageMix& mix = mixes[n];
+    if (mix.left <= x && x < mix.right && mix.top <= y && y < mix.bottom) return normalized(mix.partner);
+    return normalized(n) * mix.weight + normalized(mix.partner) * (1.0 - mix.weight);
+  });
+}
+
+double round_to(DType dtype, double value) {
+  if (value == 0 || !std::isfinite(value)) return value;
+  const int fraction_bits = dtype == DType::bf16 ? 7 : dtype == DType::fp16 ? 10 : 23;
+  const int max_exponent = dtype == DType::fp16 ? 15 : 127;
+  const double spacing = std::ldexp(1, std::max(std::ilogb(value), 1 - max_exponent) - fraction_bits);
+  const double rounded = std::nearbyint(value / spacing) * spacing;
+  return rounded != 0 && std::ilogb(rounded) > max_exponent ? std::copysign(INFINITY, value) : rounded;
+}
+
+}  // namespace kiln::reference

@@ -1,0 +1,132 @@
+// Sizes are odd on purpose, and no two axes are alike. Channel counts cover every vector width, more than
+// one tile of columns, and a ragged last tile.
+#include "selftest/op_cases.h"
+
+namespace kiln::selftest {
+namespace {
+
+using Kind = CaseInput::Kind;
+
+// `formula` is generic, so the same text runs on kiln's tensors and on the oracle's arrays.
+template <class Formula>
+OpCase make(std::string name, std::vector<CaseInput> inputs, Formula formula) {
+  return {std::move(name), std::move(inputs), formula, formula};
+}
+
+OpCase in_fp32_only(OpCase op) {
+  op.any_precision = false;
+  return op;
+}
+
+// x, the four vectors of a batch norm, and a residual.
+std::vector<CaseInput> norm_inputs(const Shape& shape) {
+  const Shape vector{shape.back()};
+  return {{shape, Kind::activation, 0.5, 2}, {vector, Kind::vector, 1, 0.5},
+          {vector, Kind::vector, 0, 0.5},    {vector, Kind::constant, 0.5, 0.5},
+          {vector, Kind::constant, 4, 0.5},  {shape}};
+}
+
+template <class Operand>
+Operand norm(const Operand& x, const std::vector<Operand>& in) {
+  return batch_norm(x, {in[1], in[2], in[3], in[4]});
+}
+
+void add_elementwise(std::vector<OpCase>& cases) {
+  const CaseInput x{{3, 7, 11, 13}};
+  cases.push_back(make("add", {x, x}, [](const auto& in) { return in[0] + in[1]; }));
+  cases.push_back(make("add_relu", {x, x}, [](const auto& in) { return relu(in[0] + in[1]); }));
+  cases.push_back(make("leaky_relu", {x}, [](const auto& in) { return leaky_relu(in[0], 0.1F); }));
+  cases.push_back(
+      make("fan_out", {x}, [](const auto& in) { return (in[0] + in[0]) + (in[0] * 0.5F + relu(in[0])); }));
+  cases.push_back(
+      make("pad_channels", {{{2, 5, 3, 16}}}, [](const auto& in) { return pad_channels(in[0], 8, 16); }));
+  cases.push_back(make("pad_channels_odd", {x}, [](const auto& in) { return pad_channels(in[0], 3, -2); }));
+}
+
+void add_channelwise(std::vector<OpCase>& cases) {
+  const auto tail = [](const auto& in) { return relu(norm(in[0], in) + in[5]); };
+  for (const Shape& shape : {Shape{3, 7, 5, 1}, Shape{2, 9, 7, 3}, Shape{5, 11, 7, 18}, Shape{3, 5, 7, 36},
+                             Shape{7, 13, 15, 64}, Shape{3, 9, 5, 296}, Shape{3, 2, 3, 2056}}) {
+    cases.push_back(make(fmt::format("bn_add_relu_c{}", shape.back()), norm_inputs(shape), tail));
+  }
+  const std::vector<CaseInput> inputs = norm_inputs({3, 11, 9, 24});
+  cases.push_back(make("bn", inputs, [](const auto& in) { return norm(in[0], in); }));
+  cases.push_back(make("bn_relu", inputs, [](const auto& in) { return relu(norm(in[0], in)); }));
+  cases.push_back(
+      make("bn_leaky_relu", inputs, [](const auto& in) { return leaky_relu(norm(in[0], in), 0.1F); }));
+  cases.push_back(make("bn_add", inputs, [](const auto& in) { return in[5] + norm(in[0], in); }));
+  cases.push_back(
+      make("bn_add_own_input", inputs, [](const auto& in) { return relu(norm(in[0], in) + in[0]); }));
+  cases.push_back(make("bn_add_relu_two_gradients", inputs, [tail](const auto& in) {
+    const auto y = tail(in);
+    return y * 0.5F + y;
+  }));
+  cases.push_back(make("bn_relu_two_gradients", inputs, [](const auto& in) {
+    const auto y = relu(norm(in[0], in));
+    return y * 0.5F + y;
+  }));
+  cases.push_back(in_fp32_only(
+      make("bn_shared", inputs, [](const auto& in) { return relu(norm(in[0], in) + norm(in[5], in)); })));
+  cases.push_back(make("bn_running_statistics", inputs, tail));
+  cases.back().training = false;
+
+  const std::vector<CaseInput> biased{{{5, 3, 7, 10}}, {{10}, Kind::vector}};
+  cases.push_back(make("bias", biased, [](const auto& in) { return add_bias(in[0], in[1]); }));
+  cases.push_back(make("bias_relu", biased, [](const auto& in) { return relu(add_bias(in[0], in[1])); }));
+}
+
+void add_pools(std::vector<OpCase>& cases) {
+  for (const int channels : {3, 18, 24}) {
+    const std::vector<CaseInput> x{{{3, 13, 10, channels}}};
+    const auto add = [&](const char* name, auto formula) {
+      cases.push_back(make(fmt::format("{}_c{}", name, channels), x, formula));
+    };
+    add("max_pool", [](const auto& in) { return max_pool(in[0], {.size = 3, .stride = 2, .padding = 1}); });
+    add("avg_pool_ceil", [](const auto& in) { return avg_pool(in[0], {.size = 2, .ceil_mode = true}); });
+    add("global_avg_pool", [](const auto& in) { return global_avg_pool(in[0]); });
+  }
+  const std::vector<CaseInput> x{{{2, 9, 12, 4}}};
+  cases.push_back(make("max_pool_gaps", x, [](const auto& in) {
+    return max_pool(in[0], {.size = 2, .stride = 3, .ceil_mode = true});
+  }));
+  cases.push_back(make("avg_pool_padded", x, [](const auto& in) {
+    return avg_pool(in[0], {.size = 5, .stride = 3, .padding = 2});
+  }));
+}
+
+void add_products(std::vector<OpCase>& cases) {
+  const auto conv = [&](const char* name, const Shape& x, const Shape& filter, ConvGeometry geometry) {
+    cases.push_back(make(name, {{x}, {filter, Kind::activation, 0, 0.2}},
+                         [geometry](const auto& in) { return conv2d(in[0], in[1], geometry); }));
+  };
+  conv("conv_stem", {2, 15, 13, 3}, {8, 7, 7, 3}, {.stride = 2, .padding = 3});
+  conv("conv_3x3", {3, 7, 5, 16}, {24, 3, 3, 16}, {.padding = 1});
+  conv("conv_3x3_stride_2", {2, 9, 6, 18}, {5, 3, 3, 18}, {.stride = 2, .padding = 1});
+  conv("conv_1x1", {3, 5, 7, 32}, {16, 1, 1, 32}, {});
+  conv("conv_1x1_stride_2", {2, 8, 7, 16}, {40, 1, 1, 16}, {.stride = 2});
+  conv("conv_1x3", {2, 5, 9, 1}, {6, 1, 3, 1}, {});
+  cases.push_back(
+      make("linear", {{{5, 37}}, {{11, 37}}}, [](const auto& in) { return linear(in[0], in[1]); }));
+  cases.push_back(make("linear_flatten", {{{3, 2, 5, 8}}, {{16, 80}}},
+                       [](const auto& in) { return linear(in[0], in[1]); }));
+
+  std::vector<CaseInput> inputs = norm_inputs({3, 6, 5, 8});
+  inputs.push_back({{8, 3, 3, 8}, Kind::activation, 0, 0.2});
+  cases.push_back(in_fp32_only(make("blocks_sharing_weights", inputs, [](const auto& in) {
+    const auto block = [&](const auto& x) { return relu(norm(conv2d(x, in[6], {.padding = 1}), in) + x); };
+    return block(block(in[0]));
+  })));
+}
+
+}  // namespace
+
+std::vector<OpCase> op_cases() {
+  std::vector<OpCase> cases;
+  add_elementwise(cases);
+  add_channelwise(cases);
+  add_pools(cases);
+  add_products(cases);
+  return cases;
+}
+
+}  // namespace kiln::selftest

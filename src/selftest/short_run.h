@@ -1,0 +1,34 @@
+#pragma once
+
+#include "engine/classifier.h"
+#include "engine/learner.h"
+#include "selftest/trial.h"
+
+namespace kiln::selftest {
+
+/// A few updates of a small ResNet that has every kind of layer, on one fixed random batch.
+struct ShortRun {
+  ShortRun(const Device& device, DType precision);
+
+  Classifier classifier;
+  StepOptions options;
+  bool capture = true;
+  int batch = 8;
+  int64_t first_sample = 0;
+  int steps = 4;
+  float lr = 0.02F;
+
+  struct Result {
+    Values losses;
+    Values change;  ///< The last weights and statistics, less the first.
+    size_t trainable_begin;
+    LearnerState state;
+  };
+
+  Result run(Device& device) const;
+};
+
+/// How far apart two runs ended, as a share of how far they went.
+double run_difference(const ShortRun::Result& actual, const ShortRun::Result& expected);
+
+}  // namespace kiln::selftest

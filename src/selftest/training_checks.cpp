@@ -1,0 +1,63 @@
+#include "ops/internal.h"
+#include "selftest/checks.h"
+#include "selftest/short_run.h"
+
+namespace kiln::selftest {
+namespace {
+
+using Change = std::function<void(ShortRun&, const Cluster&)>;
+
+Check against_plain_run(const char* name, DType precision, double tolerance, const Change& change) {
+  return {name, precision, tolerance, [=](Device& device, Cluster& cluster) {
+            ShortRun run(device, precision);
+            run.capture = false;
+            const ShortRun::Result plain = run.run(device);
+            require(plain.losses.back() < plain.losses.front(), "the loss went from {} to {}",
+                    plain.losses.front(), plain.losses.back());
+            change(run, cluster);
+            return run_difference(run.run(device), plain);
+          }};
+}
+
+// Rank r gives (r + 1) * i.
+double all_reduce_error(Device& device, Cluster& cluster) {
+  constexpr int64_t kCount = 1031;
+  Values own(kCount);
+  Values total(kCount);
+  for (int64_t i = 0; i < kCount; ++i) {
+    own[i] = static_cast<double>((cluster.rank() + 1) * i);
+    total[i] = static_cast<double>(i) * cluster.size() * (cluster.size() + 1) / 2;
+  }
+  Trial trial(device, DType::fp32, false);
+  const Tensor doubled = trial.feed({kCount}, own, DType::fp32) * 2;
+  all_reduce(doubled);
+  return relative_error(trial.run({doubled * 0.5F})[0], total);
+}
+
+}  // namespace
+
+std::vector<Check> training_checks() {
+  std::vector<Check> checks{{"all_reduce", DType::fp32, tolerance_for(DType::fp32), all_reduce_error}};
+  for (const DType precision : kPrecisions) {
+    // Steps that round differently drift apart; a wrong gradient puts them a whole step apart.
+    const double drift = precision == DType::bf16 ? 0.2 : precision == DType::fp16 ? 0.08 : 1e-3;
+    const auto add = [&](const char* name, double tolerance, const Change& change) {
+      checks.push_back(against_plain_run(name, precision, tolerance, change));
+    };
+    add("train_graph", 0, [](ShortRun& run, const Cluster&) { run.capture = true; });
+    add("train_no_arena_reuse", 0,
+        [](ShortRun& run, const Cluster&) { run.options.compile.reuse_memory = false; });
+    add("train_poisoned", 0, [](ShortRun& run, const Cluster&) { run.options.compile.poison = true; });
+    add("train_unfused", drift, [](ShortRun& run, const Cluster&) { run.options.compile.fuse = false; });
+    // Every rank has the same batch, so the mean over ranks is the plain run's.
+    add("train_collectives", drift,
+        [](ShortRun& run, const Cluster& cluster) { run.options.ranks = cluster.size(); });
+    add("train_collectives_sync_bn_graph", drift, [](ShortRun& run, const Cluster& cluster) {
+      run.options.ranks = run.options.trace.sync_bn_ranks = cluster.size();
+      run.capture = true;
+    });
+  }
+  return checks;
+}
+
+}  // namespace kiln::selftest

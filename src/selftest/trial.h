@@ -1,0 +1,51 @@
+#pragma once
+
+#include <span>
+
+#include "base/random.h"
+#include "graph/passes.h"
+#include "reference/ops.h"
+
+namespace kiln::selftest {
+
+using Values = std::vector<double>;
+
+/// The largest difference, as a share of the largest expected magnitude. NaN if any value is.
+double relative_error(const Values& actual, const Values& expected);
+/// The larger error, or NaN if either is.
+double worse(double a, double b);
+/// What a few roundings to the precision may cost.
+double tolerance_for(DType precision);
+
+/// Normal draws that `dtype` holds exactly, so that kiln and the oracle start from the same numbers.
+Values random_values(Random& random, int64_t count, DType dtype, double mean = 0, double deviation = 1);
+/// An oracle array of variables on the current tape.
+reference::Array variables(const Shape& shape, const Values& values);
+Values values_of(const std::vector<reference::Real>& reals);
+Values gradient_of(const reference::Array& array, const std::vector<double>& tape_gradients);
+
+/// A graph that is fed from host vectors and run once.
+class Trial {
+ public:
+  Trial(Device& device, DType precision, bool training);
+
+  Graph& graph() { return graph_; }
+  Tensor feed(const Shape& shape, const Values& values, DType dtype);
+
+  template <class Item>
+  Tensor feed_bytes(TensorType type, const std::vector<Item>& items) {
+    const auto bytes = std::as_bytes(std::span(items));
+    inputs_.emplace_back(bytes.begin(), bytes.end());
+    return graph_.input(std::move(type));
+  }
+
+  std::vector<Values> run(const std::vector<Tensor>& results,
+                          const CompileOptions& options = {.poison = true});
+
+ private:
+  Device& device_;
+  Graph graph_;
+  std::vector<std::vector<std::byte>> inputs_;
+};
+
+}  // namespace kiln::selftest
