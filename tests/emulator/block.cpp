@@ -1,0 +1,202 @@
+#include "emulator/block.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <boost/context/protected_fixedsize_stack.hpp>
+#include <cstdlib>
+#include <cstring>
+#include <numeric>
+#include <utility>
+
+namespace kiln::emulator {
+namespace {
+
+using boost::context::detail::jump_fcontext;
+using boost::context::detail::make_fcontext;
+using State = Block::State;
+
+constexpr size_t kStackBytes = size_t{128} * 1024;
+constexpr uint64_t kUndefined = ~uint64_t{0};  // A NaN in every floating-point type.
+
+/// The tops of `count` stacks, which all grids share.
+std::vector<char*> stacks(size_t count) {
+  static std::vector<char*> tops;
+  while (tops.size() < count) {
+    // Staggered, or all the tops would compete for the same few cache sets.
+    const size_t stagger = tops.size() % 64 * 64;
+    void* top = boost::context::protected_fixedsize_stack(kStackBytes + 4096).allocate().sp;
+    tops.push_back(static_cast<char*>(top) - stagger);
+  }
+  return {tops.begin(), tops.begin() + count};
+}
+
+std::string text(uint3 index) { return fmt::format("({}, {}, {})", index.x, index.y, index.z); }
+
+std::string text(const Block::Stop& stop) {
+  if (stop.state == State::exited) return "has exited";
+  const std::string what = stop.state == State::at_block_barrier ? "__syncthreads"
+                           : stop.state == State::at_shuffle
+                               ? fmt::format("a shuffle with mask {:#010x}", stop.mask)
+                               : fmt::format("__syncwarp with mask {:#010x}", stop.mask);
+  return fmt::format("waits in {} at {}:{}", what, stop.site.file, stop.site.line);
+}
+
+bool same(Site a, Site b) {
+  return a.line == b.line && (a.file == b.file || std::strcmp(a.file, b.file) == 0);
+}
+
+bool waits_for_lanes(State state) { return state == State::at_shuffle || state == State::at_warp_barrier; }
+
+/// The lanes of `warp` whose stop satisfies `test`, as a mask.
+unsigned lanes_where(const auto& warp, const auto& test) {
+  unsigned lanes = 0;
+  for (size_t lane = 0; lane < warp.size(); ++lane) lanes |= unsigned{test(warp[lane].stop)} << lane;
+  return lanes;
+}
+
+[[noreturn]] void stuck(const char* problem, const auto& thread, const std::string& obstacle) {
+  throw Fault{cudaErrorLaunchFailure,
+              fmt::format("{} in block {}: thread {} {}, but {}", problem, text(here.block),
+                          text(thread.index), text(thread.stop), obstacle)};
+}
+
+std::string whereabouts(const auto& thread) {
+  return fmt::format("thread {} {}", text(thread.index), text(thread.stop));
+}
+
+}  // namespace
+
+Block::Block(const Grid& grid, std::mt19937_64& random)
+    : grid_(grid),
+      random_(random),
+      threads_(size_t{grid.threads.x} * grid.threads.y * grid.threads.z),
+      lane_order_(kWarpSize),
+      free_stacks_(stacks(threads_.size())) {
+  const dim3 size = grid.threads;
+  for (unsigned i = 0; i < threads_.size(); ++i) {
+    threads_[i].index = {i % size.x, i / size.x % size.y, i / size.x / size.y};
+    if (i % kWarpSize == 0)
+      warps_.emplace_back(&threads_[i], std::min<size_t>(kWarpSize, threads_.size() - i));
+  }
+  std::iota(lane_order_.begin(), lane_order_.end(), 0U);
+}
+
+std::optional<Fault> Block::run() {
+  for (Thread& thread : threads_) thread.stop.state = State::ready;
+  std::ranges::shuffle(lane_order_, random_);
+  try {
+    do {
+      std::ranges::shuffle(warps_, random_);
+      for (const std::span<Thread> warp : warps_) run_warp(warp);
+    } while (release_block());
+  } catch (const Fault& fault) {
+    return fault;
+  }
+  return std::nullopt;
+}
+
+void Block::run_warp(std::span<Thread> warp) {
+  do {
+    const unsigned twist = random_() % kWarpSize;  // A new order for the price of one draw.
+    for (const unsigned slot : lane_order_) {
+      const unsigned lane = slot ^ twist;
+      if (lane >= warp.size() || warp[lane].stop.state != State::ready) continue;
+      here.lane = static_cast<int>(lane);
+      resume(warp[lane]);
+    }
+  } while (release_lanes(warp));
+}
+
+/// Completes each warp primitive that all its lanes have reached. Returns whether there was one.
+bool Block::release_lanes(std::span<Thread> warp) {
+  const unsigned waiting = lanes_where(warp, [](const Stop& stop) { return waits_for_lanes(stop.state); });
+  if (waiting == 0) return false;
+  const unsigned alive = lanes_where(warp, [](const Stop& stop) { return stop.state != State::exited; });
+
+  bool released = false;
+  for (unsigned rest = waiting; rest != 0;) {
+    const Thread& first = warp[std::countr_zero(rest)];
+    const Stop stop = first.stop;
+    if (const unsigned gone = stop.mask & ~alive; gone != 0 && stop.state == State::at_shuffle) {
+      stuck("bad shuffle", first,
+            fmt::format("lane {} has exited or does not exist", std::countr_zero(gone)));
+    }
+    const unsigned arrived = lanes_where(
+        warp, [&](const Stop& other) { return other.state == stop.state && other.mask == stop.mask; });
+    rest &= ~arrived;
+    if (const unsigned missing = stop.mask & alive & ~arrived; missing != 0) {
+      if (rest == 0 && !released) stuck("deadlock", first, whereabouts(warp[std::countr_zero(missing)]));
+      continue;
+    }
+    for (unsigned lanes = arrived; lanes != 0; lanes &= lanes - 1) {
+      Thread& thread = warp[std::countr_zero(lanes)];
+      const int source = thread.stop.source;
+      thread.received = (arrived >> source & 1) != 0 ? warp[source].stop.value : kUndefined;
+      thread.stop.state = State::ready;
+    }
+    released = true;
+  }
+  return released;
+}
+
+/// Completes the barrier that every thread should now have reached. Returns false if all have exited.
+bool Block::release_block() {
+  const auto first = std::ranges::find(threads_, State::at_block_barrier,
+                                       [](const Thread& thread) { return thread.stop.state; });
+  if (first == threads_.end()) return false;
+
+  uint64_t votes = 0;
+  for (const Thread& thread : threads_) {
+    if (thread.stop.state != State::at_block_barrier || !same(thread.stop.site, first->stop.site)) {
+      stuck("divergent barrier", *first, whereabouts(thread));
+    }
+    votes += thread.stop.value;
+  }
+  for (Thread& thread : threads_) {
+    thread.received = votes;
+    thread.stop.state = State::ready;
+  }
+  return true;
+}
+
+void Block::resume(Thread& thread) {
+  // Stacks are lent last in, first out: a kernel without barriers runs on a single, cached one.
+  if (thread.stack == nullptr) {
+    thread.stack = free_stacks_.back();
+    free_stacks_.pop_back();
+    thread.context = make_fcontext(thread.stack, kStackBytes, thread_main);
+  }
+  here.thread = thread.index;
+  running_ = &thread;
+  thread.context = jump_fcontext(thread.context, this).fctx;
+  running_ = nullptr;
+  if (trapped_) throw Fault(*trapped_);
+  if (thread.stop.state == State::exited) free_stacks_.push_back(std::exchange(thread.stack, nullptr));
+}
+
+void Block::thread_main(boost::context::detail::transfer_t from) {
+  Block& block = *static_cast<Block*>(from.data);
+  block.scheduler_ = from.fctx;
+  block.grid_.body();
+  block.wait({.state = State::exited});
+}
+
+uint64_t Block::wait(const Stop& stop) {
+  Thread& thread = *running_;
+  if (waits_for_lanes(stop.state) && (stop.mask >> here.lane & 1) == 0) {
+    trap(cudaErrorIllegalInstruction, fmt::format("a lane {}, which leaves it out", text(stop)));
+  }
+  thread.stop = stop;
+  scheduler_ = jump_fcontext(scheduler_, nullptr).fctx;
+  return thread.received;
+}
+
+void Block::trap(cudaError_t status, const std::string& why) {
+  trapped_ = {status, fmt::format("{} (thread {} of block {})", why, text(here.thread), text(here.block))};
+  jump_fcontext(scheduler_, nullptr);
+  std::abort();  // A trapped thread is never resumed.
+}
+
+}  // namespace kiln::emulator
