@@ -16,3 +16,7 @@ function(kiln_test name)
 endfunction()
 
 add_subdirectory(base)
+if(KILN_CUDA)
+  add_subdirectory(emulator)
+  add_subdirectory(standin)
+endif()

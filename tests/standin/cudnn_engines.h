@@ -1,0 +1,53 @@
+// The engines that the cuDNN double offers. They are invented, but differ as real ones do, so that a
+// caller has to choose: in precision, determinism, workspace and speed.
+#pragma once
+
+#include <cudnn.h>
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "standin/convolution.h"
+
+namespace kiln::standin {
+
+/// A graph of one convolution.
+struct Operation {
+  Convolution convolution;
+  std::array<int64_t, 3> uids;
+  std::array<int64_t, 3> alignments;
+  cudnnDataType_t compute_type;
+};
+
+struct Engine {
+  /// With fp32 data, these compute in TF32.
+  bool tensor_cores = false;
+  bool nondeterministic = false;
+  /// Proposed by the heuristics, yet no plan can be built from it.
+  bool fails_to_plan = false;
+  /// The workspace holds this many copies of the output, and an odd number of bytes more.
+  int output_copies = 0;
+  double relative_time = 1;
+
+  bool supports(const Operation& operation, int compute_capability) const;
+  std::vector<cudnnBackendNumericalNote_t> notes() const;
+  int64_t workspace_bytes(const Operation& operation) const;
+  double microseconds(const Operation& operation) const;
+};
+
+/// By global index, which is also the heuristics' order: their first choice is not the fastest.
+inline constexpr std::array kEngines = {
+    Engine{.tensor_cores = true, .fails_to_plan = true},
+    Engine{.tensor_cores = true, .output_copies = 1, .relative_time = 3},
+    Engine{.tensor_cores = true, .output_copies = 2, .relative_time = 2},
+    Engine{.tensor_cores = true, .nondeterministic = true, .relative_time = 1},
+    Engine{.output_copies = 1, .relative_time = 6},
+    Engine{.relative_time = 9},
+};
+
+/// The global indices that a heuristics mode proposes.
+std::vector<int64_t> propose_engines(const Operation& operation, cudnnBackendHeurMode_t mode,
+                                     int compute_capability);
+
+}  // namespace kiln::standin
