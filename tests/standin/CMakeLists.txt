@@ -23,3 +23,5 @@ if(KILN_MPI)
 else()
   target_sources(kiln_standin PRIVATE peers_absent.cpp)
 endif()
+
+add_subdirectory(self_test)
