@@ -1,6 +1,7 @@
 #pragma once
 
 #include <type_traits>
+#include <typeinfo>
 #include <vector>
 
 #include "emulator/grid.h"
@@ -8,7 +9,8 @@
 namespace kiln::emulator {
 
 /// Queues `grid`, or leaves an error for cudaGetLastError. The stand-in runtime defines it.
-void submit(Grid grid, const std::vector<const void*>& pointer_arguments, cudaStream_t stream);
+void submit(Grid grid, const std::type_info& signature, const std::vector<const void*>& pointer_arguments,
+            cudaStream_t stream);
 
 /// kernel<<<blocks, threads, 0, stream>>>(args...)
 template <class... Params, class... Args>
@@ -25,7 +27,7 @@ void launch(void (*kernel)(Params...), dim3 blocks, dim3 threads, cudaStream_t s
     (note(params), ...);
     return [kernel, params...] { kernel(params...); };
   };
-  submit({blocks, threads, bind(args...)}, pointers, stream);
+  submit({blocks, threads, bind(args...)}, typeid(*kernel), pointers, stream);
 }
 
 }  // namespace kiln::emulator

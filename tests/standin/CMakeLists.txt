@@ -1,3 +1,4 @@
+find_package(Boost REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 kiln_layer(standin
@@ -6,7 +7,7 @@ kiln_layer(standin
           convolution.cpp cudnn.cpp cudnn_descriptor.cpp cudnn_engines.cpp cudnn_finalize.cpp
           cublas.cpp communicator.cpp nccl.cpp
   PUBLIC kiln_emulator
-  PRIVATE kiln_base nlohmann_json::nlohmann_json)
+  PRIVATE kiln_base Boost::headers nlohmann_json::nlohmann_json)
 set_source_files_properties(convolution.cpp numbers.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fopenmp-simd")
 # These only keep books, and take twice as long to build when optimised.
 set_source_files_properties(

@@ -53,6 +53,7 @@ void* Memory::allocate(size_t bytes, Place place) {
   if (::mprotect(pages, page_bytes, PROT_READ | PROT_WRITE) != 0) {
     decline(cudaErrorMemoryAllocation, "the host is out of memory");
   }
+  ::madvise(pages, page_bytes, MADV_HUGEPAGE);  // Fewer pages to fault in now, and to protect at each Access.
   std::memset(pages, kPoison, page_bytes);
   if (place != kPinned) ::mprotect(pages, page_bytes, PROT_NONE);
 

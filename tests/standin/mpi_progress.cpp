@@ -1,5 +1,5 @@
 // A real device works on while the host blocks in MPI, and a peer may be waiting for just that work: a
-// collective that this rank has queued. The stand-in has no thread to do it on. So MPI's blocking
+// collective that this rank has queued. The stand-in has no thread to do it on. So MPI's waits and
 // collectives are replaced, as its profiling interface allows, by ones that run the device as they wait.
 #include <mpi.h>
 
@@ -14,18 +14,8 @@ namespace {
 /// Starts the nonblocking twin of a collective, and waits for it.
 int with_progress(auto start, auto... arguments) {
   MPI_Request request = MPI_REQUEST_NULL;
-  int status = MPI_SUCCESS;
-  int done = 0;
-  // Inside `serve`, MPI is kept from any other thread that runs the device.
-  serve("MPI", cudaErrorUnknown, [&](Runtime&) { status = start(arguments..., &request); });
-  while (status == MPI_SUCCESS && done == 0) {
-    serve("MPI", cudaErrorUnknown, [&](Runtime& runtime) {
-      status = PMPI_Test(&request, &done, MPI_STATUS_IGNORE);
-      if (done == 0) runtime.scheduler.poll(runtime.scheduler.awaited_by_peers());
-    });
-    std::this_thread::yield();
-  }
-  return status;
+  const int status = start(arguments..., &request);
+  return status == MPI_SUCCESS ? MPI_Wait(&request, MPI_STATUS_IGNORE) : status;
 }
 
 }  // namespace
@@ -33,6 +23,23 @@ int with_progress(auto start, auto... arguments) {
 /// The build asks the linker for this. The functions below would not draw this file from its archive if
 /// the MPI library came first.
 extern "C" const char kiln_standin_mpi_progress = 0;
+
+int MPI_Waitall(int count, MPI_Request* requests, MPI_Status* statuses) {
+  int result = MPI_SUCCESS;
+  int done = 0;
+  while (result == MPI_SUCCESS && done == 0) {
+    serve(__func__, cudaErrorUnknown, [&](Runtime& runtime) {
+      result = PMPI_Testall(count, requests, &done, statuses);
+      if (done == 0) runtime.scheduler.poll(runtime.scheduler.awaited_by_peers());
+    });
+    std::this_thread::yield();
+  }
+  return result;
+}
+
+int MPI_Wait(MPI_Request* request, MPI_Status* status) {
+  return MPI_Waitall(1, request, status == MPI_STATUS_IGNORE ? MPI_STATUSES_IGNORE : status);
+}
 
 int MPI_Barrier(MPI_Comm comm) { return with_progress(PMPI_Ibarrier, comm); }
 

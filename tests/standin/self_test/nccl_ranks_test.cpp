@@ -3,6 +3,8 @@
 #include <mpi.h>
 #include <nccl.h>
 
+#include <utility>
+
 #include "emulator/launch.h"
 #include "fixture.h"
 #include "samples.h"
@@ -89,8 +91,7 @@ TEST_F(NcclRanks, CatchesCollectivesInDifferentOrder) {
   all_reduce(data, rank_ == 0 ? 5 : 3);
   EXPECT_NE(cudaStreamSynchronize(stream_), cudaSuccess);
   EXPECT_EQ(async_error(), ncclInvalidUsage);
-  EXPECT_TRUE(reported("rank 0 at an all-reduce of 3 float32") ||
-              reported("rank 1 at an all-reduce of 5 float32"));
+  EXPECT_TRUE(reported(rank_ == 0 ? "rank 1 at an all-reduce of 5" : "rank 0 at an all-reduce of 3"));
 }
 
 TEST_F(NcclRanks, CatchesARankThatLeavesEarly) {

@@ -11,6 +11,8 @@ struct alignas(16) Pack {
 
 __device__ __forceinline__ unsigned global_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
+__device__ Pack load(const float* address) { return *reinterpret_cast<const Pack*>(address); }
+
 template <class T>
 __device__ T block_sum(T value, Omit omit = Omit::nothing) {
   __shared__ T warp_sums[kThreads / 32];
@@ -111,7 +113,7 @@ __global__ void stray_from_shuffle(Stray stray) {
 }
 
 __global__ void copy_packs(const float* in, float* out) {
-  reinterpret_cast<Pack*>(out)[threadIdx.x] = reinterpret_cast<const Pack*>(in)[threadIdx.x];
+  reinterpret_cast<Pack*>(out)[threadIdx.x] = load(in + 4 * threadIdx.x);
 }
 
 __global__ void round_trip(const float* in, float* through_half, float* through_bfloat) {
