@@ -15,6 +15,7 @@ namespace {
 
 using boost::context::detail::jump_fcontext;
 using boost::context::detail::make_fcontext;
+using boost::context::detail::transfer_t;
 using State = Block::State;
 
 constexpr size_t kStackBytes = size_t{128} * 1024;
@@ -30,6 +31,11 @@ std::vector<char*> stacks(size_t count) {
     tops.push_back(static_cast<char*>(top) - stagger);
   }
   return {tops.begin(), tops.begin() + count};
+}
+
+/// A context is known only to the one that it switches to, which is told where to keep it.
+void save_origin(transfer_t from) {
+  *static_cast<boost::context::detail::fcontext_t*>(from.data) = from.fctx;
 }
 
 std::string text(uint3 index) { return fmt::format("({}, {}, {})", index.x, index.y, index.z); }
@@ -77,13 +83,15 @@ Block::Block(const Grid& grid, std::mt19937_64& random)
   const dim3 size = grid.threads;
   for (unsigned i = 0; i < threads_.size(); ++i) {
     threads_[i].index = {i % size.x, i / size.x % size.y, i / size.x / size.y};
-    if (i % kWarpSize == 0)
+    threads_[i].lane = static_cast<int>(i % kWarpSize);
+    if (threads_[i].lane == 0)
       warps_.emplace_back(&threads_[i], std::min<size_t>(kWarpSize, threads_.size() - i));
   }
   std::iota(lane_order_.begin(), lane_order_.end(), 0U);
 }
 
 std::optional<Fault> Block::run() {
+  current_ = this;
   for (Thread& thread : threads_) thread.stop.state = State::ready;
   std::ranges::shuffle(lane_order_, random_);
   try {
@@ -102,10 +110,10 @@ void Block::run_warp(std::span<Thread> warp) {
     const unsigned twist = random_() % kWarpSize;  // A new order for the price of one draw.
     for (const unsigned slot : lane_order_) {
       const unsigned lane = slot ^ twist;
-      if (lane >= warp.size() || warp[lane].stop.state != State::ready) continue;
-      here.lane = static_cast<int>(lane);
-      resume(warp[lane]);
+      if (lane < warp.size() && warp[lane].stop.state == State::ready) turns_.push_back(&warp[lane]);
     }
+    pass_on(scheduler_);
+    if (trapped_) throw Fault(*trapped_);
   } while (release_lanes(warp));
 }
 
@@ -161,42 +169,75 @@ bool Block::release_block() {
   return true;
 }
 
-void Block::resume(Thread& thread) {
-  // Stacks are lent last in, first out: a kernel without barriers runs on a single, cached one.
-  if (thread.stack == nullptr) {
-    thread.stack = free_stacks_.back();
+/// Makes the next lane the running one. Stacks are lent last in, first out.
+Block::Thread& Block::take_turn() {
+  running_ = turns_.back();
+  turns_.pop_back();
+  here.thread = running_->index;
+  here.lane = running_->lane;
+  if (running_->stack == nullptr) {
+    running_->stack = free_stacks_.back();
     free_stacks_.pop_back();
-    thread.context = make_fcontext(thread.stack, kStackBytes, thread_main);
   }
-  here.thread = thread.index;
-  running_ = &thread;
-  thread.context = jump_fcontext(thread.context, this).fctx;
+  return *running_;
+}
+
+/// Suspends the caller into `saved`, and goes on with the next lane or, after the last, the scheduler.
+/// Inlined, because the processor mispredicts every return that follows a switch.
+[[gnu::always_inline]] inline void Block::pass_on(Context& saved) {
+  Context next = scheduler_;
   running_ = nullptr;
-  if (trapped_) throw Fault(*trapped_);
-  if (thread.stop.state == State::exited) free_stacks_.push_back(std::exchange(thread.stack, nullptr));
+  if (!turns_.empty()) {
+    const bool started = turns_.back()->stack != nullptr;
+    const Thread& thread = take_turn();
+    next = started ? thread.context : make_fcontext(thread.stack, kStackBytes, thread_main);
+  }
+  save_origin(jump_fcontext(next, &saved));
 }
 
-void Block::thread_main(boost::context::detail::transfer_t from) {
-  Block& block = *static_cast<Block*>(from.data);
-  block.scheduler_ = from.fctx;
-  block.grid_.body();
-  block.wait({.state = State::exited});
+void Block::thread_main(transfer_t from) {
+  save_origin(from);
+  Block& block = current();
+  while (true) {
+    block.grid_.body();
+    Thread& finished = *block.running_;
+    finished.stop.state = State::exited;
+    block.free_stacks_.push_back(std::exchange(finished.stack, nullptr));
+    // A thread that has not started inherits this fiber, so a kernel without barriers hardly switches.
+    if (block.turns_.empty() || block.turns_.back()->stack != nullptr) return block.pass_on(finished.context);
+    block.take_turn();
+  }
 }
 
-uint64_t Block::wait(const Stop& stop) {
+[[gnu::always_inline]] inline uint64_t Block::wait(const Stop& stop) {
   Thread& thread = *running_;
   if (waits_for_lanes(stop.state) && (stop.mask >> here.lane & 1) == 0) {
     trap(cudaErrorIllegalInstruction, fmt::format("a lane {}, which leaves it out", text(stop)));
   }
   thread.stop = stop;
-  scheduler_ = jump_fcontext(scheduler_, nullptr).fctx;
+  pass_on(thread.context);
   return thread.received;
 }
 
 void Block::trap(cudaError_t status, const std::string& why) {
   trapped_ = {status, fmt::format("{} (thread {} of block {})", why, text(here.thread), text(here.block))};
-  jump_fcontext(scheduler_, nullptr);
+  turns_.clear();
+  pass_on(running_->context);
   std::abort();  // A trapped thread is never resumed.
+}
+
+int sync_block(bool vote, Site site) {
+  return static_cast<int>(
+      Block::current().wait({.state = State::at_block_barrier, .site = site, .value = vote}));
+}
+
+void sync_warp(unsigned mask, Site site) {
+  Block::current().wait({.state = State::at_warp_barrier, .site = site, .mask = mask});
+}
+
+uint64_t shuffle(unsigned mask, uint64_t bits, int source, Site site) {
+  return Block::current().wait(
+      {.state = State::at_shuffle, .site = site, .mask = mask, .source = source, .value = bits});
 }
 
 }  // namespace kiln::emulator

@@ -35,6 +35,9 @@ class Block {
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
 
+  /// The one whose `run` is in progress.
+  static Block& current() { return *current_; }
+
   /// Runs the block at `here.block`. After a fault, the object must not run another.
   std::optional<Fault> run();
 
@@ -50,6 +53,7 @@ class Block {
 
   struct Thread {
     uint3 index{};
+    int lane = 0;
     Stop stop;
     uint64_t received = 0;
     Context context = nullptr;
@@ -57,10 +61,13 @@ class Block {
   };
 
   static void thread_main(boost::context::detail::transfer_t from);
-  void resume(Thread& thread);
+  Thread& take_turn();
+  void pass_on(Context& saved);
   void run_warp(std::span<Thread> warp);
   bool release_lanes(std::span<Thread> warp);
   bool release_block();
+
+  static inline Block* current_ = nullptr;
 
   const Grid& grid_;
   std::mt19937_64& random_;
@@ -68,6 +75,8 @@ class Block {
   std::vector<std::span<Thread>> warps_;
   std::vector<unsigned> lane_order_;
   std::vector<char*> free_stacks_;
+  /// The lanes that have yet to run before the scheduler looks at their warp again, last first.
+  std::vector<Thread*> turns_;
   Thread* running_ = nullptr;
   Context scheduler_ = nullptr;
   std::optional<Fault> trapped_;

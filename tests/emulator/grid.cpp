@@ -15,7 +15,6 @@ namespace kiln::emulator {
 namespace {
 
 // Not thread_local: see SharedMemory.
-Block* block = nullptr;
 std::atomic<std::thread::id> runner;
 
 uint64_t volume(dim3 size) { return uint64_t{size.x} * size.y * size.z; }
@@ -41,7 +40,6 @@ std::optional<Fault> run(const Grid& grid, uint64_t seed) {
   SharedMemory shared;
   here.block_size = grid.threads;
   here.grid_size = grid.blocks;
-  block = &threads;
   runner = std::this_thread::get_id();
 
   std::optional<Fault> fault;
@@ -54,27 +52,12 @@ std::optional<Fault> run(const Grid& grid, uint64_t seed) {
     shared.next_block();
   }
   runner = std::thread::id();
-  block = nullptr;
   return fault;
 }
 
-bool inside_kernel() { return runner.load() == std::this_thread::get_id() && block->in_thread(); }
+bool inside_kernel() { return runner.load() == std::this_thread::get_id() && Block::current().in_thread(); }
 
-void trap(cudaError_t status, const std::string& why) { block->trap(status, why); }
-
-int sync_block(bool vote, Site site) {
-  return static_cast<int>(
-      block->wait({.state = Block::State::at_block_barrier, .site = site, .value = vote}));
-}
-
-void sync_warp(unsigned mask, Site site) {
-  block->wait({.state = Block::State::at_warp_barrier, .site = site, .mask = mask});
-}
-
-uint64_t shuffle(unsigned mask, uint64_t bits, int source, Site site) {
-  return block->wait(
-      {.state = Block::State::at_shuffle, .site = site, .mask = mask, .source = source, .value = bits});
-}
+void trap(cudaError_t status, const std::string& why) { Block::current().trap(status, why); }
 
 /// What -fsanitize=alignment records about an access.
 struct CheckedAccess {

@@ -12,7 +12,7 @@ struct Machine {
   int devices = 8;                          // KILN_STANDIN_DEVICES
   int compute_capability = 90;              // KILN_STANDIN_COMPUTE_CAPABILITY
   int multiprocessors = 4;                  // KILN_STANDIN_MULTIPROCESSORS; few, so grid-stride loops loop
-  int64_t memory_bytes = int64_t{4} << 30;  // KILN_STANDIN_MEMORY_BYTES, of each device
+  int64_t memory_bytes = int64_t{1} << 30;  // KILN_STANDIN_MEMORY_BYTES, of each device
   int driver_version = 13000;               // KILN_STANDIN_DRIVER_VERSION; 0 for no driver
 };
 
