@@ -32,6 +32,7 @@ endif()
 
 # From the bottom layer up.
 add_subdirectory(src/base)
+add_subdirectory(src/data)
 add_subdirectory(src/cli)
 
 if(KILN_TESTS)

@@ -3,7 +3,8 @@ find_package(nlohmann_json REQUIRED)
 
 kiln_layer(cli
   SOURCES command.cpp run.cpp
-  PUBLIC kiln_base
+    data_flags.cpp
+  PUBLIC kiln_base kiln_data
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(kiln_cli PRIVATE KILN_VERSION="${PROJECT_VERSION}")
 # Nothing here is hot, and CLI11 and the JSON library are slow to optimise.

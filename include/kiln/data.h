@@ -1,0 +1,43 @@
+// Where images come from. Every built-in format is a Source, and so can a user's own store be.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "kiln/batch.h"
+
+namespace kiln::data {
+
+struct ImageShape {
+  int width = 0;
+  int height = 0;
+  int channels = 0;
+
+  int64_t bytes() const { return int64_t{width} * height * channels; }
+  bool operator==(const ImageShape&) const = default;
+};
+
+/// Images numbered from 0, read in any order and from many threads at once.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  virtual int64_t size() const = 0;
+
+  /// The class index, or kNoLabel.
+  virtual int32_t label(int64_t index) const = 0;
+
+  /// What a message calls the image: its path, or its shard and record.
+  virtual std::string name(int64_t index) const = 0;
+
+  /// The bytes of a JPEG, PNG, WebP, BMP or GIF file, held in `buffer` or in the source's own memory.
+  /// Throwing a kiln::Error with the reason marks this image as bad; any other exception ends the run.
+  virtual std::string_view read(int64_t index, std::string& buffer) const = 0;
+
+  /// If set, `read` returns bare pixels of this shape instead: rows from the top, channels interleaved.
+  virtual std::optional<ImageShape> raw_shape() const { return std::nullopt; }
+};
+
+}  // namespace kiln::data

@@ -1,0 +1,54 @@
+// The flags of every command that reads images. Each group points into its argument or its owner.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/command.h"
+#include "data/dataset.h"
+#include "data/loader.h"
+
+namespace kiln::cli {
+
+enum class Splits { one, both };
+
+/// --data and how to read it; with both splits, --val-data and --num-classes too.
+FlagGroup dataset_flags(data::DatasetOptions& options, Splits splits);
+
+/// --workers, --cache-mb and, in training mode, --max-bad-share.
+FlagGroup loader_flags(data::LoaderOptions& options);
+
+/// The defaults come from the data or a checkpoint, so they are known only after parsing.
+class PreprocessingFlags {
+ public:
+  FlagGroup group();
+  data::Preprocessing over(data::Preprocessing defaults) const;
+
+ private:
+  std::optional<int> size_;
+  std::optional<int> channels_;
+  std::optional<double> crop_pct_;
+  std::string interpolation_;
+  bool no_exif_ = false;
+  int64_t max_pixels_ = data::Preprocessing().max_pixels;
+};
+
+class AugmentationFlags {
+ public:
+  FlagGroup group();
+  /// The caller sets `mean_color`. Throws UsageError.
+  data::Augmentation resolve(const data::Source& train, const data::Preprocessing& preprocessing) const;
+
+ private:
+  data::Augmentation options_;
+  bool no_aug_ = false;
+  std::string crop_ = "auto";
+  std::vector<double> scale_{options_.scale.low, options_.scale.high};
+  std::vector<double> ratio_{options_.ratio.low, options_.ratio.high};
+  std::string pad_fill_ = "black";
+  std::vector<double> jitter_{0};
+  std::string erase_mode_ = "pixel";
+};
+
+}  // namespace kiln::cli

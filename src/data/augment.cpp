@@ -1,0 +1,161 @@
+#include "data/augment.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <optional>
+
+namespace kiln::data {
+namespace {
+
+int rounded(double value) { return static_cast<int>(std::lround(std::min(value, 1e9))); }
+
+// A rectangle with a uniform share of the area and a log-uniform aspect ratio, if ten tries find one.
+std::optional<Rect> random_rect(Size image, Interval scale, Interval ratio, Random& random) {
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    const double area = static_cast<double>(image.area()) * random.uniform(scale.low, scale.high);
+    const double aspect = std::exp(random.uniform(std::log(ratio.low), std::log(ratio.high)));
+    const int width = rounded(std::sqrt(area * aspect));
+    const int height = rounded(std::sqrt(area / aspect));
+    if (width < 1 || height < 1 || width > image.width || height > image.height) continue;
+    return Rect{static_cast<int>(random.below(image.width - width + 1)),
+                static_cast<int>(random.below(image.height - height + 1)), width, height};
+  }
+  return std::nullopt;
+}
+
+void paint(MutableView image, Color color) {
+  for (int x = 0; x < image.width; ++x) std::copy_n(color.begin(), image.channels, image.at(x, 0));
+  for (int y = 1; y < image.height; ++y) std::memcpy(image.row(y), image.row(0), image.row_bytes());
+}
+
+uint8_t blend(int base, int value, float factor) {
+  return std::clamp(static_cast<int>(static_cast<float>(base) + factor * static_cast<float>(value - base)), 0,
+                    255);
+}
+
+void blend_with_grey(MutableView image, int grey, float factor) {
+  for (int y = 0; y < image.height; ++y) {
+    uint8_t* row = image.row(y);
+    for (int i = 0; i < image.row_bytes(); ++i) row[i] = blend(grey, row[i], factor);
+  }
+}
+
+// The logarithm of a Gamma(shape) variate (Marsaglia and Tsang 2000). The variate itself underflows
+// for small shapes.
+double log_gamma_variate(double shape, Random& random) {
+  const auto log_uniform = [&] { return std::log(1 - random.uniform()); };
+  if (shape < 1) {
+    const double boost = log_uniform() / shape;
+    return boost + log_gamma_variate(shape + 1, random);
+  }
+  const double d = shape - 1.0 / 3;
+  while (true) {
+    const double x = random.normal();
+    const double v = std::pow(1 + x / std::sqrt(9 * d), 3);
+    if (v > 0 && log_uniform() < x * x / 2 + d - d * v + d * std::log(v)) return std::log(d * v);
+  }
+}
+
+double symmetric_beta(double alpha, Random& random) {
+  const double log_x = log_gamma_variate(alpha, random);
+  const double log_y = log_gamma_variate(alpha, random);
+  return 1 / (1 + std::exp(log_y - log_x));
+}
+
+}  // namespace
+
+Rect random_crop(Size image, Interval scale, Interval ratio, Random& random) {
+  if (const std::optional<Rect> crop = random_rect(image, scale, ratio, random)) return *crop;
+  const int width = std::clamp(rounded(image.height * ratio.high), 1, image.width);
+  const int height = std::clamp(rounded(image.width / ratio.low), 1, image.height);
+  return {(image.width - width) / 2, (image.height - height) / 2, width, height};
+}
+
+void random_shift(ImageView from, MutableView to, int padding, Color background, bool flip, Random& random) {
+  const int right = static_cast<int>(random.below(2 * padding + 1)) - padding;
+  const int down = static_cast<int>(random.below(2 * padding + 1)) - padding;
+  const int width = to.width - std::abs(right);
+  const int height = to.height - std::abs(down);
+  paint(to, background);
+  if (width <= 0 || height <= 0) return;
+  copy(from.crop({std::max(flip ? right : -right, 0), std::max(-down, 0), width, height}),
+       to.crop({std::max(right, 0), std::max(down, 0), width, height}), flip);
+}
+
+void adjust_brightness(MutableView image, float factor) { blend_with_grey(image, 0, factor); }
+
+void adjust_contrast(MutableView image, float factor) {
+  int64_t total = 0;
+  for (int y = 0; y < image.height; ++y) {
+    for (int x = 0; x < image.width; ++x)
+      total += image.channels == 1 ? *image.at(x, y) : luma(image.at(x, y));
+  }
+  blend_with_grey(image, rounded(static_cast<double>(total) / static_cast<double>(image.size().area())),
+                  factor);
+}
+
+void adjust_saturation(MutableView image, float factor) {
+  if (image.channels == 1) return;
+  for (int y = 0; y < image.height; ++y) {
+    uint8_t* row = image.row(y);
+    for (int x = 0; x < image.width; ++x) {
+      const int grey = luma(row + 3 * x);
+      for (int c = 0; c < 3; ++c) row[3 * x + c] = blend(grey, row[3 * x + c], factor);
+    }
+  }
+}
+
+void jitter_colors(MutableView image, const ColorJitter& jitter, Random& random) {
+  if (jitter.brightness == 0 && jitter.contrast == 0 && jitter.saturation == 0) return;
+  std::array steps{std::pair(&adjust_brightness, jitter.brightness),
+                   std::pair(&adjust_contrast, jitter.contrast),
+                   std::pair(&adjust_saturation, jitter.saturation)};
+  for (int64_t left = std::ssize(steps); left > 1; --left)
+    std::swap(steps[left - 1], steps[random.below(left)]);
+  for (const auto& [adjust, strength] : steps) {
+    if (strength > 0)
+      adjust(image, static_cast<float>(random.uniform(std::max(1 - strength, 0.0), 1 + strength)));
+  }
+}
+
+void random_erase(MutableView image, const Augmentation& options, Random& random) {
+  if (options.erase_probability == 0 || !random.chance(options.erase_probability)) return;
+  const std::optional<Rect> part = random_rect(image.size(), {0.02, 1.0 / 3}, {0.3, 1 / 0.3}, random);
+  if (!part) return;
+  const MutableView patch = image.crop(*part);
+  if (!options.erase_with_noise) return paint(patch, options.mean_color);
+  for (int y = 0; y < patch.height; ++y) {
+    for (int i = 0; i < patch.row_bytes(); i += 8) {
+      const uint64_t noise = random.bits();
+      std::memcpy(patch.row(y) + i, &noise, std::min(8, patch.row_bytes() - i));
+    }
+  }
+}
+
+ImageMix random_mix(const Mixing& options, Size image, int partner, Random& random) {
+  if (!random.chance(options.probability)) return {};
+  const bool cut =
+      options.cutmix_alpha > 0 && (options.mixup_alpha == 0 || random.chance(options.cutmix_probability));
+  const double share = symmetric_beta(cut ? options.cutmix_alpha : options.mixup_alpha, random);
+  if (!cut) return {.partner = partner, .weight = static_cast<float>(std::max(share, 1 - share))};
+
+  // As in the paper, the centre falls anywhere and the image's border clips the box.
+  const int half_width = static_cast<int>(image.width * std::sqrt(1 - share)) / 2;
+  const int half_height = static_cast<int>(image.height * std::sqrt(1 - share)) / 2;
+  const int x = static_cast<int>(random.below(image.width));
+  const int y = static_cast<int>(random.below(image.height));
+  return {.partner = partner,
+          .left = std::max(x - half_width, 0),
+          .top = std::max(y - half_height, 0),
+          .right = std::min(x + half_width, image.width),
+          .bottom = std::min(y + half_height, image.height)};
+}
+
+float own_share(const ImageMix& mix, Size image) {
+  const Size box{mix.right - mix.left, mix.bottom - mix.top};
+  return mix.weight * (1 - static_cast<float>(box.area()) / static_cast<float>(image.area()));
+}
+
+}  // namespace kiln::data

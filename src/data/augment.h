@@ -1,0 +1,34 @@
+// The random augmentations, each a function of its options and a stream of random numbers.
+#pragma once
+
+#include "base/random.h"
+#include "data/image.h"
+#include "data/options.h"
+#include "kiln/batch.h"
+
+namespace kiln::data {
+
+/// torchvision's RandomResizedCrop: ten tries, and then the largest central part of an allowed ratio.
+Rect random_crop(Size image, Interval scale, Interval ratio, Random& random);
+
+/// Copies `from` moved by up to `padding` pixels along each axis, and paints what that leaves bare.
+void random_shift(ImageView from, MutableView to, int padding, Color background, bool flip, Random& random);
+
+/// Each is Pillow's ImageEnhance of the same name (Color for saturation); a factor of 1 changes nothing.
+void adjust_brightness(MutableView image, float factor);
+void adjust_contrast(MutableView image, float factor);
+void adjust_saturation(MutableView image, float factor);
+
+/// The three adjustments, in random order.
+void jitter_colors(MutableView image, const ColorJitter& jitter, Random& random);
+
+/// Overwrites a rectangle of 2% to a third of the image (Zhong et al. 2020).
+void random_erase(MutableView image, const Augmentation& options, Random& random);
+
+/// Mixup or CutMix with the sample at `partner`, or neither.
+ImageMix random_mix(const Mixing& options, Size image, int partner, Random& random);
+
+/// The share of the mixed image, and so of its target, that is the sample's own.
+float own_share(const ImageMix& mix, Size image);
+
+}  // namespace kiln::data

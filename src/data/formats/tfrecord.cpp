@@ -1,0 +1,201 @@
+#include "data/formats/tfrecord.h"
+
+#include <algorithm>
+#include <bit>
+#include <protozero/pbf_reader.hpp>
+#include <protozero/pbf_writer.hpp>
+
+#include "data/bytes.h"
+#include "data/formats/stores.h"
+
+namespace kiln::data {
+namespace {
+
+namespace fs = std::filesystem;
+using protozero::pbf_reader;
+using protozero::pbf_writer;
+
+// A record is a 64-bit length, its checksum, the payload and its checksum.
+constexpr uint64_t kHeaderBytes = 12;
+constexpr uint64_t kChecksumBytes = 4;
+
+// Field numbers in TensorFlow's example.proto and feature.proto.
+constexpr int kFeatures = 1;
+constexpr int kEntry = 1;
+constexpr int kKey = 1;
+constexpr int kFeature = 2;
+constexpr int kBytesList = 1;
+constexpr int kInt64List = 3;
+constexpr int kValue = 1;
+
+constexpr std::string_view kImageKey = "image/encoded";
+constexpr std::string_view kLabelKey = "image/class/label";
+constexpr auto kDelimited = protozero::pbf_wire_type::length_delimited;
+
+uint32_t masked_crc(std::string_view bytes) { return std::rotr(crc32c(bytes), 15) + 0xA282EAD8; }
+
+bool ends_with_its_checksum(std::string_view bytes) {
+  const size_t end = bytes.size() - kChecksumBytes;
+  return masked_crc(bytes.substr(0, end)) == little_endian<uint32_t>(&bytes[end]);
+}
+
+bool is_header(std::string_view bytes) {
+  return bytes.size() == kHeaderBytes && ends_with_its_checksum(bytes);
+}
+
+std::optional<std::string_view> field(std::optional<std::string_view> message, int number) {
+  if (!message) return std::nullopt;
+  pbf_reader reader(message->data(), message->size());
+  if (!reader.next(number, kDelimited)) return std::nullopt;
+  const protozero::data_view view = reader.get_view();
+  return std::string_view(view.data(), view.size());
+}
+
+std::optional<int64_t> first_integer(std::optional<std::string_view> list) {
+  if (!list) return std::nullopt;
+  pbf_reader reader(list->data(), list->size());
+  if (!reader.next(kValue)) return std::nullopt;
+  if (reader.wire_type() == protozero::pbf_wire_type::varint) return reader.get_int64();
+  if (reader.wire_type() != kDelimited) return std::nullopt;
+  const auto packed = reader.get_packed_int64();
+  return packed.empty() ? std::nullopt : std::optional(packed.front());
+}
+
+// `record` is the payload and its checksum. The result has an image.
+Example parse_record(std::string_view record) {
+  require(ends_with_its_checksum(record), "the record fails its checksum");
+  Example example;
+  try {
+    const std::string_view features =
+        field(record.substr(0, record.size() - kChecksumBytes), kFeatures).value_or("");
+    for (pbf_reader entries(features.data(), features.size()); entries.next(kEntry, kDelimited);) {
+      const protozero::data_view view = entries.get_view();
+      const std::string_view entry(view.data(), view.size());
+      const std::optional<std::string_view> key = field(entry, kKey);
+      if (key == kImageKey) example.image = field(field(field(entry, kFeature), kBytesList), kValue);
+      if (key == kLabelKey) example.label = first_integer(field(field(entry, kFeature), kInt64List));
+    }
+  } catch (const protozero::exception&) {
+    fail("the record is not a tf.Example");
+  }
+  require(example.image.has_value(), "the record has no {}", kImageKey);
+  return example;
+}
+
+Index scan(const InputFile& file) {
+  Index index;
+  std::string buffer;
+  std::string last_failure;
+  for (uint64_t offset = 0; offset < file.size();) {
+    const std::string_view header = file.read(offset, kHeaderBytes, buffer);
+    require(is_header(header),
+            "the record length at byte {} fails its checksum: damaged, or not a TFRecord file", offset);
+    const auto length = little_endian<uint64_t>(header.data());
+    require(length <= kMaxImageBytes, "the record at byte {} claims {} bytes, past the limit of {}", offset,
+            length, kMaxImageBytes);
+    const Extent extent{offset + kHeaderBytes, static_cast<uint32_t>(length + kChecksumBytes)};
+    const std::string_view record = file.read(extent.offset, extent.size, buffer);
+
+    int32_t label = Labels::kUnreadable;
+    try {
+      const std::optional<int64_t> number = parse_record(record).label;
+      constexpr int64_t kFarOutOfRange = 1'000'000'000;
+      label = number ? static_cast<int32_t>(std::clamp(*number, -kFarOutOfRange, kFarOutOfRange))
+                     : Labels::kMissing;
+    } catch (const Error& error) {
+      last_failure = error.what();
+    }
+    index.extents.push_back(extent);
+    index.labels.push_back(label);
+    offset = extent.offset + extent.size;
+  }
+  const int64_t unreadable = std::ranges::count(index.labels, Labels::kUnreadable);
+  if (unreadable > 0) index.warnings.push_back(fmt::format("{} bad record(s): {}", unreadable, last_failure));
+  return index;
+}
+
+// The checksum decides first, because a record's length can begin with gzip's two magic bytes.
+bool is_gzipped(const fs::path& shard) {
+  const InputFile file(shard);
+  std::string buffer;
+  const std::string_view start = file.read(0, std::min(file.size(), kHeaderBytes), buffer);
+  return !is_header(start) && start.starts_with("\x1F\x8B");
+}
+
+// Shuffling needs random access, which a gzip stream lacks.
+fs::path seekable(const fs::path& shard, const Cache& cache) {
+  if (!is_gzipped(shard)) return shard;
+  return cache.derived_file(shard, [&](AtomicFile& copy) {
+    GzipReader stream(shard);
+    std::string bytes = stream.read(kHeaderBytes);
+    require(bytes.empty() || is_header(bytes), "gzipped, but not a TFRecord file");
+    for (; !bytes.empty(); bytes = stream.read(1 << 20)) copy.write(bytes);
+  });
+}
+
+class TfRecordSplit : public ShardSplit {
+ public:
+  using ShardSplit::ShardSplit;
+
+  std::string_view read(int64_t index, std::string& buffer) const override {
+    return parse_record(ShardSplit::read(index, buffer)).image.value_or("");
+  }
+};
+
+}  // namespace
+
+std::string serialize(const Example& example) {
+  std::string payload;
+  {
+    pbf_writer message(payload);
+    pbf_writer features(message, kFeatures);
+    const auto add = [&](std::string_view key, int kind, const auto& write_value) {
+      pbf_writer entry(features, kEntry);
+      entry.add_string(kKey, key.data(), key.size());
+      pbf_writer feature(entry, kFeature);
+      pbf_writer list(feature, kind);
+      write_value(list);
+    };
+    const auto add_bytes = [&](std::string_view key, std::string_view bytes) {
+      if (bytes.empty()) return;
+      add(key, kBytesList, [&](pbf_writer& list) { list.add_bytes(kValue, bytes.data(), bytes.size()); });
+    };
+    add_bytes(kImageKey, example.image.value_or(""));
+    add_bytes("image/class/text", example.class_name);
+    add_bytes("image/filename", example.file_name);
+    if (example.label) {
+      const int64_t label = *example.label;
+      add(kLabelKey, kInt64List,
+          [&](pbf_writer& list) { list.add_packed_int64(kValue, &label, &label + 1); });
+    }
+  }
+  return payload;
+}
+
+std::string frame_record(std::string_view payload) {
+  std::string record;
+  append_little_endian<uint64_t>(record, payload.size());
+  append_little_endian(record, masked_crc(record));
+  record += payload;
+  append_little_endian(record, masked_crc(payload));
+  return record;
+}
+
+bool starts_with_record(const fs::path& path) {
+  try {
+    std::string buffer;
+    if (is_gzipped(path)) return is_header(GzipReader(path).read(kHeaderBytes));
+    return is_header(InputFile(path).read(0, kHeaderBytes, buffer));
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+std::unique_ptr<Split> read_tfrecords(const Paths& shards, const Cache& cache) {
+  Paths files;
+  for (const fs::path& shard : shards) files.push_back(naming(shard, [&] { return seekable(shard, cache); }));
+  return std::make_unique<TfRecordSplit>(shards, files, index_shards(shards, files, cache, scan),
+                                         kFirstTfRecordLabel);
+}
+
+}  // namespace kiln::data

@@ -1,0 +1,72 @@
+#include "data/image.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace kiln::data {
+namespace {
+
+// Gathers a row from pixels that lie `step` bytes apart.
+void gather_row(const uint8_t* from, ptrdiff_t step, uint8_t* to, int width, int channels) {
+  if (channels == 1) {
+    for (int x = 0; x < width; ++x) to[x] = from[x * step];
+  } else {
+    for (int x = 0; x < width; ++x) std::memcpy(to + 3 * x, from + x * step, 3);
+  }
+}
+
+bool is_transposed(int orientation) { return orientation >= 5; }
+
+}  // namespace
+
+MutableView Image::reset(ImageShape shape) {
+  shape_ = shape;
+  if (std::ssize(bytes_) < shape.bytes()) bytes_ = std::vector<uint8_t>(shape.bytes());
+  return MutableView::packed(bytes_.data(), shape);
+}
+
+void copy(ImageView from, MutableView to, bool flip) {
+  for (int y = 0; y < to.height; ++y) {
+    if (flip) {
+      gather_row(from.at(to.width - 1, y), -to.channels, to.row(y), to.width, to.channels);
+    } else {
+      std::memcpy(to.row(y), from.row(y), to.row_bytes());
+    }
+  }
+}
+
+void convert_channels(ImageView from, MutableView to) {
+  if (from.channels == to.channels) return copy(from, to);
+  const bool from_grey = from.channels < 3;
+  for (int y = 0; y < to.height; ++y) {
+    const uint8_t* in = from.row(y);
+    uint8_t* out = to.row(y);
+    if (from_grey == (to.channels == 1)) {
+      gather_row(in, from.channels, out, to.width, to.channels);
+    } else if (from_grey) {
+      for (int x = 0; x < to.width; ++x) std::fill_n(out + 3 * x, 3, in[x * from.channels]);
+    } else {
+      for (int x = 0; x < to.width; ++x) out[x] = luma(in + x * from.channels);
+    }
+  }
+}
+
+Size upright_size(Size stored, int orientation) {
+  return is_transposed(orientation) ? Size{stored.height, stored.width} : stored;
+}
+
+void turn_upright(ImageView stored, int orientation, Image& upright) {
+  // The stored corner that belongs at the top left, and the steps that lead away from it.
+  const bool from_right = orientation == 2 || orientation == 3 || orientation >= 7;
+  const bool from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+  const uint8_t* corner = stored.at(from_right ? stored.width - 1 : 0, from_bottom ? stored.height - 1 : 0);
+  ptrdiff_t across = from_right ? -stored.channels : stored.channels;
+  ptrdiff_t down = from_bottom ? -stored.stride : stored.stride;
+  if (is_transposed(orientation)) std::swap(across, down);
+
+  const Size size = upright_size(stored.size(), orientation);
+  const MutableView to = upright.reset({size.width, size.height, stored.channels});
+  for (int y = 0; y < to.height; ++y) gather_row(corner + y * down, across, to.row(y), to.width, to.channels);
+}
+
+}  // namespace kiln::data

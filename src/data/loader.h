@@ -1,0 +1,101 @@
+// Batches for a classifier.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "data/bad_images.h"
+#include "data/image_cache.h"
+#include "data/options.h"
+#include "data/prefetcher.h"
+#include "kiln/batch.h"
+#include "kiln/data.h"
+
+namespace kiln::data {
+
+enum class Mode { training, evaluation };
+
+using Allocator = std::function<std::shared_ptr<std::byte>(size_t bytes)>;
+
+struct LoaderOptions {
+  Mode mode = Mode::training;
+  Preprocessing preprocessing;
+  Augmentation augmentation;  ///< Training only.
+  int batch_size = 1;         ///< Per rank.
+  int rank = 0;
+  int ranks = 1;
+  uint64_t seed = 0;
+  int workers = 0;              ///< 0 chooses from the affinity mask.
+  int slots = 5;                ///< The batches that the caller holds at once, plus those to prefetch.
+  double max_bad_share = 0.05;  ///< Training stops once this rank has met more of the set's images bad.
+  int cache_mb = 1024;          ///< For keeping small images decoded.
+  Allocator allocate;           ///< Called by the constructor only, once a slot. Empty means the heap.
+};
+
+/// Its memory is refilled once it is destroyed. It must not outlive its Loader.
+struct Batch {
+  // From the allocator, and always of the full batch size.
+  std::span<const uint8_t> pixels;  ///< NHWC.
+  std::span<const ClassTarget> targets;
+  std::span<const ImageMix> mixes;
+
+  /// The source index of each real sample. In evaluation the rest are black and have kNoLabel.
+  std::span<const int64_t> indices;
+  /// Bad images: replaced in training; black and with kNoLabel, but real samples, in evaluation.
+  int bad = 0;
+  int64_t epoch = 0;
+  int64_t step = 0;  ///< Within the epoch.
+  Prefetcher::Lease lease;
+
+  int count() const { return static_cast<int>(indices.size()); }
+};
+
+/// Training draws one permutation for each (seed, epoch), cuts it into global batches and drops the
+/// remainder; a sample's augmentation depends on its position there, and not on the workers or ranks.
+/// Evaluation gives each rank an equal run of the images, in order.
+class Loader {
+ public:
+  /// `source` must outlive the loader. Refuses a training set smaller than one global batch.
+  Loader(const Source& source, LoaderOptions options);
+  ~Loader();
+
+  /// In training, the same on every rank. In evaluation, this rank's own, which may be 0.
+  int64_t steps_per_epoch() const { return steps_per_epoch_; }
+
+  /// Begins to prefetch. Training runs on across epochs. Evaluation makes one pass for each call.
+  void start(int64_t epoch = 0, int64_t step = 0);
+
+  /// Waits for the next batch, and rethrows what went wrong while it was made.
+  Batch next();
+
+  /// In `next`, since construction.
+  double seconds_waited() const { return prefetcher_.seconds_waited(); }
+  /// How many different images this rank has found to be bad.
+  int64_t bad_images() const { return bad_images_.count(); }
+  int workers() const { return options_.workers; }
+
+ private:
+  struct Slot;
+  struct Worker;
+
+  void fill_training(const Prefetcher::Task& task);
+  void fill_evaluation(const Prefetcher::Task& task);
+  template <class Render>
+  bool try_image(int64_t index, Decoder& decoder, const Render& render);
+  int64_t first_of_rank(int rank) const { return source_.size() * rank / options_.ranks; }
+
+  const Source& source_;
+  LoaderOptions options_;
+  int64_t steps_per_epoch_ = 0;
+  ImageCache images_;
+  BadImages bad_images_;
+  std::vector<Slot> slots_;
+  std::vector<std::unique_ptr<Worker>> workers_;
+  Prefetcher prefetcher_;  // Last, so that its threads stop before the rest is destroyed.
+};
+
+}  // namespace kiln::data

@@ -1,0 +1,44 @@
+// Names and labels as they appear in folders, archives and text files.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace kiln::data {
+
+std::string lowercase(std::string_view text);
+std::string_view trim(std::string_view text, std::string_view characters = " \t\r\n");
+
+/// In lower case and with its dot; empty if the last part of the path has none.
+std::string extension_of(std::string_view path);
+bool has_image_extension(std::string_view path);
+
+/// Whether one part of a path is a dot file or the litter of a macOS archive.
+bool is_hidden(std::string_view name);
+
+/// A whole number of up to nine digits, which a spreadsheet may have written as "3.0".
+std::optional<int32_t> parse_label(std::string_view text);
+
+/// The start of `text`, safe to show in a message.
+std::string excerpt(std::string_view text);
+
+/// Takes a field in double quotes, with "" for a quote, off the front of `text`. Empty if it is not closed.
+std::optional<std::string> take_quoted(std::string_view& text);
+
+/// Splits text at LF, CRLF or CR.
+class Lines {
+ public:
+  explicit Lines(std::string_view text) : rest_(text) {}
+
+  std::optional<std::string_view> next();
+  /// Of the line last returned, from 1.
+  int64_t number() const { return number_; }
+
+ private:
+  std::string_view rest_;
+  int64_t number_ = 0;
+};
+
+}  // namespace kiln::data

@@ -1,0 +1,37 @@
+// From an image that a Decoder has opened to the pixels of one sample.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <vector>
+
+#include "base/random.h"
+#include "data/decoder.h"
+#include "data/options.h"
+#include "data/resize.h"
+
+namespace kiln::data {
+
+/// One for each thread. `to` has the preprocessing's shape.
+class Transform {
+ public:
+  explicit Transform(const Preprocessing& options) : options_(options), resizer_(options.interpolation) {}
+
+  /// timm's evaluation transform, without the normalisation.
+  void centre_crop(Decoder& image, MutableView to, bool flip = false);
+
+  /// Everything but the mixing, which needs the whole batch.
+  void augment(Decoder& image, const Augmentation& augmentation, Random& random, MutableView to);
+
+ private:
+  void resized_crop(Decoder& image, Rect crop, MutableView to, bool flip);
+
+  Preprocessing options_;
+  Resizer resizer_;
+  Image unshifted_;
+};
+
+/// An image file as evaluation would see it, in HWC order. Throws an Error that names the file.
+std::vector<uint8_t> load_image(const std::filesystem::path& path, const Preprocessing& options);
+
+}  // namespace kiln::data
