@@ -3,7 +3,7 @@ find_package(nlohmann_json REQUIRED)
 
 kiln_layer(cli
   SOURCES command.cpp run.cpp
-    data_flags.cpp
+    bench_data.cpp data_check.cpp data_flags.cpp data_pack.cpp data_preview.cpp
   PUBLIC kiln_base kiln_data
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(kiln_cli PRIVATE KILN_VERSION="${PROJECT_VERSION}")

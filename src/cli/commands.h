@@ -5,6 +5,11 @@
 
 namespace kiln::cli {
 
+Command data_check_command();
+Command data_preview_command();
+Command data_pack_command();
+Command bench_data_command();
+
 /// Runs the program and returns its exit status.
 int run(int argc, const char* const* argv);
 

@@ -22,7 +22,7 @@ data::ColorJitter color_jitter(const std::vector<double>& strengths) {
   throw UsageError("--color-jitter takes one number, or three: brightness, contrast and saturation");
 }
 
-// Thumbnails are too small to crop and scale up again.
+// IDX and CIFAR images are too small to crop and scale up again.
 data::Crop default_crop(const data::Preprocessing& preprocessing, const data::Source& train) {
   const std::optional<data::ImageShape> shape = train.raw_shape();
   const bool is_at_size = shape && std::min(shape->width, shape->height) == preprocessing.size;
@@ -58,13 +58,21 @@ FlagGroup dataset_flags(data::DatasetOptions& options, Splits splits) {
   return group;
 }
 
+FlagGroup dataset_argument(data::DatasetOptions& options) {
+  options.allow_unlabelled = true;
+  FlagGroup group = dataset_flags(options, Splits::both);
+  group.flags[0].names += ",DATA";
+  return group;
+}
+
+Flag workers_flag(int& workers) {
+  return {"-j,--workers", &workers, "Input threads per rank; 0 is one per usable core, up to 16", {0, 1024}};
+}
+
 FlagGroup loader_flags(data::LoaderOptions& options) {
   FlagGroup group{
       "Loading",
-      {{"-j,--workers",
-        &options.workers,
-        "Input threads per rank; 0 is one per usable core, up to 16",
-        {0, 1024}},
+      {workers_flag(options.workers),
        {"--cache-mb", &options.cache_mb, "Memory for keeping small images decoded", {0, 1'000'000}}}};
   if (options.mode == data::Mode::training) {
     group.flags.push_back({"--max-bad-share", &options.max_bad_share,
@@ -136,6 +144,21 @@ data::Augmentation AugmentationFlags::resolve(const data::Source& train,
   options.pad_with_mean = pad_fill_ == "mean";
   options.jitter = color_jitter(jitter_);
   options.erase_with_noise = erase_mode_ == "pixel";
+  return options;
+}
+
+std::vector<FlagGroup> TrainingInputFlags::groups(FlagGroup own) {
+  own.flags.push_back({"--seed", &seed, "Seed of the order and the augmentation", {.min = 0}});
+  return {std::move(own), dataset_argument(dataset), preprocessing.group(), augmentation.group(),
+          loader_flags(loader)};
+}
+
+data::LoaderOptions TrainingInputFlags::resolve(const data::Source& train) const {
+  data::LoaderOptions options = loader;
+  options.preprocessing = preprocessing.over(data::default_preprocessing(train));
+  options.augmentation = augmentation.resolve(train, options.preprocessing);
+  options.batch_size = static_cast<int>(std::min<int64_t>(loader.batch_size, train.size()));
+  options.seed = seed;
   return options;
 }
 

@@ -16,6 +16,11 @@ enum class Splits { one, both };
 /// --data and how to read it; with both splits, --val-data and --num-classes too.
 FlagGroup dataset_flags(data::DatasetOptions& options, Splits splits);
 
+/// The same for the `kiln data` commands, which also take the path as a bare argument, and need no labels.
+FlagGroup dataset_argument(data::DatasetOptions& options);
+
+Flag workers_flag(int& workers);
+
 /// --workers, --cache-mb and, in training mode, --max-bad-share.
 FlagGroup loader_flags(data::LoaderOptions& options);
 
@@ -49,6 +54,20 @@ class AugmentationFlags {
   std::string pad_fill_ = "black";
   std::vector<double> jitter_{0};
   std::string erase_mode_ = "pixel";
+};
+
+/// Every flag of training's input, for the commands that run it without a model.
+struct TrainingInputFlags {
+  data::DatasetOptions dataset;
+  data::LoaderOptions loader;
+  PreprocessingFlags preprocessing;
+  AugmentationFlags augmentation;
+  int64_t seed = 0;
+
+  /// `own` and then the rest.
+  std::vector<FlagGroup> groups(FlagGroup own);
+  /// The batch size is cut down to the number of images.
+  data::LoaderOptions resolve(const data::Source& train) const;
 };
 
 }  // namespace kiln::cli

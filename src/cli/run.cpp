@@ -7,7 +7,8 @@ namespace kiln::cli {
 
 int run(int argc, const char* const* argv) {
   try {
-    const std::vector<Command> commands{};
+    const std::vector<Command> commands{data_check_command(), data_preview_command(), data_pack_command(),
+                                        bench_data_command()};
     const Command* command = parse(commands, argc, argv);
     return command == nullptr ? 0 : command->run();
   } catch (const std::exception& error) {

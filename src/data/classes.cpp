@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "data/text.h"
+#include "data/warn.h"
 
 namespace kiln::data {
 namespace {
@@ -98,7 +99,7 @@ void names_to_indices(Split& split, const Classes& names, const Classes& classes
   // Imported ImageNet weights come without names, and expect the folders' sorted order.
   if (are_numbered(classes) && names.size() == classes.size() &&
       std::ranges::count(indices, kUnknown) == std::ssize(indices)) {
-    log::warn(
+    warn_on_first_rank(
         "the model's classes have no names, so '{}' is taken as 0 and '{}' as {}; --class-map sets another "
         "order",
         names.front(), names.back(), names.size() - 1);
@@ -173,8 +174,8 @@ Classes own_classes(Split& split, std::optional<int> offset) {
   const int first = offset.value_or(labels.first_number);
   const Span span = span_of(labels);
   if (span.least > span.most) return {};
-  if (span.least == first + 1 && !log::quiet()) {
-    log::warn(
+  if (span.least == first + 1) {
+    warn_on_first_rank(
         "the labels span {} to {}, so class {} has no image; if they count from {}, add --label-offset {}",
         span.least, span.most, first, span.least, span.least);
   }

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "base/check.h"
-#include "base/log.h"
 #include "data/bytes.h"
 #include "data/formats/formats.h"
 #include "data/layout.h"
+#include "data/warn.h"
 
 namespace kiln::data {
 namespace {
@@ -68,8 +68,8 @@ Classes training_classes(Split& train, const DatasetOptions& options) {
 
 // An empty class is often a title line in the class file, or a folder that is no class.
 void warn_of_odd_classes(const Source& train, const Classes& classes, const DatasetOptions& options) {
-  if (log::quiet() || classes.empty()) return;
-  if (classes.size() == 1) log::warn("{} has only one class, '{}'", options.data, classes[0]);
+  if (classes.empty()) return;
+  if (classes.size() == 1) warn_on_first_rank("{} has only one class, '{}'", options.data, classes[0]);
   if (are_numbered(classes)) return;
   std::vector<bool> is_used(classes.size());
   for (int64_t i = 0; i < train.size(); ++i) {
@@ -77,8 +77,9 @@ void warn_of_odd_classes(const Source& train, const Classes& classes, const Data
   }
   const auto unused = std::find(is_used.begin(), is_used.end(), false);
   if (unused == is_used.end()) return;
-  log::warn("{} of {} classes have no training image, such as '{}'", std::count(unused, is_used.end(), false),
-            classes.size(), classes[unused - is_used.begin()]);
+  warn_on_first_rank("{} of {} classes have no training image, such as '{}'",
+                     std::count(unused, is_used.end(), false), classes.size(),
+                     classes[unused - is_used.begin()]);
 }
 
 }  // namespace

@@ -11,8 +11,8 @@
 #include <utility>
 
 #include "base/check.h"
-#include "base/log.h"
 #include "data/bytes.h"
+#include "data/warn.h"
 
 namespace kiln::data {
 namespace {
@@ -135,10 +135,10 @@ Index Cache::index(const std::vector<fs::path>& sources, const std::function<Ind
     try {
       write_entry(entry, [&](AtomicFile& file) { save(index, file); });
     } catch (const Error& error) {
-      log::warn("the index will be built again next time; set --cache-dir ({})", error.what());
+      warn_on_first_rank("the index will be built again next time; set --cache-dir ({})", error.what());
     }
   }
-  for (size_t i = 0; i < index.warnings.size() && !log::quiet(); ++i) log::warn("{}", index.warnings[i]);
+  for (size_t i = 0; i < index.warnings.size(); ++i) warn_on_first_rank("{}", index.warnings[i]);
   return index;
 }
 

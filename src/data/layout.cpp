@@ -7,11 +7,11 @@
 #include <map>
 
 #include "base/check.h"
-#include "base/log.h"
 #include "data/formats/formats.h"
 #include "data/formats/listing.h"
 #include "data/formats/tfrecord.h"
 #include "data/text.h"
+#include "data/warn.h"
 
 namespace kiln::data {
 namespace {
@@ -102,8 +102,8 @@ std::optional<Layout> layout_of_containers(Paths files, const std::string& place
     return Location{*format, paths};
   };
   if (by_role.contains(Role::train) && by_role.contains(Role::none)) {
-    log::warn("{}: left out {} file(s) whose names give no split, such as {}", place,
-              by_role[Role::none].size(), by_role[Role::none][0].filename().string());
+    warn_on_first_rank("{}: left out {} file(s) whose names give no split, such as {}", place,
+                       by_role[Role::none].size(), by_role[Role::none][0].filename().string());
   }
   const std::optional<Location> train = take(Role::train, Role::none);
   const std::optional<Location> validation = take(Role::validation, Role::test);

@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/log.h"
+#include "data/warn.h"
 
 namespace kiln::data {
 namespace {
@@ -33,9 +33,10 @@ int choose_workers(int requested) {
 
 void warn_if_bound_to_one_core() {
   static std::atomic_flag warned;
-  if (usable_cores() > 1 || machine_cores() == 1 || log::quiet() || warned.test_and_set()) return;
-  log::warn("this process and its input workers are bound to 1 of {} cores; with mpirun, add --bind-to none",
-            machine_cores());
+  if (usable_cores() > 1 || machine_cores() == 1 || warned.test_and_set()) return;
+  warn_on_first_rank(
+      "this process and its input workers are bound to 1 of {} cores; with mpirun, add --bind-to none",
+      machine_cores());
 }
 
 void parallel_for(int64_t items, int workers, const std::function<void(int, int64_t)>& action) {

@@ -6,6 +6,7 @@
 #include "data/formats/list_rows.h"
 #include "data/formats/stores.h"
 #include "data/text.h"
+#include "data/warn.h"
 
 namespace kiln::data {
 namespace {
@@ -44,8 +45,8 @@ class LabelColumn {
       labels.names = texts_;
       std::ranges::sort(labels.names);
       if (number != texts_.end()) {
-        log::warn("{}: the label '{}' is not a number, so all labels, such as '{}', count as names",
-                  list.string(), excerpt(*name), *number);
+        warn_on_first_rank("{}: the label '{}' is not a number, so all labels, such as '{}', count as names",
+                           list.string(), excerpt(*name), *number);
       }
     }
     std::vector<int32_t> value_of;

@@ -1,0 +1,56 @@
+#include <memory>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/data_flags.h"
+#include "data/codecs.h"
+#include "data/inspect.h"
+
+namespace kiln::cli {
+namespace {
+
+constexpr int64_t kMaxSheetPixels = 100'000'000;
+
+struct Flags {
+  TrainingInputFlags input{.loader = {.batch_size = 36, .slots = 1}};
+  std::string output = "preview.png";
+};
+
+int preview(const Flags& flags) {
+  const data::Dataset dataset = data::open_dataset(flags.input.dataset);
+  const data::LoaderOptions options = flags.input.resolve(*dataset.train);
+  const data::ImageShape shape = options.preprocessing.shape();
+  if (int64_t{shape.width} * shape.height * options.batch_size > kMaxSheetPixels) {
+    throw UsageError(
+        fmt::format("the picture would have over {} pixels; lower --count or --img-size", kMaxSheetPixels));
+  }
+  data::Loader loader(*dataset.train, options);
+  loader.start();
+  const data::Batch batch = loader.next();
+  write_file(flags.output, data::encode_png(data::contact_sheet(batch, shape).view()));
+
+  for (int i = 0; i < batch.count(); ++i) {
+    const int32_t label = batch.targets[i].label;
+    fmt::print("{}\t{}\n", dataset.train->name(batch.indices[i]),
+               label == kNoLabel ? "" : dataset.classes[label]);
+  }
+  log::info("wrote {}", flags.output);
+  return 0;
+}
+
+}  // namespace
+
+Command data_preview_command() {
+  const auto flags = std::make_shared<Flags>();
+  return {.name = "data preview",
+          .summary = "Draw the first training batch as a PNG, and list its images and classes",
+          .example = "kiln data preview imagenet/ --color-jitter 0.4 --cutmix 1 --output preview.png",
+          .groups = flags->input.groups(
+              {"Preview",
+               {{"-o,--output", &flags->output, "The PNG file to write"},
+                {"--count", &flags->input.loader.batch_size, "Samples to draw", {1, 4096}}}}),
+          .run = [flags] { return preview(*flags); }};
+}
+
+}  // namespace kiln::cli
