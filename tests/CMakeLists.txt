@@ -16,3 +16,5 @@ function(kiln_test name)
 endfunction()
 
 add_subdirectory(base)
+add_subdirectory(data)
+add_subdirectory(fuzz)

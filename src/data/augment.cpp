@@ -9,7 +9,8 @@
 namespace kiln::data {
 namespace {
 
-int rounded(double value) { return static_cast<int>(std::lround(std::min(value, 1e9))); }
+// Halves go to the even side, as in Python.
+int rounded(double value) { return static_cast<int>(std::nearbyint(std::min(value, 1e9))); }
 
 // A rectangle with a uniform share of the area and a log-uniform aspect ratio, if ten tries find one.
 std::optional<Rect> random_rect(Size image, Interval scale, Interval ratio, Random& random) {

@@ -64,7 +64,7 @@ void numbers_to_indices(Split& split, int count, std::optional<int> offset) {
   const Span span = span_of(split.labels());
   relabel(split, [&](int32_t number, int64_t image) {
     if (number >= first && number - first < count) return number - first;
-    const bool would_fit = int64_t{span.most} - span.least < count && (span.least == 0 || span.least == 1);
+    const bool would_fit = span.least == 0 ? first > 0 : span.least == 1 && span.most <= count;
     fail("{}: the label {} is outside {} to {}{}", split.label_origin(image), number, first,
          first + count - 1,
          would_fit ? fmt::format("; the labels span {} to {}, so try --label-offset {}", span.least,

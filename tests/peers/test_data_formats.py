@@ -1,0 +1,172 @@
+"""kiln's containers against other readers and writers, and the data commands as a user runs them."""
+
+import gzip
+import io
+import json
+import struct
+import tarfile
+
+import numpy as np
+import pytest
+from data_support import check, encode, kiln, picture, preview, write_files
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from PIL import Image
+from tensorboard.compat.tensorflow_stub.errors import OutOfRangeError
+from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import PyRecordReader_New
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+CLASSES = ["ant", "bee", "cat"]
+IMAGES = [
+    (f"{CLASSES[i // 3]}/{i}.jpg", i // 3, encode(picture(60 + i, 50, seed=i), "JPEG")) for i in range(9)
+]
+
+
+def example_class():
+    """tf.Example, built from its schema by Google's protobuf library."""
+    field = descriptor_pb2.FieldDescriptorProto
+    one, many = field.LABEL_OPTIONAL, field.LABEL_REPEATED
+    schema = {
+        "BytesList": [("value", 1, many, field.TYPE_BYTES)],
+        "FloatList": [("value", 1, many, field.TYPE_FLOAT)],
+        "Int64List": [("value", 1, many, field.TYPE_INT64)],
+        "Feature": [
+            ("bytes", 1, one, "BytesList"),
+            ("floats", 2, one, "FloatList"),
+            ("ints", 3, one, "Int64List"),
+        ],
+        "Entry": [("key", 1, one, field.TYPE_STRING), ("value", 2, one, "Feature")],
+        "Features": [("feature", 1, many, "Entry")],
+        "Example": [("features", 1, one, "Features")],
+    }
+    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
+    for message_name, fields in schema.items():
+        message = file.message_type.add(name=message_name)
+        for name, number, label, kind in fields:
+            typed = {"type_name": kind} if isinstance(kind, str) else {"type": kind}
+            message.field.add(name=name, number=number, label=label, **typed)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
+
+
+Example = example_class()
+
+
+def read_examples(shard):
+    reader = PyRecordReader_New(str(shard))
+    while True:
+        try:
+            reader.GetNext()
+        except OutOfRangeError:
+            return
+        yield {entry.key: entry.value for entry in Example.FromString(reader.record()).features.feature}
+
+
+def tfrecord(images):
+    buffer = io.BytesIO()
+    for _, label, file in images:
+        example = Example()
+        example.features.feature.add(key="image/object/bbox/xmin").value.floats.value.append(0.5)
+        example.features.feature.add(key="image/class/label").value.ints.value.append(label + 1)
+        example.features.feature.add(key="image/encoded").value.bytes.value.append(file)
+        RecordWriter(buffer).write(example.SerializeToString())
+    return buffer.getvalue()
+
+
+def tar(images, flavour):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w", format=flavour) as archive:
+        for name, label, file in images:
+            for path, contents in ((name, file), (name.replace(".jpg", ".cls"), b"%d" % label)):
+                member = tarfile.TarInfo(f"./{'long/' * 25}{path}")
+                member.size = len(contents)
+                archive.addfile(member, io.BytesIO(contents))
+    return buffer.getvalue()
+
+
+@pytest.fixture
+def twins(tmp_path, monkeypatch):
+    """The same images in every format, by name; `folder` is the original."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    files = {f"folder/{name}": file for name, _, file in IMAGES} | {
+        "list.txt": "".join(f"folder/{name} {label}\n" for name, label, _ in IMAGES).encode(),
+        "names.csv": "".join(f"folder/{name},{CLASSES[label]}\n" for name, label, _ in IMAGES).encode(),
+        "tars/0.tar": tar(IMAGES[:3], tarfile.USTAR_FORMAT),
+        "tars/1.tar": tar(IMAGES[3:6], tarfile.GNU_FORMAT),
+        "tars/2.tar": tar(IMAGES[6:], tarfile.PAX_FORMAT),
+        "records/train-00000-of-00002": tfrecord(IMAGES[:4]),
+        "records/train-00001-of-00002": gzip.compress(tfrecord(IMAGES[4:])),
+    }
+    write_files(tmp_path, files)
+    kiln("data", "pack", tmp_path / "folder", "-o", tmp_path / "packed", "--images-per-shard", 4)
+    return {
+        name: tmp_path / name for name in ("folder", "list.txt", "names.csv", "tars", "records", "packed")
+    }
+
+
+def test_every_format_gives_the_same_training_batch(twins):
+    class_file = twins["packed"] / "classes.txt"
+    batches = {
+        name: [(label, pixels.tobytes()) for _, label, pixels in preview(path, 32, "--class-map", class_file)]
+        for name, path in twins.items()
+    }
+    assert len(batches["folder"]) == len(IMAGES)
+    assert [name for name, batch in batches.items() if batch != batches["folder"]] == []
+
+
+def test_packed_shards_are_read_by_tensorboard_and_protobuf(twins):
+    shards = sorted(twins["packed"].glob("train-*"))
+    assert [shard.name for shard in shards] == [f"train-0000{i}-of-00003" for i in range(3)]
+    examples = [example for shard in shards for example in read_examples(shard)]
+    for example, (_, label, file) in zip(examples, IMAGES, strict=True):
+        assert example["image/encoded"].bytes.value == [file]
+        assert example["image/class/label"].ints.value == [label + 1]
+        assert example["image/class/text"].bytes.value == [CLASSES[label].encode()]
+
+
+def test_bare_pixels_are_packed_without_loss(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 5, 7), dtype=np.uint8)
+    for split in ("train", "t10k"):
+        images, labels = (
+            struct.pack(">4I", 0x803, 2, 5, 7) + pixels.tobytes(),
+            struct.pack(">2I2B", 0x801, 2, 1, 0),
+        )
+        write_files(tmp_path, {f"{split}-images-idx3-ubyte": images, f"{split}-labels-idx1-ubyte": labels})
+    kiln("data", "pack", tmp_path, "-o", tmp_path / "out")
+    examples = read_examples(tmp_path / "out/validation-00000-of-00001")
+    decoded = [Image.open(io.BytesIO(example["image/encoded"].bytes.value[0])) for example in examples]
+    assert np.array_equal(decoded, pixels)
+
+
+def test_check_reports_bad_images_and_pack_leaves_them_out(twins, tmp_path):
+    folder = write_files(twins["folder"], {"bee/broken.png": b"\x89PNG"})
+    report = check(folder)
+    assert (report["images"], report["classes"]) == (9, CLASSES)
+    assert [entry["file"] for entry in report["bad"]] == [str(folder / "bee/broken.png")]
+    assert "broken.png" in kiln("data", "pack", folder, "-o", tmp_path / "again").stderr
+    assert check(tmp_path / "again") == report | {"bad": []}
+
+
+def test_a_large_folder_is_indexed_once_and_changes_are_noticed(tmp_path):
+    folder = write_files(tmp_path / "big", {f"{i % 2}/{i}.jpg": b"" for i in range(10_000)})
+    flags = ("--cache-dir", tmp_path / "cache")
+    assert len(check(folder, *flags)["bad"]) == 10_000
+    [index] = (tmp_path / "cache").iterdir()
+    written = index.stat().st_mtime_ns
+    assert check(folder, *flags)["classes"] == ["0", "1"]
+    assert index.stat().st_mtime_ns == written
+    write_files(folder, {"1/new.jpg": IMAGES[0][2]})
+    assert check(folder, *flags)["images"] == 1
+
+
+def test_the_benchmark_prints_json_alone(twins):
+    result = json.loads(
+        kiln("bench", "data", "--data", twins["tars"], "-j", 2, "--seconds", 0.05, "--json").stdout
+    )
+    assert result["images_per_s"] > 0
+    assert result["workers"] == 2
+
+
+@pytest.mark.parametrize("flags", [("--scale", 0.9, 0.1), ("--color-jitter", "1,1"), ("--in-chans", 2)])
+def test_a_bad_flag_is_named(twins, flags):
+    assert flags[0] in kiln("bench", "data", "--data", twins["folder"], *flags, status=2).stderr
