@@ -48,6 +48,7 @@ add_subdirectory(src/engine)
 add_subdirectory(src/reference)
 add_subdirectory(src/selftest)
 add_subdirectory(src/io)
+add_subdirectory(src/data)
 add_subdirectory(src/cli)
 
 if(KILN_TESTS)
