@@ -49,6 +49,7 @@ add_subdirectory(src/reference)
 add_subdirectory(src/selftest)
 add_subdirectory(src/io)
 add_subdirectory(src/data)
+add_subdirectory(src/train)
 add_subdirectory(src/cli)
 
 if(KILN_TESTS)

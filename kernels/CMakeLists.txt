@@ -7,7 +7,7 @@ if(KILN_CUDA)
   add_library(kiln_kernels STATIC
     channel_totals.cu channelwise.cu cross_entropy.cu elementwise.cu images.cu pool.cu update.cu)
   kiln_warnings(kiln_kernels)
-  target_link_libraries(kiln_kernels PUBLIC kiln_kernel_headers)
+  target_link_libraries(kiln_kernels PUBLIC kiln_kernel_headers PRIVATE kiln_nvidia_libraries)
   # With KILN_WERROR, a kernel that spills registers or indexes a local array fails the build.
   target_compile_options(kiln_kernels PRIVATE
     -Xptxas=--warn-on-spills,--warn-on-local-memory-usage -Xcompiler=-Wno-missing-field-initializers)

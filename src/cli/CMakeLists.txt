@@ -2,14 +2,21 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 kiln_layer(cli
-  SOURCES command.cpp run.cpp
-    bench_data.cpp data_check.cpp data_flags.cpp data_pack.cpp data_preview.cpp
-  PUBLIC kiln_base kiln_data
-  PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+  SOURCES command.cpp data_flags.cpp duration.cpp execution_flags.cpp run.cpp
+          bench_allreduce.cpp bench_data.cpp bench_step.cpp data_check.cpp data_pack.cpp data_preview.cpp
+          eval.cpp models.cpp predict.cpp selftest.cpp train.cpp
+  PRIVATE kiln_train kiln_comm kiln_selftest CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_include_directories(kiln_cli PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(kiln_cli PRIVATE KILN_VERSION="${PROJECT_VERSION}")
 # Nothing here is hot, and CLI11 and the JSON library are slow to optimise.
-target_compile_options(kiln_cli PRIVATE $<$<CONFIG:Release>:-O1>)
+target_compile_options(kiln_cli PRIVATE $<$<CONFIG:Release>:-Og>)
 
 add_executable(kiln main.cpp)
 kiln_warnings(kiln)
 target_link_libraries(kiln PRIVATE kiln_cli)
+
+if(KILN_CUDA)
+  target_sources(kiln_cli PRIVATE plan.cpp)
+  target_compile_definitions(kiln_cli PRIVATE KILN_CUDA)
+  target_link_libraries(kiln_cli PRIVATE kiln_cuda)
+endif()

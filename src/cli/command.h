@@ -27,7 +27,7 @@ struct Range {
 
 struct Flag {
   /// A `bool` is a switch; the value found in a target before parsing is its default.
-  using Target = std::variant<bool*, int*, int64_t*, double*, std::string*, std::optional<int>*,
+  using Target = std::variant<bool*, int*, int64_t*, float*, double*, std::string*, std::optional<int>*,
                               std::optional<double>*, std::vector<double>*, std::vector<std::string>*>;
 
   std::string names;  ///< "-b,--batch-size", or a bare word for a positional argument.

@@ -5,10 +5,18 @@
 
 namespace kiln::cli {
 
+Command train_command();
+Command eval_command();
+Command predict_command();
+Command models_command();
 Command data_check_command();
 Command data_preview_command();
 Command data_pack_command();
+Command bench_step_command();
 Command bench_data_command();
+Command bench_allreduce_command();
+Command plan_command();
+Command selftest_command();
 
 /// Runs the program and returns its exit status.
 int run(int argc, const char* const* argv);

@@ -1,20 +1,49 @@
+#include <csignal>
 #include <exception>
+#include <thread>
 
+#include "base/host.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "comm/world.h"
 
 namespace kiln::cli {
+namespace {
+
+std::vector<Command> all_commands() {
+  return {train_command(),      eval_command(),
+          predict_command(),    models_command(),
+          data_check_command(), data_preview_command(),
+          data_pack_command(),  bench_step_command(),
+          bench_data_command(), bench_allreduce_command(),
+#ifdef KILN_CUDA
+          plan_command(),
+#endif
+          selftest_command()};
+}
+
+void report(const std::exception& error) {
+  if (launched_rank() == 0) return log::line(fmt::format("kiln: {}", error.what()));
+  // Most mistakes are made on every rank. Rank 0 then ends the job before the others have said it again.
+  std::this_thread::sleep_for(std::chrono::seconds(2));
+  log::line(fmt::format("kiln: rank {} on {}: {}", launched_rank(), host_name(), error.what()));
+}
+
+}  // namespace
 
 int run(int argc, const char* const* argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A file past its size limit is then an error like any other.
+  log::set_quiet(launched_rank() != 0);
+  int status = 0;
   try {
-    const std::vector<Command> commands{data_check_command(), data_preview_command(), data_pack_command(),
-                                        bench_data_command()};
-    const Command* command = parse(commands, argc, argv);
-    return command == nullptr ? 0 : command->run();
+    const std::vector<Command> commands = all_commands();
+    if (const Command* command = parse(commands, argc, argv)) status = command->run();
   } catch (const std::exception& error) {
-    log::line(fmt::format("kiln: {}", error.what()));
-    return dynamic_cast<const UsageError*>(&error) != nullptr ? 2 : 1;
+    report(error);
+    status = dynamic_cast<const UsageError*>(&error) != nullptr ? 2 : 1;
   }
+  leave_world(status);
+  return status;
 }
 
 }  // namespace kiln::cli

@@ -1,5 +1,9 @@
-# Built against headers alone. A program adds kiln_kernels and kiln_nvidia_libraries, or their stand-ins.
 kiln_layer(cuda
   SOURCES cards.cpp check.cpp communicator.cpp cublas.cpp cudnn.cpp descriptor.cpp device.cpp engines.cpp select.cpp
   PUBLIC kiln_runtime
   PRIVATE kiln_nvidia_headers ${CMAKE_DL_LIBS})
+
+# The layer is built against headers alone. A program gets the real kernels and libraries, unless it names
+# others in its KILN_GPU property, as those that run on the stand-ins do.
+set(chosen $<TARGET_PROPERTY:KILN_GPU>)
+target_link_libraries(kiln_cuda INTERFACE $<LINK_ONLY:$<IF:$<BOOL:${chosen}>,${chosen},kiln_kernels>>)

@@ -1,0 +1,101 @@
+#include "base/log.h"
+#include "base/stopwatch.h"
+#include "cli/commands.h"
+#include "cli/execution_flags.h"
+#include "cli/json.h"
+#include "cli/timing.h"
+#include "engine/fit.h"
+#include "engine/learner.h"
+#include "engine/synthetic.h"
+
+namespace kiln::cli {
+namespace {
+
+struct Flags {
+  WorkloadFlags workload;
+  ExecutionFlags execution;
+  std::optional<int> steps;
+  std::optional<int> warmup;
+  bool json = false;
+};
+
+// Steps are timed from one completion to the next, with the queue kept as full as training keeps it.
+Timing time_steps(Learner& learner, const SyntheticBatch& batch, int warmup, int steps, bool queued) {
+  const StepControl control{.lr = 0.01F};
+  if (queued) learner.submit(batch.inputs(), control);
+  std::vector<double> seconds;
+  Stopwatch watch;
+  for (int step = 0; step < warmup + steps; ++step) {
+    learner.submit(batch.inputs(), control);
+    const StepReport report = learner.collect().value();
+    const double elapsed = watch.lap();
+    require(report.state.hopeless_steps == 0, "the step is not finite, so its time would mean nothing");
+    if (step >= warmup) seconds.push_back(elapsed);
+  }
+  if (queued) learner.collect();
+  return summarize(seconds);
+}
+
+int bench(const Flags& flags) {
+  Classifier classifier = flags.workload.classifier();
+  classifier.options.zero_init_last = false;  // Zeros draw less power than data, and run faster.
+  const Execution execution = flags.execution.open();
+  log::info("Device: {}", execution.description());
+  Device& device = *execution.device;
+  StepOptions options = execution.step_options();
+  flags.workload.configure(options.update);
+  // Low enough not to overflow: a skipped update would flatter the time.
+  options.update.loss_scale.initial = std::min(options.update.loss_scale.initial, 128.0F);
+
+  const int batch = flags.workload.batch;
+  const auto compile_at = [&](int size) {
+    return compile_training(classifier.objective(size, 0.1F), options);
+  };
+  require_fit(
+      batch, [&](int size) { return compile_at(size).device_bytes(); }, device.free_bytes());
+  const TrainingPrograms programs = compile_at(batch);
+  const SyntheticBatch samples(device, classifier, batch, int64_t{batch} * execution.cluster.rank());
+  Learner learner(device, programs, options, execution.capture);
+  learner.restore({programs.layout.initial_values(0)});
+
+  const bool on_gpu = device.kind() == "cuda";
+  const Timing timing = time_steps(learner, samples, flags.warmup.value_or(on_gpu ? 10 : 1),
+                                   flags.steps.value_or(on_gpu ? 50 : 5), on_gpu);
+  if (!execution.cluster.is_root()) return 0;
+  const double images_per_s = batch * execution.cluster.size() / timing.median;
+  const size_t bytes_per_image = programs.update.bytes_moved() / batch;
+  if (flags.json) {
+    print_json({{"images_per_s", images_per_s},
+                {"peak_bytes", programs.device_bytes()},
+                {"bytes_per_image", bytes_per_image},
+                {"spread", timing.spread},
+                {"launches", programs.update.steps.size()},
+                {"device", execution.description()}});
+  } else {
+    fmt::print("{:.1f} images/s (a step takes {:.2f} ms, spread {:.1f}%); {} held, {} moved an image\n",
+               images_per_s, 1000 * timing.median, 100 * timing.spread,
+               log::format_bytes(static_cast<double>(programs.device_bytes())),
+               log::format_bytes(static_cast<double>(bytes_per_image)));
+  }
+  return 0;
+}
+
+}  // namespace
+
+Command bench_step_command() {
+  const auto flags = std::make_shared<Flags>();
+  return {
+      .name = "bench step",
+      .summary = "Time the training step on random data",
+      .example = "kiln bench step --model resnet50 -b 256 --precision bf16 --json",
+      .groups =
+          {flags->workload.group(),
+           {"Benchmark",
+            {{"--steps", &flags->steps, "Steps to time [50 on a GPU, 5 on the CPU]", {1, 1'000'000}},
+             {"--warmup", &flags->warmup, "Steps before those [10 on a GPU, 1 on the CPU]", {0, 1'000'000}},
+             json_flag(flags->json)}},
+           flags->execution.group()},
+      .run = [flags] { return bench(*flags); }};
+}
+
+}  // namespace kiln::cli

@@ -1,0 +1,84 @@
+#include "cli/execution_flags.h"
+
+#include "comm/world.h"
+
+namespace kiln::cli {
+
+Flag json_flag(bool& json) { return {"--json", &json, "Print the result as JSON"}; }
+
+Flag device_flag(std::string& device) {
+  return {"--device", &device, "auto takes a GPU if there is one", {}, {"auto", "cuda", "cpu"}};
+}
+
+std::optional<DType> parse_precision(const std::string& name) {
+  for (const DType precision : kPrecisions) {
+    if (name_of(precision) == name) return precision;
+  }
+  return std::nullopt;
+}
+
+FlagGroup ExecutionFlags::group() {
+  return {"Device",
+          {device_flag(options_.device),
+           {"--precision",
+            &precision_,
+            "Of activations; auto is bf16 on a GPU and fp32 on the CPU",
+            {},
+            {"auto", "fp32", "bf16", "fp16"}},
+           {"--threads",
+            &options_.device_options.threads,
+            "CPU back end's threads per rank; 0 is its share of the cores",
+            {0, 4096}},
+           {"--deterministic", &options_.device_options.deterministic,
+            "Repeat bit for bit on a GPU, as the CPU always does"},
+           {"--no-tf32", &no_tf32_, "Compute fp32 products in full fp32 on a GPU"},
+           {"--no-cuda-graph", &no_graph_, "Launch each kernel from the host"},
+           {"--no-fuse", &no_fuse_, "Debugging: run every op as its own kernel"},
+           {"--no-arena-reuse", &no_reuse_, "Debugging: give every tensor its own memory"},
+           {"--poison", &options_.compile.poison, "Debugging: fill tensors with NaN after their last use"}}};
+}
+
+Execution ExecutionFlags::open() const {
+  ExecutionOptions options = options_;
+  options.precision = parse_precision(precision_);
+  options.device_options.tf32 = !no_tf32_;
+  options.capture = !no_graph_;
+  options.compile.fuse = !no_fuse_;
+  options.compile.reuse_memory = !no_reuse_;
+  return {options, world()};
+}
+
+FlagGroup WorkloadFlags::group() {
+  return {"Workload",
+          {{.names = "--model", .target = &model, .help = "See 'kiln models'", .required = true},
+           {"-b,--batch-size", &batch, "Images per rank", kBatchRange},
+           {"--img-size", &image_size, "Side of the input [the model's usual one]", {1, 8192}},
+           {"--in-chans", &channels, "Channels of the input", {1, 3}},
+           {"--num-classes", &classes, "Outputs [the model's usual number]", {1, 1'000'000}},
+           {"--no-ema", &no_average, "Leave the EMA out of the update"}}};
+}
+
+Classifier WorkloadFlags::classifier() const {
+  const Model found = find_model(model);
+  return {.model = found,
+          .options = {.classes = classes.value_or(found.default_classes)},
+          .image_size = image_size.value_or(found.default_image_size),
+          .channels = channels};
+}
+
+void WorkloadFlags::configure(UpdateOptions& update) const {
+  update.weight_decay = 1e-4F;
+  update.average_decay = no_average ? 0 : 0.9999F;
+}
+
+FlagGroup checkpoint_flags(train::TrainedModelOptions& options) {
+  return {"Model",
+          {{.names = "--checkpoint",
+            .target = &options.checkpoint,
+            .help = "A .safetensors file",
+            .required = true},
+           {"--model", &options.model, "The model in a file that kiln did not write"},
+           {"--use-ema", &options.use_ema, "Use the EMA of the weights"}}};
+}
+
+}  // namespace kiln::cli

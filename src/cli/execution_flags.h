@@ -1,0 +1,50 @@
+// The flags of every command that computes. Each group points into its owner.
+#pragma once
+
+#include "cli/command.h"
+#include "engine/classifier.h"
+#include "engine/execution.h"
+#include "train/trained_model.h"
+
+namespace kiln::cli {
+
+inline constexpr Range kBatchRange{1, 1 << 20};
+
+Flag json_flag(bool& json);
+Flag device_flag(std::string& device);
+/// `name` is "fp32", "bf16" or "fp16"; nothing for "auto".
+std::optional<DType> parse_precision(const std::string& name);
+
+class ExecutionFlags {
+ public:
+  FlagGroup group();
+  /// Joins the other ranks, if there are any, and opens the device.
+  Execution open() const;
+
+ private:
+  ExecutionOptions options_;
+  std::string precision_ = "auto";
+  bool no_tf32_ = false;
+  bool no_graph_ = false;
+  bool no_fuse_ = false;
+  bool no_reuse_ = false;
+};
+
+/// A model and a batch size, for the commands that need no data.
+struct WorkloadFlags {
+  std::string model;
+  int batch = 32;
+  std::optional<int> image_size;
+  std::optional<int> classes;
+  int channels = 3;
+  bool no_average = false;
+
+  FlagGroup group();
+  Classifier classifier() const;
+  /// The update of a typical run, so that the step measured is one that people train with.
+  void configure(UpdateOptions& update) const;
+};
+
+FlagGroup checkpoint_flags(train::TrainedModelOptions& options);
+
+}  // namespace kiln::cli

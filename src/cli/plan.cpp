@@ -1,0 +1,180 @@
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/execution_flags.h"
+#include "cli/json.h"
+#include "cuda/cards.h"
+#include "cuda/device.h"
+#include "engine/fit.h"
+#include "engine/scaling.h"
+
+namespace kiln::cli {
+namespace {
+
+// What a real step is expected to reach of its roofline. A slower step hides more communication.
+constexpr double kExpectedShareOfRoofline = 0.75;
+
+struct Flags {
+  WorkloadFlags workload{.batch = 256};
+  std::string precision = "bf16";
+  std::string target = "h100";
+  bool no_fuse = false;
+  int ranks = 1;
+  bool sync_bn = false;
+  bool compress = false;
+  double bucket_mb = 25;
+  Network network;
+  bool json = false;
+};
+
+std::string bytes_text(size_t bytes) { return log::format_bytes(static_cast<double>(bytes)); }
+
+class Planner {
+ public:
+  explicit Planner(const Flags& flags)
+      : flags_(flags),
+        card_(*std::ranges::find(cuda::kCards, flags.target, &cuda::Card::key)),
+        precision_(parse_precision(flags.precision).value()),
+        programs_(compile_at(flags.workload.batch)),
+        program_(programs_.update) {
+    require_fit(
+        flags.workload.batch, [&](int batch) { return compile_at(batch).device_bytes(); },
+        card_.memory_bytes - cuda::workspace_bytes(card_.memory_bytes));
+    convolutions_ = cuda::plan_convolutions(program_, card_);
+    for (const Step& step : program_.steps) {
+      if (step.stream == Stream::compute) seconds_ += card_.seconds(step, precision_);
+      flops_ += step.call.flops();
+    }
+  }
+
+  Json json() const {
+    Json steps = Json::array();
+    for (const Step& step : program_.steps) {
+      steps.push_back({{"layer", step.layer},
+                       {"kernel", step.call.name()},
+                       {"bytes", step.bytes()},
+                       {"flops", step.call.flops()},
+                       {"roofline_seconds", card_.seconds(step, precision_)}});
+    }
+    const int batch = flags_.workload.batch;
+    return {{"launches", program_.steps.size()},
+            {"bytes_per_image", program_.bytes_moved() / batch},
+            {"arena_bytes", program_.extent(Region::arena)},
+            {"device_bytes", programs_.device_bytes()},
+            {"flops_per_image", flops_ / batch},
+            {"roofline_images_per_s", batch / seconds_},
+            {"convolutions_planned", convolutions_.distinct},
+            {"modelled_scaling", scaling()},
+            {"steps", steps}};
+  }
+
+  void print() const {
+    fmt::print("{:<36}{:<26}{:>10}{:>10}{:>10}\n", "layer", "kernel", "MB", "GFLOP", "us");
+    for (const Step& step : program_.steps) {
+      fmt::print("{:<36}{:<26}{:>10.2f}{:>10.2f}{:>10.1f}\n", step.layer, step.call.name(),
+                 1e-6 * static_cast<double>(step.bytes()), 1e-9 * step.call.flops(),
+                 1e6 * card_.seconds(step, precision_));
+    }
+    const int batch = flags_.workload.batch;
+    fmt::print("\nPlanned, not measured, for {} in {} at batch {}:\n", card_.name, flags_.precision, batch);
+    fmt::print("  {} launches; {} and {:.2f} GFLOP an image\n", program_.steps.size(),
+               bytes_text(program_.bytes_moved() / batch), 1e-9 * flops_ / batch);
+    fmt::print("  arena {}, {} an image; {} in all\n", bytes_text(program_.extent(Region::arena)),
+               bytes_text(program_.extent(Region::arena) / batch), bytes_text(programs_.device_bytes()));
+    fmt::print("  roofline {:.2f} ms a step, a ceiling of {:.0f} images/s\n", 1e3 * seconds_,
+               batch / seconds_);
+    fmt::print("  cuDNN has a plan for all {} distinct convolutions, within {} of workspace\n",
+               convolutions_.distinct, bytes_text(convolutions_.workspace_bytes));
+    if (flags_.ranks == 1) return;
+    fmt::print("\nA model of scaling, with ring allreduce and compute at {:.0f}% of the roofline:\n",
+               100 * kExpectedShareOfRoofline);
+    fmt::print("{:>7}{:>16}{:>14}{:>12}{:>12}\n", "ranks", "allreduce, ms", "exposed, ms", "efficiency",
+               "images/s");
+    for (const Json& row : scaling()) {
+      fmt::print("{:>7}{:>16.2f}{:>14.2f}{:>11.1f}%{:>12.0f}\n", row["ranks"].get<int>(),
+                 1e3 * row["communication_seconds"].get<double>(), 1e3 * row["exposed_seconds"].get<double>(),
+                 100 * row["efficiency"].get<double>(), row["images_per_s"].get<double>());
+    }
+  }
+
+ private:
+  TrainingPrograms compile_at(int batch) const {
+    const int ranks = flags_.ranks > 1 ? flags_.ranks : 0;
+    StepOptions options{.trace = {.precision = precision_,
+                                  .target = cuda::kTarget,
+                                  .sync_bn_ranks = flags_.sync_bn ? ranks : 0},
+                        .compile = {.fuse = !flags_.no_fuse},
+                        .ranks = ranks,
+                        .compress = flags_.compress,
+                        .bucket_bytes = static_cast<size_t>(flags_.bucket_mb * (1 << 20))};
+    flags_.workload.configure(options.update);
+    return compile_training(flags_.workload.classifier().objective(batch, 0.1F), options);
+  }
+
+  // A row for each power of two, and one for the ranks asked for.
+  Json scaling() const {
+    const auto seconds_of = [&](const Step& step) {
+      return card_.seconds(step, precision_) / kExpectedShareOfRoofline;
+    };
+    Json rows = Json::array();
+    for (int power = 2; power / 2 < flags_.ranks; power *= 2) {
+      const int ranks = std::min(power, flags_.ranks);
+      const ScalingEstimate estimate = estimate_scaling(program_, seconds_of, flags_.network, ranks);
+      rows.push_back({{"ranks", ranks},
+                      {"communication_seconds", estimate.communication_seconds},
+                      {"exposed_seconds", estimate.exposed_seconds},
+                      {"efficiency", estimate.efficiency()},
+                      {"images_per_s", ranks * flags_.workload.batch / estimate.step_seconds}});
+    }
+    return rows;
+  }
+
+  const Flags& flags_;
+  const cuda::Card& card_;
+  DType precision_;
+  TrainingPrograms programs_;
+  const Program& program_;
+  cuda::ConvolutionPlans convolutions_;
+  double seconds_ = 0;
+  double flops_ = 0;
+};
+
+int plan(const Flags& flags) {
+  const Planner planner(flags);
+  flags.json ? print_json(planner.json()) : planner.print();
+  return 0;
+}
+
+}  // namespace
+
+Command plan_command() {
+  const auto flags = std::make_shared<Flags>();
+  Network& network = flags->network;
+  return {.name = "plan",
+          .summary = "List a CUDA training step's launches, bytes and roofline; needs no GPU",
+          .example = "kiln plan --model resnet50 -b 256 --precision bf16 --target h100 --ranks 64",
+          .groups = {flags->workload.group(),
+                     {"Plan",
+                      {{"--precision", &flags->precision, "Of activations", {}, {"fp32", "bf16", "fp16"}},
+                       {"--target", &flags->target, "The card to plan for", {}, {"h100", "a100"}},
+                       {"--no-fuse", &flags->no_fuse, "Every op as its own kernel"},
+                       json_flag(flags->json)}},
+                     {"Scaling model",
+                      {{"--ranks", &flags->ranks, "Estimate scaling up to this many GPUs", {1, 1024}},
+                       {"--gpus-per-node", &network.gpus_per_node, "GPUs on a host", {1, 1024}},
+                       {"--node-bandwidth",
+                        &network.node_gb_per_s,
+                        "Bus bandwidth within a host, in GB/s",
+                        {1e-3, 1e6}},
+                       {"--network-bandwidth",
+                        &network.network_gb_per_s,
+                        "A host's total network bandwidth, in GB/s",
+                        {1e-3, 1e6}},
+                       {"--node-latency-us", &network.node_hop_us, "Of a hop within a host", {0, 1e6}},
+                       {"--network-latency-us", &network.network_hop_us, "Of a hop between hosts", {0, 1e6}},
+                       {"--bucket-mb", &flags->bucket_mb, "As in 'kiln train'", {1e-3, 1e5}},
+                       {"--sync-bn", &flags->sync_bn, "As in 'kiln train'"},
+                       {"--grad-compression", &flags->compress, "As in 'kiln train'"}}}},
+          .run = [flags] { return plan(*flags); }};
+}
+
+}  // namespace kiln::cli

@@ -1,0 +1,100 @@
+#include <algorithm>
+#include <cstdio>
+
+#include "base/check.h"
+#include "cli/commands.h"
+#include "cli/execution_flags.h"
+#include "comm/world.h"
+#include "engine/devices.h"
+#include "selftest/checks.h"
+
+namespace kiln::cli {
+namespace {
+
+struct Flags {
+  std::string device = "auto";
+  std::string filter;
+};
+
+struct Outcome {
+  std::string cell;
+  std::string failure = "";
+};
+
+Outcome attempt(const selftest::Check& check, Device& device, Cluster& cluster) {
+  try {
+    device.require_precision(check.precision);
+  } catch (const Error&) {
+    return {"unsupported"};
+  }
+  try {
+    const double error = check.run(device, cluster);
+    if (check.accepts(error)) return {fmt::format("ok {:.0e}", error)};
+    return {fmt::format("FAIL {:.0e}", error),
+            fmt::format("error {:.3g}, over the tolerance of {:.3g}", error, check.tolerance)};
+  } catch (const Error& error) {
+    // A rank that left a check half-way is out of step with the others' collectives.
+    if (cluster.size() > 1) fail("{} in {}: {}", check.name, name_of(check.precision), error.what());
+    return {"FAIL", error.what()};
+  }
+}
+
+// The first failure on any rank, or this rank's pass.
+Outcome across_ranks(const Outcome& own, Cluster& cluster) {
+  const std::vector<std::string> failures = cluster.gather(own.failure);
+  for (size_t rank = 1; rank < failures.size() && own.failure.empty(); ++rank) {
+    if (!failures[rank].empty()) return {"FAIL", fmt::format("on rank {}: {}", rank, failures[rank])};
+  }
+  return own;
+}
+
+int run_selftest(const Flags& flags) {
+  std::vector<selftest::Check> checks = selftest::all_checks();
+  std::erase_if(checks, [&](const selftest::Check& check) {
+    return check.name.find(flags.filter) == std::string::npos;
+  });
+  if (checks.empty()) throw UsageError(fmt::format("--filter {} matches no check", flags.filter));
+  Cluster& cluster = world();
+  const std::unique_ptr<Device> device = open_device(flags.device, selftest::device_options(), cluster);
+  const auto print = [&](const std::string& line) {
+    if (cluster.is_root()) fmt::print("{}\n", line);
+    std::fflush(stdout);  // A crash must not take the rows before it along.
+  };
+  print(fmt::format("kiln " KILN_VERSION " on {}; {} rank(s)\n", device->description(), cluster.size()));
+  print(fmt::format("| {:<34}| {:<12}| {:<12}| {:<12}|\n|{:-<35}|{:-<13}|{:-<13}|{:-<13}|",
+                    "check (relative error)", "fp32", "bf16", "fp16", "", "", "", ""));
+
+  std::vector<std::string> failures;
+  for (auto row = checks.begin(); row != checks.end();) {
+    const auto end = std::stable_partition(
+        row, checks.end(), [name = row->name](const auto& check) { return check.name == name; });
+    std::array<std::string, std::size(kPrecisions)> cells;
+    for (auto check = row; check != end; ++check) {
+      const Outcome outcome = across_ranks(attempt(*check, *device, cluster), cluster);
+      cells[static_cast<int>(check->precision)] = outcome.cell;
+      if (!outcome.failure.empty())
+        failures.push_back(
+            fmt::format("{} in {}: {}", check->name, name_of(check->precision), outcome.failure));
+    }
+    print(fmt::format("| {:<34}| {:<12}| {:<12}| {:<12}|", row->name, cells[0], cells[1], cells[2]));
+    row = end;
+  }
+  print(fmt::format("\n{} of {} checks failed", failures.size(), checks.size()));
+  std::ranges::for_each(failures, print);
+  return failures.empty() ? 0 : 1;
+}
+
+}  // namespace
+
+Command selftest_command() {
+  const auto flags = std::make_shared<Flags>();
+  return {.name = "selftest",
+          .summary = "Check every kernel, library call and collective on this host's device",
+          .example = "kiln selftest --device cuda",
+          .groups = {{"Checks",
+                      {device_flag(flags->device),
+                       {"--filter", &flags->filter, "Run the checks whose name holds this text"}}}},
+          .run = [flags] { return run_selftest(*flags); }};
+}
+
+}  // namespace kiln::cli

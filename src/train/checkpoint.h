@@ -1,0 +1,40 @@
+// The checkpoint format; docs/checkpoints.md describes it.
+#pragma once
+
+#include "engine/learner.h"
+#include "io/safetensors.h"
+#include "train/model_card.h"
+#include "train/progress.h"
+
+namespace kiln::train {
+
+inline constexpr int kCheckpointVersion = 1;
+/// What the names of the EMA's tensors start with. The live weights have no prefix.
+inline constexpr std::string_view kAveragePrefix = "ema.";
+
+io::TensorFile encode_checkpoint(const ModelCard& card, const ParameterLayout& layout,
+                                 const LearnerState& state, const Progress& progress);
+
+/// A safetensors file of kiln's, or of anyone's who uses timm's names and layout.
+class Checkpoint {
+ public:
+  /// `name` is what errors call it. Refuses a file from a newer kiln.
+  Checkpoint(io::TensorFile file, std::string name);
+
+  const std::string& name() const { return name_; }
+
+  /// Nothing if kiln did not write the file.
+  std::optional<ModelCard> card() const;
+  Progress progress() const;
+
+  bool has_average() const;
+  /// The tensors under `prefix` as a flat buffer. Throws, listing them, if any are missing or do not fit.
+  std::vector<float> flat(const ParameterLayout& layout, std::string_view prefix = "") const;
+  LearnerState learner_state(const ParameterLayout& layout) const;
+
+ private:
+  io::TensorFile file_;
+  std::string name_;
+};
+
+}  // namespace kiln::train

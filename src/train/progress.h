@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace kiln::train {
+
+/// Sums over images.
+struct Tally {
+  double images = 0;
+  double loss = 0;
+  double top1 = 0;
+  double top5 = 0;
+
+  Tally& operator+=(const Tally& other) {
+    *this = {images + other.images, loss + other.loss, top1 + other.top1, top5 + other.top5};
+    return *this;
+  }
+
+  double mean_loss() const { return loss / images; }
+  double top1_percent() const { return 100 * top1 / images; }
+  double top5_percent() const { return 100 * top5 / images; }
+};
+
+/// A row of log.csv: its columns' names and values, in order.
+using LogRow = std::vector<std::pair<std::string, double>>;
+
+/// Each flag's long name, and its value as JSON text.
+using Settings = std::map<std::string, std::string>;
+
+/// Where a run stands: with the LearnerState, all that a resumed run needs.
+struct Progress {
+  int64_t step = 0;  ///< Global batches consumed, skipped ones included. It fixes the place in the data.
+  int global_batch = 0;
+  uint64_t data_fingerprint = 0;
+  Settings settings;
+  std::vector<LogRow> history;  ///< A row for each finished epoch.
+  std::optional<double> best;
+
+  /// Of the epoch under way.
+  struct Epoch {
+    Tally tally;
+    double seconds = 0;
+    double input_seconds = 0;
+    double bad_images = 0;
+  } epoch;
+};
+
+}  // namespace kiln::train

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "base/stopwatch.h"
+#include "train/progress.h"
+
+namespace kiln::train {
+
+/// A line that redraws itself on a terminal, and a plain line every so often anywhere else.
+class ProgressBar {
+ public:
+  ProgressBar(int epochs, int64_t steps_per_epoch, int64_t first_step);
+
+  void show(const Progress& progress, double lr);
+
+ private:
+  int epochs_;
+  int64_t steps_per_epoch_;
+  int64_t first_step_;
+  bool is_terminal_;
+  Stopwatch since_start_;
+  Stopwatch since_shown_;
+};
+
+/// "1:02:03", or "2:03" under an hour.
+std::string format_duration(double seconds);
+
+}  // namespace kiln::train

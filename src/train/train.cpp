@@ -1,0 +1,86 @@
+// Setting a run up. Everything that can be refused is refused here, before the first step.
+#include "train/train.h"
+
+#include <utility>
+
+#include "base/log.h"
+#include "engine/fit.h"
+#include "train/consistency.h"
+#include "train/start.h"
+#include "train/trainer.h"
+
+namespace kiln::train {
+namespace {
+
+StepOptions step_options(const TrainOptions& options, const Execution& execution) {
+  StepOptions step = execution.step_options();
+  kernels::LossScalePolicy scale = step.update.loss_scale;
+  if (options.loss_scale) {
+    const auto fixed = static_cast<float>(*options.loss_scale);
+    scale = fixed > 0 ? kernels::LossScalePolicy{.min = fixed, .max = fixed} : kernels::kDynamicLossScale;
+  }
+  step.update = options.update;
+  step.update.loss_scale = scale;
+  step.trace.sync_bn_ranks = options.sync_bn ? step.ranks : 0;
+  step.accumulation = options.accumulation;
+  step.compress = options.compress_gradients;
+  step.bucket_bytes = static_cast<size_t>(options.bucket_mb * (1 << 20));
+  return step;
+}
+
+void print_summary(const TrainOptions& options, const data::Dataset& dataset,
+                   const TrainingPrograms& programs, int global_batch) {
+  const ModelCard& card = options.card;
+  log::info("Data:   {} training and {} validation images, {} classes; global batch {}",
+            dataset.train->size(), dataset.validation ? dataset.validation->size() : 0, card.classes.size(),
+            global_batch);
+  log::info("Model:  {0} at {1}x{1}x{2}, {3} parameters; {4} launches a step, in {5}", card.model,
+            card.preprocessing.size, card.preprocessing.channels, programs.layout.trainable_count(),
+            programs.update.steps.size(), log::format_bytes(static_cast<double>(programs.device_bytes())));
+}
+
+}  // namespace
+
+void train(TrainOptions options, const data::Dataset& dataset, const Execution& execution,
+           const StopRequest& stop) {
+  Cluster& cluster = execution.cluster;
+  log::info("Device: {}", execution.description());
+  cluster.set_timeout(options.timeout_seconds);
+  const uint64_t fingerprint = data::fingerprint(*dataset.train);
+  require_same_start(cluster, options.settings,
+                     fingerprint + (dataset.validation ? data::fingerprint(*dataset.validation) : 0));
+
+  const Classifier classifier = options.card.classifier();
+  const auto folder =
+      cluster.is_root() ? std::make_unique<RunFolder>(options.output, options.checkpoints_kept) : nullptr;
+  StartingPoint start = find_starting_point(options, fingerprint, folder.get(), cluster);
+  const int global_batch = start.progress.global_batch;
+  require(dataset.train->size() >= global_batch,
+          "--data has {} training images, fewer than one global batch of {}; lower --batch-size",
+          dataset.train->size(), global_batch);
+  options.loader.batch_size = global_batch / (cluster.size() * options.accumulation);
+
+  const StepOptions step = step_options(options, execution);
+  const auto compile_at = [&](int batch) {
+    return compile_training(classifier.objective(batch, options.smoothing), step);
+  };
+  require_fit(
+      options.loader.batch_size, [&](int batch) { return compile_at(batch).device_bytes(); },
+      execution.device->free_bytes());
+  const TrainingPrograms programs = compile_at(options.loader.batch_size);
+  print_summary(options, dataset, programs, global_batch);
+
+  Learner learner(*execution.device, programs, step, execution.capture);
+  learner.restore(std::exchange(start.state, {}));
+  Trainer({.options = options,
+           .dataset = dataset,
+           .execution = execution,
+           .layout = programs.layout,
+           .learner = learner,
+           .folder = folder.get(),
+           .stop = stop},
+          std::move(start.progress))
+      .run();
+}
+
+}  // namespace kiln::train

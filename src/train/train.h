@@ -1,0 +1,15 @@
+#pragma once
+
+#include "data/dataset.h"
+#include "engine/execution.h"
+#include "train/options.h"
+#include "train/stop.h"
+
+namespace kiln::train {
+
+/// Trains a classifier to the last epoch or until asked to stop, resuming what the output folder holds.
+/// Every rank calls this together.
+void train(TrainOptions options, const data::Dataset& dataset, const Execution& execution,
+           const StopRequest& stop);
+
+}  // namespace kiln::train
