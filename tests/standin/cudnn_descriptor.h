@@ -49,6 +49,7 @@ class Descriptor {
   template <class T>
   std::vector<T> all(Attribute name) const {
     const std::string& bytes = value(name).bytes;
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): some attributes are arrays of handles.
     std::vector<T> elements(bytes.size() / sizeof(T));
     bytes.copy(reinterpret_cast<char*>(elements.data()), bytes.size());
     return elements;
