@@ -22,7 +22,10 @@ std::vector<std::string> model_names() {
 
 Model find_model(std::string_view name) {
   for (const ModelFamily& family : families()) {
-    if (std::optional<Model> model = family.find(name)) return *model;
+    if (std::optional<Model> model = family.find(name)) {
+      model->name = name;
+      return *model;
+    }
   }
   std::string message = "unknown model '" + std::string(name) + "'; the models are";
   for (const std::string& known : model_names()) message.append(" ").append(known);

@@ -6,14 +6,26 @@
 #include <string_view>
 #include <vector>
 
-#include "kiln/scope.h"
+#include "kiln/layers.h"
 
 namespace kiln {
 
+/// A model ignores the options that it has no use for.
 struct ModelOptions {
   int classes = 1000;
+
+  // These shape the function, so they are stored with the weights.
+  float leaky_slope = 0.1F;  ///< Darknet's. Weights from timm need 0.01.
+  int num_experts = 3;       ///< Of each conditional convolution.
+
+  // These matter to training alone. Left out, each is the model's own choice.
   /// Starts each residual block as its shortcut alone, in the models that do so by default.
   bool zero_init_last = true;
+  std::optional<FanInit> conv_init = {};
+  std::optional<FanInit> dense_init = {};
+  /// Of the dropout inside a pre-activation CIFAR block, in CondConv's routing (0.2 by default), or else
+  /// before the classifier.
+  std::optional<float> drop_rate = {};
 };
 
 struct Model {
@@ -21,6 +33,10 @@ struct Model {
   std::function<Tensor(const Scope&, Tensor, const ModelOptions&)> forward;
   int default_classes = 1000;
   int default_image_size = 224;
+  /// The layer whose shape follows the number of classes.
+  std::string head = "fc";
+  /// Its own name, which is timm's if timm has it. `find_model` fills this in, also when given an alias.
+  std::string name = {};
 };
 
 /// Models that share a definition, such as a ResNet at any depth.
@@ -34,7 +50,7 @@ struct ModelFamily {
 /// Makes a family known to `find_model`, and so to `--model`.
 void register_models(ModelFamily family);
 
-/// Throws an Error that lists the known names if there is no such model.
+/// Takes a name or an alias. Throws an Error that lists the known names if there is no such model.
 Model find_model(std::string_view name);
 
 std::vector<std::string> model_names();

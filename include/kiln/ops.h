@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <vector>
 
 #include "kiln/tensor.h"
 
@@ -61,10 +62,21 @@ struct ClassScores {
 /// Softmax cross-entropy of `logits` [batch, classes] against `targets`, a ClassTarget for each sample.
 ClassScores cross_entropy(Tensor logits, Tensor targets, float smoothing = 0);
 
-/// On the scale from 0 to 1. One-channel images use the first entries.
+/// Means and deviations are on the scale from 0 to 1.
 struct Normalization {
+  enum class Per {
+    channel,
+    position,
+    image,  ///< Each image's own mean and deviation, the latter at least 1 / sqrt(values) grey levels.
+  };
+
+  /// For Per::channel. One-channel images use the first entries.
   std::array<float, 3> mean{0.485F, 0.456F, 0.406F};
   std::array<float, 3> deviation{0.229F, 0.224F, 0.225F};
+  Per per = Per::channel;
+  /// For Per::position: [height, width, channels]. A deviation below one grey level is taken as one.
+  std::vector<float> position_mean = {};
+  std::vector<float> position_deviation = {};
 };
 
 /// uint8 images to the run's precision. `mixes`, if given, holds an ImageMix for each sample.

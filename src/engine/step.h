@@ -3,6 +3,7 @@
 
 #include "graph/parameters.h"
 #include "graph/passes.h"
+#include "kernels/noise.h"
 #include "kernels/update.h"
 
 namespace kiln {
@@ -47,6 +48,7 @@ struct StepControl {
   // Set to 1, these reach every rank in the same step's report, with no collective of their own.
   float stop = 0;
   float save = 0;
+  kernels::NoiseKey noise = {};
 };
 
 struct TrainingPrograms {
