@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <cstdlib>
+#include <cmath>
 
 namespace kiln::data {
 
@@ -36,13 +36,15 @@ bool is_hidden(std::string_view name) {
 
 std::optional<int32_t> parse_label(std::string_view text) {
   if (text.starts_with('+')) text.remove_prefix(1);
-  if (text.empty()) return std::nullopt;
-  int32_t value = 0;
+  // "1e3" is more likely a name.
+  const bool has_bare_exponent = text.find_first_of("eE") != std::string_view::npos &&
+                                 text.find_first_of(".+") == std::string_view::npos;
+  if (text.empty() || has_bare_exponent) return std::nullopt;
+  double value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  const std::string_view fraction = text.substr(end - text.data());
-  const bool is_whole = fraction.empty() || (fraction[0] == '.' && trim(fraction.substr(1), "0").empty());
-  if (error != std::errc() || !is_whole || std::abs(int64_t{value}) > 999'999'999) return std::nullopt;
-  return value;
+  const bool is_number = error == std::errc() && end == text.data() + text.size();
+  if (!is_number || value != std::floor(value) || std::abs(value) >= 1e9) return std::nullopt;
+  return static_cast<int32_t>(value);
 }
 
 std::string excerpt(std::string_view text) {

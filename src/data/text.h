@@ -18,7 +18,7 @@ bool has_image_extension(std::string_view path);
 /// Whether one part of a path is a dot file or the litter of a macOS archive.
 bool is_hidden(std::string_view name);
 
-/// A whole number of up to nine digits, which a spreadsheet may have written as "3.0".
+/// A whole number of up to nine digits, which a spreadsheet or NumPy may have written as "3.0" or "3e+00".
 std::optional<int32_t> parse_label(std::string_view text);
 
 /// The start of `text`, safe to show in a message.

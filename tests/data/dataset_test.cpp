@@ -170,7 +170,7 @@ TEST_F(Lists, EveryWayOfSavingOneGivesTheSameSamples) {
            "a.png 2\rmy photos\\b, c.png 0",
            "\n  a.png   2  \n\n \t\nmy photos/b, c.png\t0\t\n\n",
            "a.png,2\n,\nmy photos/b, c.png, 0,,\n",
-           "path;label\na.png;2.0\nmy photos/b, c.png;0.0\n",
+           "path;label\na.png;2.0\nmy photos/b, c.png;0.000e+00\n",
            "My holiday, 2024\n\nFile,Kind\n\"a.png\",\"2\"\n\"my photos/b, c.png\",\"0\"\n",
            "# a comment\na.png 2\n#old.png 1\n._a.png 1\nmy photos/b, c.png 0\n",
            "LABEL\tPath\n2\ta.png\n0\tmy photos/b, c.png\n",
@@ -201,6 +201,7 @@ TEST_F(Lists, MistakesAreRefusedWithTheirLine) {
   EXPECT_TRUE(refused("a.png 0 640\n", "line 1", "more than a label"));
   EXPECT_TRUE(refused("file,w,h\na.png,640,480\n", "line 2", "called 'label'"));
   EXPECT_TRUE(refused("a.png,0\n\"a.png,1\n", "line 2", "quote"));
+  EXPECT_TRUE(refused("id,file,label\n1,a.png,\"two\nlines\"\n", "line 2", "quote"));
   EXPECT_TRUE(refused("a.png,0\nTotal,1\n", "line 2", "does not name an image"));
   EXPECT_TRUE(refused("a.png 0\na.png -1\n", "line 2", "outside 0 to 0"));
   EXPECT_TRUE(refused("a.png 0\na.png 900000000\n", "line 2", "outside 0 to 999999"));

@@ -1,7 +1,13 @@
 // What can be checked without Pillow. tests/peers compares decoding, resizing and colour with it.
 #include <zlib.h>
+// jpeglib.h needs FILE.
+// clang-format off
+#include <cstdio>
+#include <jpeglib.h>
+// clang-format on
 
 #include <algorithm>
+#include <cstdlib>
 #include <set>
 
 #include "data/augment.h"
@@ -71,6 +77,63 @@ TEST(Decoding, AnImagePastThePixelLimitIsRefusedFromItsHeader) {
   const std::string jpeg =
       "\xFF\xD8\xFF\xC0\0\x0B\x08\xEA\x60\xEA\x60\1\1\x11\0\xFF\xDA\0\x08\1\1\0\0\x3F\0"s;
   EXPECT_TRUE(fails_with([&] { decode_row(jpeg); }, {"60000 x 60000", "--max-pixels"}));
+}
+
+std::string jpeg_of_noise(ImageShape shape, Size chroma_step, bool progressive) {
+  jpeg_error_mgr errors{};
+  jpeg_compress_struct info{.err = jpeg_std_error(&errors)};
+  jpeg_create_compress(&info);
+  unsigned char* bytes = nullptr;
+  unsigned long size = 0;
+  jpeg_mem_dest(&info, &bytes, &size);
+  info.image_width = shape.width;
+  info.image_height = shape.height;
+  info.input_components = 3;
+  info.in_color_space = JCS_RGB;
+  jpeg_set_defaults(&info);
+  info.comp_info[0].h_samp_factor = chroma_step.width;
+  info.comp_info[0].v_samp_factor = chroma_step.height;
+  if (progressive) jpeg_simple_progression(&info);
+  jpeg_start_compress(&info, TRUE);
+  for (int y = 0; y < shape.height; ++y) {
+    Bytes pixels = noise({shape.width, 1, 3}, y);
+    JSAMPROW row = pixels.data();
+    jpeg_write_scanlines(&info, &row, 1);
+  }
+  jpeg_finish_compress(&info);
+  jpeg_destroy_compress(&info);
+  std::string file(bytes, bytes + size);
+  std::free(bytes);
+  return file;
+}
+
+Bytes packed_copy(ImageView image) {
+  Bytes pixels(image.shape().bytes());
+  copy(image, MutableView::packed(pixels.data(), image.shape()));
+  return pixels;
+}
+
+TEST(Decoding, APartOfAJpegEqualsThatPartOfTheWhole) {
+  Random random(0, RandomUse::synthetic);
+  JpegDecoder decoder;
+  JpegDecoder whole_decoder;
+  for (const Size chroma_step : {Size{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}}) {
+    for (const bool progressive : {false, true}) {
+      const std::string file = jpeg_of_noise({131, 109, 3}, chroma_step, progressive);
+      for (const int shrink : {1, 2, 4, 8}) {
+        whole_decoder.open(file);
+        const ImageView whole = whole_decoder.decode({0, 0, 130 / shrink + 1, 108 / shrink + 1}, shrink);
+        for (int trial = 0; trial < 25; ++trial) {
+          const Rect part = random_crop(whole.size(), {0.001, 1}, {0.1, 10}, random);
+          // Half lack the end marker, and are read to their last row.
+          decoder.open(std::string_view(file).substr(0, file.size() - trial % 2 * 2));
+          ASSERT_TRUE(packed_copy(decoder.decode(part, shrink)) == packed_copy(whole.crop(part)))
+              << chroma_step.width << "x" << chroma_step.height << ", shrink " << shrink << ", trial "
+              << trial;
+        }
+      }
+    }
+  }
 }
 
 using Prediction = WithFiles;

@@ -123,6 +123,7 @@ std::optional<ListColumns> ListColumns::find(std::string_view header, std::strin
 }
 
 ListRow ListColumns::split(std::string_view line) const {
+  require(std::ranges::count(line, '"') % 2 == 0, "a quote is not closed; a field may not span lines");
   std::vector<std::string> cells = split_cells(line, separator_);
   require(used_count(cells) <= count_, "it has {} fields and the header {}; quote a field that holds '{}'",
           used_count(cells), count_, separator_);
