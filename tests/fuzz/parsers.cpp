@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "data/formats/formats.h"
 #include "data/formats/tfrecord.h"
+#include "io/safetensors.h"
 #include "kiln/error.h"
 
 namespace kiln::data {
@@ -74,12 +75,15 @@ void fuzz_list(std::string_view input) {
   for (int64_t i = 0; i < split->size(); ++i) split->name(i);
 }
 
+void fuzz_safetensors(std::string_view input) { io::parse_safetensors(input, "input"); }
+
 using Target = void (*)(std::string_view);
 
 Target chosen_target() {
-  const std::map<std::string, Target> targets{{"cifar", fuzz_cifar}, {"example", fuzz_example},
-                                              {"idx", fuzz_idx},     {"list", fuzz_list},
-                                              {"tar", fuzz_tar},     {"tfrecord", fuzz_tfrecord}};
+  const std::map<std::string, Target> targets{
+      {"cifar", fuzz_cifar},      {"example", fuzz_example},         {"idx", fuzz_idx},
+      {"list", fuzz_list},        {"safetensors", fuzz_safetensors}, {"tar", fuzz_tar},
+      {"tfrecord", fuzz_tfrecord}};
   log::set_quiet(true);
   const char* name = std::getenv("KILN_FUZZ_TARGET");
   if (name != nullptr && targets.contains(name)) return targets.at(name);

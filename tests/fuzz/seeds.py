@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import struct
 import sys
 import tarfile
@@ -51,6 +52,18 @@ def idx_pair(labels: bytes, images: bytes) -> bytes:
     return bytes([len(labels)]) + labels + images
 
 
+def safetensors(rows: int) -> bytes:
+    tensors = {
+        "__metadata__": {"model": "resnet18"},
+        "weight": {"dtype": "F32", "shape": [rows, 2], "data_offsets": [0, 16]},
+        "half": {"dtype": "F16", "shape": [2], "data_offsets": [16, 20]},
+        "brain": {"dtype": "BF16", "shape": [2], "data_offsets": [20, 24]},
+        "count": {"dtype": "I64", "shape": [], "data_offsets": [24, 32]},
+    }
+    header = json.dumps(tensors).encode()
+    return struct.pack("<Q", len(header)) + header + bytes(32)
+
+
 def seeds() -> dict[str, list[bytes]]:
     examples = [example(field(1, b"\x07")), example(b"\x08\x07")]
     shard = b"".join(map(record, examples))
@@ -68,6 +81,7 @@ def seeds() -> dict[str, list[bytes]]:
             b'Title\nid,path,label\n0,a.jpg,"x, ""y"""\n1,"b.png",z\n',
             b'\xef\xbb\xbfpath;kind\n"a.jpg";cat;;\n',
         ],
+        "safetensors": [safetensors(2), safetensors(2**30), safetensors(2**63 - 1)],
         "tar": [archive(form) for form in (tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT)],
         "tfrecord": [shard, gzip.compress(shard, mtime=0), record(b"", 900_000_000), record(b"", 2**64 - 1)],
     }
