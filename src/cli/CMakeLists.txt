@@ -1,10 +1,19 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
+foreach(recipe backbone step-decay ema)
+  set(file ${PROJECT_SOURCE_DIR}/recipes/${recipe}.toml)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} text)
+  string(APPEND recipe_entries "{\"${recipe}\", R\"toml(${text})toml\"},")
+endforeach()
+configure_file(recipes.cpp.in recipes.cpp @ONLY)
+
 kiln_layer(cli
   SOURCES command.cpp data_flags.cpp duration.cpp execution_flags.cpp run.cpp
           bench_allreduce.cpp bench_data.cpp bench_step.cpp data_check.cpp data_pack.cpp data_preview.cpp
           eval.cpp models.cpp predict.cpp selftest.cpp train.cpp
+          backbone_script.cpp export.cpp model_flags.cpp ${CMAKE_CURRENT_BINARY_DIR}/recipes.cpp
   PRIVATE kiln_train kiln_comm kiln_selftest CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_include_directories(kiln_cli PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(kiln_cli PRIVATE KILN_VERSION="${PROJECT_VERSION}")

@@ -1,10 +1,12 @@
 #include "cli/command.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "base/file.h"
@@ -52,7 +54,7 @@ void add_flags(CLI::App& app, const Command& command) {
       if (flag.required) option->description(flag.help + " (required)");
     }
   }
-  app.footer("Example:\n  " + command.example);
+  app.footer((command.notes.empty() ? "" : command.notes + "\n") + "Example:\n  " + command.example);
 }
 
 // Batch_Size and batch-size are one key.
@@ -62,11 +64,51 @@ std::string normal_key(const std::string& name) {
   return key;
 }
 
+std::string config_help(const Command& command) {
+  std::string help = "TOML file whose keys are the long flag names; flags override it";
+  if (command.built_in_configs.empty()) return help;
+  return fmt::format("{}. Built in: {}", help, fmt::join(std::views::keys(command.built_in_configs), ", "));
+}
+
+// CLI11 would cut a line at a # inside quotes, keep comments inside a list, and leave \\ doubled.
+std::string without_comments_and_escapes(std::string_view toml, const std::string& path) {
+  std::string text;
+  char quote = 0;
+  for (size_t i = 0; i < toml.size(); ++i) {
+    if (quote == 0 && toml[i] == '#') i = toml.find('\n', i);
+    if (i == std::string_view::npos) break;
+    if (quote != 0 && toml[i] == '\n') break;
+    if (quote == '"' && toml.substr(i).starts_with("\\\\")) ++i;
+    if (toml[i] == quote) {
+      quote = 0;
+    } else if (quote == 0 && (toml[i] == '"' || toml[i] == '\'')) {
+      quote = toml[i];
+    }
+    text += toml[i];
+  }
+  if (quote == 0) return text;
+  throw UsageError(
+      fmt::format("{}: line {} lacks a closing quote", path, std::ranges::count(text, '\n') + 1));
+}
+
+std::set<std::string> overridden_keys(const CLI::App& app, const Command& command) {
+  std::set<std::string> keys;
+  for (const FlagGroup& group : command.groups) {
+    for (const Flag& flag : group.flags) {
+      if (!flag.overrides.empty() && app.count("--" + key_of(flag)) > 0) keys.insert(flag.overrides);
+    }
+  }
+  return keys;
+}
+
 // Gives the file's values to the flags that the command line left alone.
-void apply_config(CLI::App& app, const std::string& path) {
-  std::istringstream text(read_text(path));
+void apply_config(CLI::App& app, const Command& command, const std::string& path) {
+  const auto built_in = command.built_in_configs.find(path);
+  std::istringstream text(without_comments_and_escapes(
+      built_in != command.built_in_configs.end() ? std::string(built_in->second) : read_text(path), path));
+  const std::set<std::string> overridden = overridden_keys(app, command);
   std::set<std::string> seen;
-  for (const CLI::ConfigItem& item : CLI::ConfigTOML().from_config(text)) {
+  for (const CLI::ConfigItem& item : CLI::ConfigTOML().comment('\0')->from_config(text)) {
     if (item.name == "++" || item.name == "--") continue;  // The parser's marks around a [table].
     const std::string key = normal_key(item.name);
     CLI::Option* option = key == "config" || key == "help" ? nullptr : app.get_option_no_throw("--" + key);
@@ -78,7 +120,7 @@ void apply_config(CLI::App& app, const std::string& path) {
     if (!seen.insert(option->get_name()).second || (!is_list && item.inputs.size() > 1)) {
       throw UsageError(fmt::format("{}: '{}' has more than one value", path, item.name));
     }
-    if (option->count() > 0) continue;
+    if (option->count() > 0 || overridden.contains(key)) continue;
     try {
       option->add_result(item.inputs)->run_callback();
     } catch (const CLI::Error& error) {
@@ -97,6 +139,21 @@ void check_required(const CLI::App& app, const Command& command) {
       }
     }
   }
+}
+
+Arguments arguments_of(std::span<const Command> commands, const std::vector<std::string>& words) {
+  if (words.empty()) return {};
+  const auto command = std::ranges::find(commands, words[0], &Command::name);
+  if (command == commands.end() || !command->translate) return {words};
+  Arguments arguments = command->translate({words.begin() + 1, words.end()});
+  arguments.words.insert(arguments.words.begin(), words[0]);
+  return arguments;
+}
+
+// The parser's messages start with the flag that they are about.
+std::string as_typed(const std::string& message, const Arguments& arguments) {
+  const auto typed = arguments.typed_as.find(message.substr(0, message.find(':')));
+  return typed == arguments.typed_as.end() ? message : typed->second + message.substr(typed->first.size());
 }
 
 }  // namespace
@@ -129,22 +186,23 @@ const Command* parse(std::span<const Command> commands, int argc, const char* co
     }
     CLI::App* app = apps.emplace_back(parent->add_subcommand(word, command.summary));
     if (command.reads_config) {
-      app->add_option("--config", config, "TOML file whose keys are the long flag names; flags override it");
+      app->add_option("--config", config, config_help(command))->take_last();
     }
     add_flags(*app, command);
   }
 
+  const Arguments arguments = arguments_of(commands, {argv + 1, argv + argc});
   try {
-    root.parse(argc, argv);
+    root.parse(std::vector(arguments.words.rbegin(), arguments.words.rend()));
   } catch (const CLI::Success& request) {
     root.exit(request);
     return nullptr;
   } catch (const CLI::Error& error) {
-    throw UsageError(fmt::format("{}; see --help", error.what()));
+    throw UsageError(fmt::format("{}; see --help", as_typed(error.what(), arguments)));
   }
   for (size_t i = 0; i < commands.size(); ++i) {
     if (!apps[i]->parsed()) continue;
-    if (!config.empty()) apply_config(*apps[i], config);
+    if (!config.empty()) apply_config(*apps[i], commands[i], config);
     check_required(*apps[i], commands[i]);
     return &commands[i];
   }

@@ -4,9 +4,11 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -36,11 +38,19 @@ struct Flag {
   Range range = {};                       ///< For numbers, ends included.
   std::vector<std::string> choices = {};  ///< For text; empty allows any.
   bool required = false;
+  std::string overrides =
+      {};  ///< Another flag's key, which a config file may not set once this one is typed.
 };
 
 struct FlagGroup {
   std::string title;
   std::vector<Flag> flags;
+};
+
+/// The words after a command's name.
+struct Arguments {
+  std::vector<std::string> words;
+  std::map<std::string, std::string> typed_as = {};  ///< The user's spelling of each flag that was respelled.
 };
 
 struct Command {
@@ -51,6 +61,10 @@ struct Command {
   /// Returns the exit status. It owns whatever the flags point to.
   std::function<int()> run;
   bool reads_config = false;  ///< Whether `--config FILE.toml` may supply the flags.
+  std::map<std::string, std::string_view> built_in_configs = {};  ///< What `--config NAME` reads.
+  /// Lets a one-word command take another program's flags.
+  std::function<Arguments(const std::vector<std::string>&)> translate = {};
+  std::string notes = {};  ///< Ends the help.
 };
 
 /// The first long name without its dashes: the flag's key in a config file.

@@ -3,16 +3,16 @@
 #include "cli/data_flags.h"
 #include "cli/execution_flags.h"
 #include "cli/json.h"
+#include "cli/model_flags.h"
 #include "train/evaluator.h"
 
 namespace kiln::cli {
 namespace {
 
 struct Flags {
-  train::TrainedModelOptions model;
+  CheckpointFlags model;
   data::DatasetOptions dataset;
   data::LoaderOptions loader{.mode = data::Mode::evaluation, .batch_size = 64};
-  PreprocessingFlags preprocessing;
   ExecutionFlags execution;
   bool json = false;
 };
@@ -34,8 +34,7 @@ void print(const train::Evaluation& result, bool json) {
 
 int evaluate(const Flags& flags) {
   const Execution execution = flags.execution.open();
-  train::TrainedModel model(flags.model);
-  model.card.preprocessing = flags.preprocessing.over(model.card.preprocessing);
+  const train::TrainedModel model = flags.model.load();
   const std::unique_ptr<data::Source> source = data::open_for_evaluation(flags.dataset, model.card.classes);
   log::info("Device: {}", execution.description());
 
@@ -57,12 +56,12 @@ Command eval_command() {
   return {.name = "eval",
           .summary = "Score a checkpoint on labelled images",
           .example = "kiln eval --checkpoint runs/r50/best.safetensors --data imagenet/val --json",
-          .groups = {checkpoint_flags(flags->model),
+          .groups = {flags->model.model_group(),
                      dataset_flags(flags->dataset, Splits::one),
                      {"Evaluation",
                       {{"-b,--batch-size", &flags->loader.batch_size, "Images per rank", kBatchRange},
                        json_flag(flags->json)}},
-                     flags->preprocessing.group(),
+                     flags->model.preprocessing_group(),
                      loader_flags(flags->loader),
                      flags->execution.group()},
           .run = [flags] { return evaluate(*flags); }};

@@ -71,14 +71,4 @@ void WorkloadFlags::configure(UpdateOptions& update) const {
   update.average_decay = no_average ? 0 : 0.9999F;
 }
 
-FlagGroup checkpoint_flags(train::TrainedModelOptions& options) {
-  return {"Model",
-          {{.names = "--checkpoint",
-            .target = &options.checkpoint,
-            .help = "A .safetensors file",
-            .required = true},
-           {"--model", &options.model, "The model in a file that kiln did not write"},
-           {"--use-ema", &options.use_ema, "Use the EMA of the weights"}}};
-}
-
 }  // namespace kiln::cli

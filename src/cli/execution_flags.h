@@ -4,7 +4,6 @@
 #include "cli/command.h"
 #include "engine/classifier.h"
 #include "engine/execution.h"
-#include "train/trained_model.h"
 
 namespace kiln::cli {
 
@@ -44,7 +43,5 @@ struct WorkloadFlags {
   /// The update of a typical run, so that the step measured is one that people train with.
   void configure(UpdateOptions& update) const;
 };
-
-FlagGroup checkpoint_flags(train::TrainedModelOptions& options);
 
 }  // namespace kiln::cli

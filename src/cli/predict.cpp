@@ -6,16 +6,16 @@
 #include "cli/data_flags.h"
 #include "cli/execution_flags.h"
 #include "cli/json.h"
+#include "cli/model_flags.h"
 #include "data/transform.h"
 
 namespace kiln::cli {
 namespace {
 
 struct Flags {
-  train::TrainedModelOptions model;
+  CheckpointFlags model;
   std::vector<std::string> files;
   int batch = 16;
-  PreprocessingFlags preprocessing;
   ExecutionFlags execution;
   bool json = false;
 };
@@ -57,9 +57,8 @@ void print(const std::string& file, const std::vector<Guess>& guesses, const dat
 // An unreadable image is reported and fails the command, but does not cost the others their answers.
 int predict(const Flags& flags) {
   const Execution execution = flags.execution.open();
-  train::TrainedModel model(flags.model);
+  const train::TrainedModel model = flags.model.load();
   const train::ModelCard& card = model.card;
-  model.card.preprocessing = flags.preprocessing.over(card.preprocessing);
   log::info("Device: {}", execution.description());
   const size_t batch = std::min<size_t>(flags.batch, flags.files.size());
   const Classifier classifier = card.classifier();
@@ -98,12 +97,12 @@ Command predict_command() {
   return {.name = "predict",
           .summary = "Print the five likeliest classes of each image",
           .example = "kiln predict --checkpoint runs/r50/best.safetensors --json cat.jpg dog.png",
-          .groups = {checkpoint_flags(flags->model),
+          .groups = {flags->model.model_group(),
                      {"Prediction",
                       {{.names = "IMAGES", .target = &flags->files, .help = "Image files", .required = true},
                        {"-b,--batch-size", &flags->batch, "Images at a time", kBatchRange},
                        json_flag(flags->json)}},
-                     flags->preprocessing.group(),
+                     flags->model.preprocessing_group(),
                      flags->execution.group()},
           .run = [flags] { return predict(*flags); }};
 }

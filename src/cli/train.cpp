@@ -2,11 +2,16 @@
 
 #include <cmath>
 
+#include "base/log.h"
+#include "cli/backbone_script.h"
 #include "cli/commands.h"
 #include "cli/data_flags.h"
 #include "cli/duration.h"
 #include "cli/execution_flags.h"
 #include "cli/json.h"
+#include "cli/model_flags.h"
+#include "cli/recipes.h"
+#include "train/start.h"
 
 namespace kiln::cli {
 namespace {
@@ -17,15 +22,33 @@ constexpr Range kNotNegative{.min = 0};
 struct Flags {
   train::TrainOptions train{.loader = {.batch_size = 128}};
   data::DatasetOptions dataset;
-  PreprocessingFlags preprocessing;
+  CardFlags card;
   AugmentationFlags augmentation;
   ExecutionFlags execution;
   int64_t seed = 42;
   std::string optimizer = "nesterov";
-  std::vector<double> mean{0.485, 0.456, 0.406};
-  std::vector<double> deviation{0.229, 0.224, 0.225};
+  std::string decayed = "weights";
+  bool ema_live_bn = false;
+  std::string conv_init;
+  std::string dense_init;
+  bool no_zero_init_last = false;
+  std::optional<double> drop_rate;
   std::string time_limit;
 };
+
+const std::map<std::string, FanInit> kInits{{"he_in", FanInit::he_in},
+                                            {"he_out", FanInit::he_out},
+                                            {"lecun", FanInit::lecun},
+                                            {"glorot_normal", FanInit::glorot_normal},
+                                            {"glorot_uniform", FanInit::glorot_uniform}};
+const std::map<std::string, Decayed> kDecayed{
+    {"filters", Decayed::filters}, {"weights", Decayed::weights}, {"all", Decayed::all}};
+
+std::vector<std::string> names_of(const auto& choices) {
+  std::vector<std::string> names;
+  for (const auto& [name, choice] : choices) names.push_back(name);
+  return names;
+}
 
 FlagGroup run_flags(Flags& flags) {
   train::TrainOptions& train = flags.train;
@@ -36,12 +59,37 @@ FlagGroup run_flags(Flags& flags) {
             .help = "Folder of the run; one that holds a checkpoint is resumed",
             .required = true},
            {"--epochs", &train.epochs, "Passes over the training set", {1, 1'000'000}},
+           {"--epoch-size", &train.epoch_size, "Images to an epoch [those of the training set]", {.min = 1}},
            {"-b,--batch-size", &train.loader.batch_size, "Images per rank", kBatchRange},
            {"--grad-accum-steps", &train.accumulation, "Batches to an update", {1, 65536}},
-           {"--seed", &flags.seed, "Of the first weights, the order and the augmentation", kNotNegative},
-           {"--initial-checkpoint", &train.initial_checkpoint, "Start from these weights"},
-           {"--mean", &flags.mean, "Of each channel, or one for all, from 0 to 1 [ImageNet's]", kFraction},
-           {"--std", &flags.deviation, "Likewise the deviation", {1e-6, 1e6}}}};
+           {"--seed", &flags.seed, "Of the first weights, the order and the augmentation", kNotNegative}}};
+}
+
+FlagGroup model_flags(Flags& flags) {
+  FlagGroup group = flags.card.model_group();
+  group.flags.insert(
+      group.flags.end(),
+      {{"--conv-init", &flags.conv_init, "First filters [the model's own]", {}, names_of(kInits)},
+       {"--dense-init", &flags.dense_init, "First matrices [the model's own]", {}, names_of(kInits)},
+       {"--no-zero-init-last", &flags.no_zero_init_last, "Do not start residual branches at zero"},
+       {"--drop", &flags.drop_rate, "Dropout rate [0.2 in CondConv's routing, else 0]", {0, 0.99}}});
+  return group;
+}
+
+FlagGroup transfer_flags(train::TrainOptions& train) {
+  return {"Warm start and fine-tuning",
+          {{"--initial-checkpoint", &train.initial_checkpoint,
+            "Start from these weights, kiln's or timm's, and take their preprocessing"},
+           {"--warm-start", &train.warm_start, "Take only the tensors whose names match this regex"},
+           {"--fine-tune", &train.fine_tune,
+            "Start with a new head, even for as many classes as the old one had"},
+           {"--freeze", &train.freeze, "Leave alone the tensors whose names match this regex"}}};
+}
+
+FlagGroup preprocessing_flags(CardFlags& card) {
+  FlagGroup group = card.preprocessing_group();
+  group.flags.push_back(card.normalize_flag());
+  return group;
 }
 
 FlagGroup optimizer_flags(Flags& flags) {
@@ -50,39 +98,54 @@ FlagGroup optimizer_flags(Flags& flags) {
   return {"Optimizer",
           {{"--opt", &flags.optimizer, "As in timm, sgd is nesterov", {}, {"nesterov", "sgd", "momentum"}},
            {"--momentum", &update.rule.momentum, "Of the optimizer", kFraction},
-           {"--weight-decay", &update.weight_decay, "Of filters and matrices", kNotNegative},
-           {"--decay-bn-bias", &update.decay_affine, "Decay batch norm's parameters and biases too"},
+           {"--weight-decay", &update.weight_decay, "Added to the gradient, times the weight", kNotNegative},
+           {"--decay-on",
+            &flags.decayed,
+            "Convolutions alone, dense layers too, or batch norm and biases too",
+            {},
+            names_of(kDecayed)},
            {"--clip-grad", &update.max_norm, "Largest norm of the gradient; 0 is off", kNotNegative},
            {"--smoothing", &train.smoothing, "Label smoothing", kFraction},
+           {"--smooth-val-loss", &train.smooth_validation, "Apply it to the validation loss too"},
            {"--loss-scale",
             &train.loss_scale,
             "A fixed scale, or 0 for a dynamic one [0 in fp16, else 1]",
             {0, 1e12}},
            {"--model-ema-decay", &update.average_decay, "Keep and validate an EMA of the weights; 0 is off",
             kFraction},
-           {"--bn-momentum", &update.bn_momentum, "The batch's share in the running statistics", kFraction},
-           {"--bn-eps", &train.card.bn_epsilon, "Added to batch norm's variance", {1e-12, 1}}}};
+           {"--model-ema-live-bn", &flags.ema_live_bn,
+            "Give the EMA the live running statistics, not their average"},
+           {"--bn-momentum", &update.bn_momentum, "The batch's share in the running statistics", kFraction}}};
 }
 
-FlagGroup schedule_flags(train::TrainOptions& train) {
-  train::ScheduleOptions& schedule = train.schedule;
+FlagGroup schedule_flags(train::ScheduleOptions& schedule) {
   return {
       "Schedule",
-      {{"--lr", &train.lr, "Peak learning rate, used as given [from --lr-base]", {0, 1e30}},
-       {"--lr-base", &train.lr_base, "Peak learning rate for each 256 images of the global batch", {0, 1e30}},
-       {"--sched", &schedule.kind, "What follows the warm-up", {}, {"cosine", "step", "constant"}},
+      {{"--lr", &schedule.lr, "Peak learning rate, used as given [from --lr-base]", {0, 1e30}},
+       {.names = "--lr-base",
+        .target = &schedule.lr_base,
+        .help = "Peak learning rate for each 256 images of the global batch",
+        .range = {0, 1e30},
+        .overrides = "lr"},
+       {"--sched", &schedule.kind, "What follows the warm-up", {}, train::schedule_kinds()},
        {"--warmup-epochs", &schedule.warmup_epochs, "Length of the linear warm-up", kNotNegative},
-       {"--warmup-lr", &schedule.warmup_lr, "Where it starts", kNotNegative},
-       {"--min-lr", &schedule.min_lr, "Where the cosine ends", kNotNegative},
-       {"--decay-epochs", &schedule.decay_epochs, "Between the steps of --sched step", {.min = 1e-6}},
-       {"--decay-rate", &schedule.decay_rate, "Factor at each of them", kFraction}}};
+       {"--warmup-lr", &schedule.warmup_lr, "Where it starts [0]", kNotNegative},
+       {"--warmup-per-rank", &schedule.warmup_per_rank, "Start it at the peak over the number of ranks"},
+       {"--min-lr", &schedule.min_lr, "Where a cosine ends", kNotNegative},
+       {"--lr-cycle-epochs", &schedule.cycle_epochs, "Length of the first of cosine_restarts", {.min = 1e-6}},
+       {"--lr-cycle-mul", &schedule.cycle_mul, "Factor on the length at each restart", {1, 1000}},
+       {"--lr-cycle-decay", &schedule.cycle_decay, "Factor on the peak at each restart", kFraction},
+       {"--decay-epochs", &schedule.decay_epochs, "Between the stairs of --sched step", {.min = 1e-6}},
+       {"--decay-milestones", &schedule.milestones, "The epochs at which --sched multistep falls",
+        kNotNegative},
+       {"--decay-rate", &schedule.decay_rate, "Factor at each stair or milestone", kFraction}}};
 }
 
 FlagGroup cluster_flags(Flags& flags) {
   train::TrainOptions& train = flags.train;
   return {
       "Checkpoints and clusters",
-      {{"--resume", &train.resume, "Continue from this checkpoint [the newest in --output]"},
+      {{"--resume", &train.resume, "Continue from this checkpoint or run [the newest in --output]"},
        {"--checkpoint-every", &train.checkpoint_steps,
         "Steps between checkpoints, besides each epoch's; 0 is off", kNotNegative},
        {"--checkpoint-minutes", &train.checkpoint_minutes, "Longest time without a checkpoint; 0 is off",
@@ -101,9 +164,11 @@ FlagGroup cluster_flags(Flags& flags) {
 std::vector<FlagGroup> all_flags(Flags& flags) {
   return {run_flags(flags),
           dataset_flags(flags.dataset, Splits::both),
+          model_flags(flags),
+          transfer_flags(flags.train),
           optimizer_flags(flags),
-          schedule_flags(flags.train),
-          flags.preprocessing.group(),
+          schedule_flags(flags.train.schedule),
+          preprocessing_flags(flags.card),
           flags.augmentation.group(),
           loader_flags(flags.train.loader),
           flags.execution.group(),
@@ -132,25 +197,31 @@ train::Settings settings_of(Flags& flags) {
   return settings;
 }
 
-std::array<float, 3> per_channel(const std::vector<double>& values, std::string_view flag) {
-  if (values.size() != 1 && values.size() != 3)
-    throw UsageError(fmt::format("{} takes one number or three", flag));
-  const auto at = [&](size_t channel) { return static_cast<float>(values[channel % values.size()]); };
-  return {at(0), at(1), at(2)};
+// The defaults are those of --initial-checkpoint, or else suit the data and the model.
+train::ModelCard card_of(const Flags& flags, const data::Dataset& dataset, Cluster& cluster) {
+  const Model model = find_model(flags.train.card.model);
+  const data::Preprocessing usual = dataset.train->raw_shape() ? data::default_preprocessing(*dataset.train)
+                                                               : train::usual_preprocessing(model);
+  train::ModelCard card =
+      train::inherited_card(flags.train, cluster).value_or(train::ModelCard{.preprocessing = usual});
+  card.model = model.name;
+  card.classes = dataset.classes;
+  flags.card.apply(card);
+
+  card.options.zero_init_last = !flags.no_zero_init_last;
+  if (!flags.conv_init.empty()) card.options.conv_init = kInits.at(flags.conv_init);
+  if (!flags.dense_init.empty()) card.options.dense_init = kInits.at(flags.dense_init);
+  if (flags.drop_rate) card.options.drop_rate = static_cast<float>(*flags.drop_rate);
+  return card;
 }
 
-train::TrainOptions resolve(Flags& flags, const data::Dataset& dataset) {
+train::TrainOptions resolve(Flags& flags, const data::Dataset& dataset, Cluster& cluster) {
   train::TrainOptions options = flags.train;
   options.settings = settings_of(flags);
   options.update.rule.nesterov = flags.optimizer != "momentum";
-
-  data::Preprocessing usual = data::default_preprocessing(*dataset.train);
-  const int model_size = find_model(options.card.model).default_image_size;
-  if (!dataset.train->raw_shape() && model_size != usual.size) usual = {.size = model_size, .crop_pct = 1};
-  train::ModelCard& card = options.card;
-  card.classes = dataset.classes;
-  card.preprocessing = flags.preprocessing.over(usual);
-  card.normalization = {per_channel(flags.mean, "--mean"), per_channel(flags.deviation, "--std")};
+  options.update.decayed = kDecayed.at(flags.decayed);
+  options.update.average_statistics = !flags.ema_live_bn;
+  const train::ModelCard& card = options.card = card_of(flags, dataset, cluster);
 
   data::LoaderOptions& loader = options.loader;
   loader.seed = flags.seed;
@@ -161,13 +232,26 @@ train::TrainOptions resolve(Flags& flags, const data::Dataset& dataset) {
   return options;
 }
 
+// Before the data's index is built, which can take minutes.
+void check_early(const train::TrainOptions& train) {
+  find_model(train.card.model);
+  if (train.initial_checkpoint.empty() && (train.fine_tune || !train.warm_start.empty())) {
+    throw UsageError(fmt::format("{} needs the weights to start from; name them with --initial-checkpoint",
+                                 train.fine_tune ? "--fine-tune" : "--warm-start"));
+  }
+  if (train.schedule.kind == "multistep" && train.schedule.milestones.empty())
+    throw UsageError("--sched multistep needs --decay-milestones");
+  if (train.schedule.warmup_epochs > train.epochs)
+    log::info("Note: --warmup-epochs {} outlasts --epochs {}", train.schedule.warmup_epochs, train.epochs);
+}
+
 int run_training(Flags& flags) {
   const train::StopRequest stop(flags.time_limit.empty() ? 0
                                                          : parse_duration(flags.time_limit, "--time-limit"));
-  find_model(flags.train.card.model);  // A misspelt name should not have to wait for the data's index.
+  check_early(flags.train);
   const Execution execution = flags.execution.open();
   const data::Dataset dataset = data::open_dataset(flags.dataset);
-  train::train(resolve(flags, dataset), dataset, execution, stop);
+  train::train(resolve(flags, dataset, execution.cluster), dataset, execution, stop);
   return 0;
 }
 
@@ -181,7 +265,10 @@ Command train_command() {
       .example = "mpirun -np 8 --bind-to none kiln train --model resnet50 --data imagenet/ --output runs/r50",
       .groups = all_flags(*flags),
       .run = [flags] { return run_training(*flags); },
-      .reads_config = true};
+      .reads_config = true,
+      .built_in_configs = built_in_recipes(),
+      .translate = translate_backbone_script,
+      .notes = describe_backbone_script()};
 }
 
 }  // namespace kiln::cli

@@ -31,9 +31,12 @@ Tensor mean_of(const std::vector<Tensor>& terms) {
   return sum * (1.0F / static_cast<float>(terms.size()));
 }
 
-TensorSettings settings_for(Role role, const UpdateOptions& options) {
-  if (role == Role::statistic) return {.rate = options.bn_momentum};
-  return {.rate = 1, .weight_decay = role == Role::weight || options.decay_affine ? options.weight_decay : 0};
+TensorSettings settings_for(const Parameter& parameter, const UpdateOptions& options) {
+  if (parameter.role == Role::statistic) return {.rate = options.bn_momentum};
+  const Decayed needed = parameter.role == Role::affine ? Decayed::all
+                         : parameter.shape.size() < 4   ? Decayed::weights
+                                                        : Decayed::filters;
+  return {.rate = 1, .weight_decay = options.decayed >= needed ? options.weight_decay : 0};
 }
 
 // A traced and differentiated batch, with everything that it yields delivered to the gradient buffer.
@@ -106,8 +109,7 @@ class BatchGraph {
       deliver(value, value.dtype() == DType::fp32 ? Region::gradients : Region::half_gradients,
               parameter.offset);
       std::fill_n(chunk_settings_.begin() + parameter.offset / kChunkSize,
-                  kernels::ceil_div(parameter.count(), kChunkSize),
-                  settings_for(parameter.role, options_.update));
+                  kernels::ceil_div(parameter.count(), kChunkSize), settings_for(parameter, options_.update));
     }
   }
 

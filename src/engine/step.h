@@ -17,11 +17,18 @@ struct Objective {
 /// Declares a task's inputs on the graph, and records its forward pass.
 using TraceObjective = std::function<Objective(Graph&)>;
 
+/// Each takes in the one before.
+enum class Decayed {
+  filters,  ///< Of convolutions.
+  weights,  ///< The matrices of dense layers too.
+  all,      ///< Biases and batch norm's scale and shift too.
+};
+
 struct UpdateOptions {
   Sgd rule;
   float weight_decay = 0;
-  bool decay_affine = false;  ///< Whether biases and BN's scale and shift decay too.
-  float max_norm = 0;         ///< 0 for no clipping.
+  Decayed decayed = Decayed::weights;
+  float max_norm = 0;  ///< 0 for no clipping.
   float bn_momentum = 0.1F;
   float average_decay = 0;  ///< 0 for no EMA.
   bool average_statistics = true;

@@ -1,29 +1,17 @@
 #include "train/checkpoint.h"
 
-#include <fmt/ranges.h>
-
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "train/flat_tensors.h"
 
 // These fix the names in the metadata, so renaming a field here changes the format.
-namespace kiln {
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Normalization, mean, deviation)
-}  // namespace kiln
-
 namespace kiln::kernels {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UpdateState, loss_scale, steps_at_scale, hopeless_steps, updates, skipped)
 }  // namespace kiln::kernels
 
-namespace kiln::data {
-NLOHMANN_JSON_SERIALIZE_ENUM(Interpolation,
-                             {{Interpolation::bilinear, "bilinear"}, {Interpolation::bicubic, "bicubic"}})
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Preprocessing, size, channels, crop_pct, interpolation, exif)
-}  // namespace kiln::data
-
 namespace kiln::train {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelCard, model, classes, preprocessing, normalization, bn_epsilon)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tally, images, loss, top1, top5)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress::Epoch, tally, seconds, input_seconds, bad_images)
 
@@ -35,26 +23,31 @@ constexpr const char* kVersionKey = "kiln.version";
 constexpr const char* kModelKey = "kiln.model";
 constexpr const char* kProgressKey = "kiln.progress";
 constexpr const char* kUpdateKey = "kiln.update";
+constexpr std::string_view kOptimizerPrefix = "optimizer.";
 
-std::string moment_prefix(size_t slot) { return fmt::format("optimizer.{}.", slot); }
+std::string moment_prefix(size_t slot) { return fmt::format("{}{}.", kOptimizerPrefix, slot); }
 
 std::string text_of(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 Json encode(const Progress& progress) {
   return {{"step", progress.step},
           {"global_batch", progress.global_batch},
+          {"first_batches_per_step", progress.first_batches_per_step},
           {"data_fingerprint", progress.data_fingerprint},
           {"settings", progress.settings},
           {"history", progress.history},
           {"best", progress.best ? Json(*progress.best) : Json()},
+          {"smoothed", progress.smoothed},
           {"epoch", progress.epoch}};
 }
 
 Progress decode_progress(const Json& json) {
   Progress progress{.step = json.at("step"),
                     .global_batch = json.at("global_batch"),
+                    .first_batches_per_step = json.value("first_batches_per_step", 1),
                     .data_fingerprint = json.at("data_fingerprint"),
                     .settings = json.at("settings"),
+                    .smoothed = json.value("smoothed", Tally()),
                     .epoch = json.at("epoch")};
   if (!json.at("best").is_null()) progress.best = json.at("best");
   for (const Json& stored : json.at("history")) {
@@ -82,25 +75,22 @@ bool has_prefix(const io::TensorFile& file, std::string_view prefix) {
   return first != file.tensors.end() && first->first.starts_with(prefix);
 }
 
-void require_none(std::vector<std::string> problems, const std::string& name) {
-  constexpr size_t kMaxListed = 12;
-  if (problems.size() > kMaxListed) {
-    problems[kMaxListed] = fmt::format("and {} more", problems.size() - kMaxListed);
-    problems.resize(kMaxListed + 1);
-  }
-  require(problems.empty(), "{} does not fit the model:\n  {}", name, fmt::join(problems, "\n  "));
-}
-
 }  // namespace
+
+io::TensorFile encode_weights(const ModelCard& card, const ParameterLayout& layout,
+                              std::span<const float> weights) {
+  io::TensorFile file{.metadata = {{"format", "pt"},
+                                   {kVersionKey, std::to_string(kCheckpointVersion)},
+                                   {kModelKey, format_card(card)}}};
+  store_tensors(file, "", layout, weights);
+  return file;
+}
 
 io::TensorFile encode_checkpoint(const ModelCard& card, const ParameterLayout& layout,
                                  const LearnerState& state, const Progress& progress) {
-  io::TensorFile file{.metadata = {{"format", "pt"},
-                                   {kVersionKey, std::to_string(kCheckpointVersion)},
-                                   {kModelKey, text_of(card)},
-                                   {kProgressKey, text_of(encode(progress))},
-                                   {kUpdateKey, text_of(state.update.value())}}};
-  store_tensors(file, "", layout, state.weights);
+  io::TensorFile file = encode_weights(card, layout, state.weights);
+  file.metadata[kProgressKey] = text_of(encode(progress));
+  file.metadata[kUpdateKey] = text_of(state.update.value());
   if (!state.average.empty()) store_tensors(file, kAveragePrefix, layout, state.average);
   const auto size = static_cast<size_t>(layout.size());
   for (size_t slot = 0; slot * size < state.moments.size(); ++slot) {
@@ -121,16 +111,29 @@ Checkpoint::Checkpoint(io::TensorFile file, std::string name)
 
 std::optional<ModelCard> Checkpoint::card() const {
   if (!file_.metadata.contains(kModelKey)) return std::nullopt;
-  return decode(file_, name_, kModelKey, [](const Json& json) { return json.get<ModelCard>(); });
+  return parse_card(file_.metadata.at(kModelKey), name_);
 }
 
 Progress Checkpoint::progress() const { return decode(file_, name_, kProgressKey, decode_progress); }
 
 bool Checkpoint::has_average() const { return has_prefix(file_, kAveragePrefix); }
 
+std::vector<std::string> Checkpoint::foreign_tensors(const ParameterLayout& layout) const {
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : file_.tensors) {
+    const bool is_state = name.starts_with(kAveragePrefix) || name.starts_with(kOptimizerPrefix) ||
+                          name.ends_with(".num_batches_tracked");
+    if (is_state || (name.ends_with(kSlopeSuffix) && file_.metadata.contains(kModelKey))) continue;
+    if (std::ranges::count(layout.parameters(), name, &Parameter::name) == 0) names.push_back(name);
+  }
+  return names;
+}
+
 std::vector<float> Checkpoint::flat(const ParameterLayout& layout, std::string_view prefix) const {
   std::vector<float> values(layout.size());
-  require_none(load_tensors(file_, prefix, layout, values), name_);
+  Misfits misfits = load_tensors(file_, prefix, layout, values);
+  misfits.foreign = foreign_tensors(layout);
+  misfits.require_none(name_);
   return values;
 }
 
@@ -141,9 +144,9 @@ LearnerState Checkpoint::learner_state(const ParameterLayout& layout) const {
   if (has_average()) state.average = flat(layout, kAveragePrefix);
   for (size_t slot = 0; has_prefix(file_, moment_prefix(slot)); ++slot) {
     state.moments.resize((slot + 1) * layout.size());
-    require_none(load_tensors(file_, moment_prefix(slot), layout,
-                              std::span(state.moments).last(layout.size()), Role::affine),
-                 name_);
+    load_tensors(file_, moment_prefix(slot), layout, std::span(state.moments).last(layout.size()),
+                 Role::affine)
+        .require_none(name_);
   }
   return state;
 }

@@ -11,7 +11,12 @@ namespace kiln::train {
 inline constexpr int kCheckpointVersion = 1;
 /// What the names of the EMA's tensors start with. The live weights have no prefix.
 inline constexpr std::string_view kAveragePrefix = "ema.";
+/// Ends the names of the tensors that an export adds for timm's sake, and that the card makes redundant.
+inline constexpr std::string_view kSlopeSuffix = ".act.weight";
 
+/// A model without its training state.
+io::TensorFile encode_weights(const ModelCard& card, const ParameterLayout& layout,
+                              std::span<const float> weights);
 io::TensorFile encode_checkpoint(const ModelCard& card, const ParameterLayout& layout,
                                  const LearnerState& state, const Progress& progress);
 
@@ -22,13 +27,16 @@ class Checkpoint {
   Checkpoint(io::TensorFile file, std::string name);
 
   const std::string& name() const { return name_; }
+  const io::TensorFile& file() const { return file_; }
 
   /// Nothing if kiln did not write the file.
   std::optional<ModelCard> card() const;
   Progress progress() const;
 
   bool has_average() const;
-  /// The tensors under `prefix` as a flat buffer. Throws, listing them, if any are missing or do not fit.
+  /// The names of the file's model tensors that `layout` has no place for.
+  std::vector<std::string> foreign_tensors(const ParameterLayout& layout) const;
+  /// The tensors under `prefix` as a flat buffer. Throws, listing them, if any differ from the model's.
   std::vector<float> flat(const ParameterLayout& layout, std::string_view prefix = "") const;
   LearnerState learner_state(const ParameterLayout& layout) const;
 

@@ -1,5 +1,7 @@
 #include "train/flat_tensors.h"
 
+#include <algorithm>
+
 namespace kiln::train {
 namespace {
 
@@ -25,6 +27,25 @@ Shape stored_shape(const Parameter& parameter) {
   return shape.size() == 4 ? Shape{shape[0], shape[3], shape[1], shape[2]} : shape;
 }
 
+std::string first_layer(const ParameterLayout& layout) {
+  const auto first = std::ranges::find(layout.parameters(), Role::weight, &Parameter::role);
+  return first == layout.parameters().end() ? "" : first->name.substr(0, first->name.rfind('.'));
+}
+
+void Misfits::require_none(const std::string& file, std::string_view advice) const {
+  constexpr size_t kMaxListed = 6;
+  std::string text;
+  const auto list = [&](const std::vector<std::string>& lines, std::string_view ending) {
+    for (size_t i = 0; i < std::min(lines.size(), kMaxListed); ++i)
+      text += fmt::format("\n  {}{}", lines[i], ending);
+    if (lines.size() > kMaxListed) text += fmt::format(", and {} more", lines.size() - kMaxListed);
+  };
+  list(reshaped, "");
+  list(missing, " is missing");
+  list(foreign, " is in the file but not in the model");
+  require(text.empty(), "{} does not fit the model{}:{}", file, advice, text);
+}
+
 void store_tensors(io::TensorFile& file, std::string_view prefix, const ParameterLayout& layout,
                    std::span<const float> flat, Role first_role) {
   for (const Parameter& parameter : layout.parameters()) {
@@ -36,24 +57,30 @@ void store_tensors(io::TensorFile& file, std::string_view prefix, const Paramete
   }
 }
 
-std::vector<std::string> load_tensors(const io::TensorFile& file, std::string_view prefix,
-                                      const ParameterLayout& layout, std::span<float> flat, Role first_role) {
-  std::vector<std::string> problems;
+void load_tensor(const io::StoredTensor& tensor, const std::string& name, const Parameter& parameter,
+                 std::span<float> flat, Misfits& misfits) {
+  if (tensor.shape == stored_shape(parameter)) {
+    for_elements(parameter,
+                 [&](int64_t in_flat, int64_t in_tensor) { flat[in_flat] = tensor.values[in_tensor]; });
+  } else {
+    misfits.reshaped.push_back(fmt::format("{} is {} in the file and {} in the model", name,
+                                           to_string(tensor.shape), to_string(stored_shape(parameter))));
+  }
+}
+
+Misfits load_tensors(const io::TensorFile& file, std::string_view prefix, const ParameterLayout& layout,
+                     std::span<float> flat, Role first_role) {
+  Misfits misfits;
   for (const Parameter& parameter : layout.parameters()) {
     if (parameter.role < first_role) continue;
     const std::string name = std::string(prefix) + parameter.name;
-    const auto found = file.tensors.find(name);
-    if (found == file.tensors.end()) {
-      problems.push_back(name + " is missing");
-    } else if (const io::StoredTensor& tensor = found->second; tensor.shape != stored_shape(parameter)) {
-      problems.push_back(fmt::format("{} is {} in the file and {} in the model", name,
-                                     to_string(tensor.shape), to_string(stored_shape(parameter))));
+    if (const auto found = file.tensors.find(name); found != file.tensors.end()) {
+      load_tensor(found->second, name, parameter, flat, misfits);
     } else {
-      for_elements(parameter,
-                   [&](int64_t in_flat, int64_t in_tensor) { flat[in_flat] = tensor.values[in_tensor]; });
+      misfits.missing.push_back(name);
     }
   }
-  return problems;
+  return misfits;
 }
 
 }  // namespace kiln::train

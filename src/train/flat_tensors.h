@@ -11,14 +11,29 @@ namespace kiln::train {
 
 Shape stored_shape(const Parameter& parameter);
 
+/// The name of the layer that holds the first filter or matrix, such as "conv1".
+std::string first_layer(const ParameterLayout& layout);
+
+/// How a file's tensors differ from a model's.
+struct Misfits {
+  std::vector<std::string> reshaped;  ///< A line each, with both shapes.
+  std::vector<std::string> missing;   ///< The names that the file lacks,
+  std::vector<std::string> foreign;   ///< and those that the model lacks.
+
+  /// Throws an Error that lists the first few of each kind, if there are any.
+  void require_none(const std::string& file, std::string_view advice = "") const;
+};
+
 /// Adds the parameters from `first_role` on, each under `prefix` and its name.
 void store_tensors(io::TensorFile& file, std::string_view prefix, const ParameterLayout& layout,
                    std::span<const float> flat, Role first_role = Role::statistic);
 
-/// The reverse. Returns a line for each parameter that is missing or has another shape, and leaves those
-/// alone.
-std::vector<std::string> load_tensors(const io::TensorFile& file, std::string_view prefix,
-                                      const ParameterLayout& layout, std::span<float> flat,
-                                      Role first_role = Role::statistic);
+/// The reverse. Parameters that are missing or have another shape are left alone.
+Misfits load_tensors(const io::TensorFile& file, std::string_view prefix, const ParameterLayout& layout,
+                     std::span<float> flat, Role first_role = Role::statistic);
+
+/// The same for one tensor, which the file calls `name`.
+void load_tensor(const io::StoredTensor& tensor, const std::string& name, const Parameter& parameter,
+                 std::span<float> flat, Misfits& misfits);
 
 }  // namespace kiln::train

@@ -15,15 +15,18 @@ struct ModelCard {
   data::Preprocessing preprocessing;
   Normalization normalization;
   float bn_epsilon = 1e-5F;
+  /// Only those that shape the function are stored. The number of classes is that of `classes`.
+  ModelOptions options = {};
 
-  Classifier classifier() const {
-    return {.model = find_model(model),
-            .options = {.classes = static_cast<int>(classes.size())},
-            .image_size = preprocessing.size,
-            .channels = preprocessing.channels,
-            .normalization = normalization,
-            .bn_epsilon = bn_epsilon};
-  }
+  Classifier classifier() const;
 };
+
+/// How photos are usually brought to the model's input.
+data::Preprocessing usual_preprocessing(const Model& model);
+
+/// As JSON.
+std::string format_card(const ModelCard& card);
+/// Throws an Error that names `origin`.
+ModelCard parse_card(const std::string& text, const std::string& origin);
 
 }  // namespace kiln::train

@@ -12,10 +12,11 @@ struct TrainOptions {
   ModelCard card;
   data::LoaderOptions loader;  ///< With the batch size of one rank, and the run's seed.
   int epochs = 90;
-  std::optional<double> lr;  ///< Used as given,
-  double lr_base = 0.1;      ///< or else this, scaled by the global batch over 256.
+  /// Images to an epoch, which then runs on from one pass over the data into the next. By default one pass.
+  std::optional<int> epoch_size;
   ScheduleOptions schedule;
   float smoothing = 0.1F;
+  bool smooth_validation = false;  ///< Whether the validation loss has the label smoothing too.
   UpdateOptions update{.weight_decay = 1e-4F};
   /// 0 for a dynamic scale. By default that in fp16, and no scaling otherwise.
   std::optional<double> loss_scale;
@@ -27,6 +28,9 @@ struct TrainOptions {
   std::string output;
   std::string resume;
   std::string initial_checkpoint;
+  std::string warm_start;        ///< A pattern of the tensors to take from it; empty for all.
+  bool fine_tune = false;        ///< Whether the head is new even if the stored one fits.
+  std::string freeze;            ///< A pattern of the tensors that training leaves alone.
   int64_t checkpoint_steps = 0;  ///< Between checkpoints, besides one each epoch; 0 for none.
   double checkpoint_minutes = 30;
   int checkpoints_kept = 2;

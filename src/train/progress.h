@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -20,6 +21,13 @@ struct Tally {
     return *this;
   }
 
+  /// Moves a tenth of the way to `latest`; all the way, the first time.
+  void follow(const Tally& latest) {
+    const double share = images == 0 ? 1 : 0.1;
+    *this = {latest.images, std::lerp(loss, latest.loss, share), std::lerp(top1, latest.top1, share),
+             std::lerp(top5, latest.top5, share)};
+  }
+
   double mean_loss() const { return loss / images; }
   double top1_percent() const { return 100 * top1 / images; }
   double top5_percent() const { return 100 * top5 / images; }
@@ -35,10 +43,12 @@ using Settings = std::map<std::string, std::string>;
 struct Progress {
   int64_t step = 0;  ///< Global batches consumed, skipped ones included. It fixes the place in the data.
   int global_batch = 0;
+  int first_batches_per_step = 1;  ///< Ranks times accumulation when the run began; a warm-up may follow it.
   uint64_t data_fingerprint = 0;
   Settings settings;
   std::vector<LogRow> history;  ///< A row for each finished epoch.
   std::optional<double> best;
+  Tally smoothed;  ///< Of a global batch, over the latest steps.
 
   /// Of the epoch under way.
   struct Epoch {

@@ -39,9 +39,10 @@ void ProgressBar::show(const Progress& progress, double lr) {
   // Over the whole run so far, so that the estimate allows for validation and checkpoints.
   const double seconds_per_step = since_start_.seconds() / static_cast<double>(progress.step - first_step_);
   const std::string head = fmt::format("epoch {}/{} ", epoch + 1, epochs_);
+  const Tally& recent = progress.smoothed;
   const std::string figures = fmt::format(
-      "loss {:.3f} top-1 {:.1f} top-5 {:.1f} lr {:.3g} {:.0f} img/s {} left", tally.mean_loss(),
-      tally.top1_percent(), tally.top5_percent(), lr, tally.images / progress.epoch.seconds,
+      "loss {:.3f} top-1 {:.1f} top-5 {:.1f} lr {:.3g} {:.0f} img/s {} left", recent.mean_loss(),
+      recent.top1_percent(), recent.top5_percent(), lr, tally.images / progress.epoch.seconds,
       format_duration(seconds_per_step * static_cast<double>(epochs_ * steps_per_epoch_ - progress.step)));
   if (!is_terminal_) return log::line(fmt::format("{}step {}/{} {}", head, done, steps_per_epoch_, figures));
 

@@ -1,19 +1,66 @@
 #include "train/schedule.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
+#include "base/check.h"
+
 namespace kiln::train {
+namespace {
+
+// A boundary such as epoch 0.3 has no exact binary form, and must not fall a step late for that.
+constexpr double kSlackInSteps = 1e-6;
+
+}  // namespace
+
+std::vector<std::string> schedule_kinds() {
+  return {"cosine", "cosine_restarts", "step", "multistep", "piecewise_short", "piecewise_long", "constant"};
+}
+
+Schedule::Schedule(ScheduleOptions options, const RunShape& run)
+    : options_(std::move(options)),
+      peak_(options_.lr.value_or(options_.lr_base * run.global_batch / 256)),
+      first_(options_.warmup_lr.value_or(options_.warmup_per_rank ? peak_ / run.batches_per_step : 0)),
+      steps_per_epoch_(static_cast<double>(run.steps_per_epoch)),
+      epochs_(run.epochs) {
+  require(std::ranges::count(schedule_kinds(), options_.kind) > 0, "unknown --sched {}", options_.kind);
+  if (options_.kind == "piecewise_short") options_.milestones = {30, 60, 80, 105};
+  if (options_.kind == "piecewise_long") options_.milestones = {60, 120, 180};
+  require(options_.kind != "cosine_restarts" || options_.cycle_epochs * steps_per_epoch_ >= 1,
+          "--lr-cycle-epochs {} is less than one step", options_.cycle_epochs);
+}
 
 double Schedule::operator()(int64_t step) const {
-  const double epoch = static_cast<double>(step) / static_cast<double>(steps_per_epoch);
-  const double warmup = options.warmup_epochs;
-  if (epoch < warmup) return std::lerp(options.warmup_lr, peak, epoch / warmup);
-  if (options.kind == "step")
-    return peak * std::pow(options.decay_rate, std::floor(epoch / options.decay_epochs));
-  if (options.kind == "constant") return peak;
-  return std::lerp(options.min_lr, peak,
-                   (1 + std::cos(std::numbers::pi * (epoch - warmup) / (epochs - warmup))) / 2);
+  const auto done = static_cast<double>(step);
+  const double warmup = options_.warmup_epochs * steps_per_epoch_;
+  if (done < warmup) return std::lerp(first_, peak_, done / warmup);
+  if (options_.kind == "constant") return peak_;
+  if (options_.kind == "cosine")
+    return cosine(peak_, (done - warmup) / (epochs_ * steps_per_epoch_ - warmup));
+  if (options_.kind == "cosine_restarts") return cosine_with_restarts(done - warmup);
+
+  const double epoch = (done + kSlackInSteps) / steps_per_epoch_;
+  const auto is_past = [&](double milestone) { return epoch >= milestone; };
+  const double stairs = options_.kind == "step"
+                            ? std::floor(epoch / options_.decay_epochs)
+                            : static_cast<double>(std::ranges::count_if(options_.milestones, is_past));
+  return peak_ * std::pow(options_.decay_rate, stairs);
+}
+
+double Schedule::cosine(double peak, double part_done) const {
+  return std::lerp(options_.min_lr, peak, (1 + std::cos(std::numbers::pi * part_done)) / 2);
+}
+
+double Schedule::cosine_with_restarts(double steps_done) const {
+  double peak = peak_;
+  double length = options_.cycle_epochs * steps_per_epoch_;
+  while (steps_done + kSlackInSteps >= length) {
+    steps_done -= length;
+    length *= options_.cycle_mul;
+    peak *= options_.cycle_decay;
+  }
+  return cosine(peak, steps_done / length);
 }
 
 }  // namespace kiln::train

@@ -1,27 +1,58 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <vector>
 
 namespace kiln::train {
 
+/// Epochs may be fractions, and count from the start of the run, warm-up included.
 struct ScheduleOptions {
-  std::string kind = "cosine";  ///< Or "step" or "constant".
+  std::string kind = "cosine";  ///< One of `schedule_kinds`.
+  std::optional<double> lr;     ///< The peak, used as given,
+  double lr_base = 0.1;         ///< or else this, scaled by the global batch over 256.
+
   double warmup_epochs = 0;
-  double warmup_lr = 0;
-  double min_lr = 0;         ///< Where the cosine ends.
-  double decay_epochs = 30;  ///< Between the steps, counted from the start of the run.
-  double decay_rate = 0.1;
+  std::optional<double> warmup_lr;  ///< Where the warm-up starts. By default that is 0,
+  bool warmup_per_rank = false;     ///< or with this, one batch's share of the peak.
+
+  double min_lr = 0;         ///< Where a cosine ends.
+  double cycle_epochs = 10;  ///< Of the first cosine, when it restarts.
+  double cycle_mul = 2;      ///< Each restart multiplies the length by this,
+  double cycle_decay = 1;    ///< and the peak by this.
+
+  double decay_epochs = 30;        ///< Between the stairs of "step".
+  std::vector<double> milestones;  ///< Of "multistep".
+  double decay_rate = 0.1;         ///< The factor at each stair or milestone.
+};
+
+std::vector<std::string> schedule_kinds();
+
+struct RunShape {
+  int epochs;
+  int64_t steps_per_epoch;
+  int global_batch;
+  int batches_per_step = 1;  ///< Ranks times accumulation.
 };
 
 /// The learning rate as a function of the step alone, so a resumed run needs no state for it.
-struct Schedule {
-  ScheduleOptions options;
-  double peak;
-  int64_t steps_per_epoch;
-  int epochs;
+class Schedule {
+ public:
+  /// Throws an Error that names the flag if the options make no schedule.
+  Schedule(ScheduleOptions options, const RunShape& run);
 
   double operator()(int64_t step) const;
+
+ private:
+  double cosine(double peak, double part_done) const;
+  double cosine_with_restarts(double steps_done) const;
+
+  ScheduleOptions options_;
+  double peak_;
+  double first_;
+  double steps_per_epoch_;
+  int epochs_;
 };
 
 }  // namespace kiln::train

@@ -3,9 +3,15 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "train/consistency.h"
+#include "train/stored_model.h"
+#include "train/warm_start.h"
 
 namespace kiln::train {
 namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kLast = "last.safetensors";
 
 Checkpoint open(const StoredCheckpoint& stored) {
   return {io::parse_safetensors(stored.bytes, stored.name), stored.name};
@@ -20,19 +26,28 @@ StoredCheckpoint choose_checkpoint(const TrainOptions& options, const RunFolder&
     if (stored.contains("resume") && stored.at("resume") == options.settings.at("resume"))
       return std::move(*own);
   }
-  return {options.resume, read_file(options.resume)};
+  const fs::path path =
+      fs::is_directory(options.resume) ? fs::path(options.resume) / kLast : fs::path(options.resume);
+  return {path, read_file(path)};
+}
+
+std::vector<float> first_weights(const TrainOptions& options, const ParameterLayout& layout) {
+  if (options.initial_checkpoint.empty()) return layout.initial_values(options.loader.seed);
+  const Checkpoint source = read_stored_model(options.initial_checkpoint, options.card.model).checkpoint;
+  WarmStart start = warm_start(options, layout, source);
+  const fs::path report = fs::path(options.output) / "warm_start.txt";
+  write_file(report, start.report);
+  log::info("Starting from {}; {} lists every tensor{}", source.name(), report.string(), start.summary);
+  return std::move(start.weights);
 }
 
 StartingPoint fresh_start(const TrainOptions& options, const ParameterLayout& layout, Cluster& cluster) {
-  std::vector<float> weights(layout.size());
-  if (cluster.is_root()) {
-    const std::string& path = options.initial_checkpoint;
-    weights = path.empty() ? layout.initial_values(options.loader.seed)
-                           : Checkpoint(io::read_safetensors(path), path).flat(layout);
-  }
+  std::vector<float> weights =
+      cluster.is_root() ? first_weights(options, layout) : std::vector<float>(layout.size());
   cluster.broadcast(std::as_writable_bytes(std::span(weights)));
+  const int batches = cluster.size() * options.accumulation;
   return {{std::move(weights)},
-          {.global_batch = options.loader.batch_size * cluster.size() * options.accumulation}};
+          {.global_batch = options.loader.batch_size * batches, .first_batches_per_step = batches}};
 }
 
 StartingPoint resume(const TrainOptions& options, const ParameterLayout& layout, const Checkpoint& checkpoint,
@@ -51,11 +66,29 @@ StartingPoint resume(const TrainOptions& options, const ParameterLayout& layout,
     log::info("Using --batch-size {} in place of {}, to keep the run's global batch of {}",
               progress.global_batch / batches, options.loader.batch_size, progress.global_batch);
   }
+  if (const std::optional<ModelCard> card = checkpoint.card();
+      card && format_card(*card) != format_card(options.card)) {
+    log::warn("{} was trained with other preprocessing, class names or model options than this run's",
+              checkpoint.name());
+  }
   log::info("Resuming from {}, after step {}", checkpoint.name(), progress.step);
   return {checkpoint.learner_state(layout), progress};
 }
 
 }  // namespace
+
+std::optional<ModelCard> inherited_card(const TrainOptions& options, Cluster& cluster) {
+  if (options.initial_checkpoint.empty()) return std::nullopt;
+  std::string text;
+  if (cluster.is_root()) {
+    // A run that is under way holds all that it inherited, and may have outlived the file.
+    const fs::path own = fs::path(options.output) / kLast;
+    const bool outlived = !fs::exists(options.initial_checkpoint) && fs::exists(own);
+    text = format_card(
+        read_stored_model(outlived ? own : fs::path(options.initial_checkpoint), options.card.model).card);
+  }
+  return parse_card(cluster.broadcast_text(text), options.initial_checkpoint);
+}
 
 StartingPoint find_starting_point(const TrainOptions& options, uint64_t data_fingerprint,
                                   const RunFolder* folder, Cluster& cluster) {

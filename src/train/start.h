@@ -11,6 +11,10 @@ struct StartingPoint {
   Progress progress;
 };
 
+/// The card of --initial-checkpoint, if there is one: the defaults for a run that starts from it.
+/// Rank 0 reads it for all.
+std::optional<ModelCard> inherited_card(const TrainOptions& options, Cluster& cluster);
+
 /// Fresh weights, --initial-checkpoint, or a checkpoint to resume from. Only rank 0 has a `folder` and
 /// reads files; every rank gets what it found.
 StartingPoint find_starting_point(const TrainOptions& options, uint64_t data_fingerprint,

@@ -6,6 +6,8 @@
 #include "base/log.h"
 #include "engine/fit.h"
 #include "train/consistency.h"
+#include "train/name_pattern.h"
+#include "train/position_statistics.h"
 #include "train/start.h"
 #include "train/trainer.h"
 
@@ -22,10 +24,26 @@ StepOptions step_options(const TrainOptions& options, const Execution& execution
   step.update = options.update;
   step.update.loss_scale = scale;
   step.trace.sync_bn_ranks = options.sync_bn ? step.ranks : 0;
+  if (!options.freeze.empty())
+    step.trace.frozen = names_matching(options.freeze, options.card.classifier().layout(), "--freeze");
   step.accumulation = options.accumulation;
   step.compress = options.compress_gradients;
   step.bucket_bytes = static_cast<size_t>(options.bucket_mb * (1 << 20));
   return step;
+}
+
+// Statistics that came with --initial-checkpoint stay, unless they are of another size.
+bool lacks_position_statistics(const ModelCard& card) {
+  return card.normalization.per == Normalization::Per::position &&
+         std::ssize(card.normalization.position_mean) != card.preprocessing.shape().bytes();
+}
+
+void print_frozen(const ParameterLayout& layout, const NameFilter& is_frozen) {
+  int64_t count = 0;
+  for (const Parameter& parameter : layout.parameters()) {
+    if (parameter.role != Role::statistic && is_frozen(parameter.name)) count += parameter.count();
+  }
+  log::info("Frozen: {} parameters, which leaves {} to train", count, layout.trainable_count() - count);
 }
 
 void print_summary(const TrainOptions& options, const data::Dataset& dataset,
@@ -50,6 +68,10 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
   require_same_start(cluster, options.settings,
                      fingerprint + (dataset.validation ? data::fingerprint(*dataset.validation) : 0));
 
+  if (lacks_position_statistics(options.card))
+    measure_positions(options.card.normalization, *dataset.train, options.loader, cluster);
+  const StepOptions step = step_options(options, execution);
+
   const Classifier classifier = options.card.classifier();
   const auto folder =
       cluster.is_root() ? std::make_unique<RunFolder>(options.output, options.checkpoints_kept) : nullptr;
@@ -58,9 +80,10 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
   require(dataset.train->size() >= global_batch,
           "--data has {} training images, fewer than one global batch of {}; lower --batch-size",
           dataset.train->size(), global_batch);
+  require(options.epoch_size.value_or(global_batch) >= global_batch,
+          "--epoch-size is less than one global batch of {}", global_batch);
   options.loader.batch_size = global_batch / (cluster.size() * options.accumulation);
 
-  const StepOptions step = step_options(options, execution);
   const auto compile_at = [&](int batch) {
     return compile_training(classifier.objective(batch, options.smoothing), step);
   };
@@ -69,6 +92,7 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
       execution.device->free_bytes());
   const TrainingPrograms programs = compile_at(options.loader.batch_size);
   print_summary(options, dataset, programs, global_batch);
+  if (step.trace.frozen) print_frozen(programs.layout, step.trace.frozen);
 
   Learner learner(*execution.device, programs, step, execution.capture);
   learner.restore(std::exchange(start.state, {}));

@@ -1,29 +1,19 @@
 #include "train/trained_model.h"
 
-#include "data/classes.h"
 #include "engine/fit.h"
+#include "train/stored_model.h"
 
 namespace kiln::train {
-namespace {
-
-// A bare file is taken to be trained as the model usually is.
-ModelCard default_card(const std::string& name) {
-  const Model model = find_model(name);
-  return {.model = name,
-          .classes = data::numbered_classes(model.default_classes),
-          .preprocessing = {.size = model.default_image_size}};
-}
-
-}  // namespace
 
 TrainedModel::TrainedModel(const TrainedModelOptions& options) {
-  const Checkpoint checkpoint(io::read_safetensors(options.checkpoint), options.checkpoint);
-  const std::optional<ModelCard> stored = checkpoint.card();
-  require(stored || !options.model.empty(), "{} does not say which model it holds; name it with --model",
+  const auto [checkpoint, stored] = read_stored_model(options.checkpoint, options.model);
+  card = stored;
+  card.model = find_model(card.model).name;
+  require(options.model.empty() || find_model(options.model).name == card.model,
+          "{} holds a {}, not the {} of --model", checkpoint.name(), card.model, options.model);
+  require(!card.classes.empty(), "{} has no classifier; train one with --initial-checkpoint",
           checkpoint.name());
-  card = stored ? *stored : default_card(options.model);
-  require(options.model.empty() || options.model == card.model, "{} holds a {}, not the {} of --model",
-          checkpoint.name(), card.model, options.model);
+  if (options.adjust) options.adjust(card);
   require(!options.use_ema || checkpoint.has_average(), "--use-ema: {} was trained without --model-ema-decay",
           checkpoint.name());
   weights = checkpoint.flat(card.classifier().layout(), options.use_ema ? kAveragePrefix : "");

@@ -10,6 +10,8 @@ struct TrainedModelOptions {
   std::string checkpoint;
   std::string model;     ///< For a file that does not say which model it holds.
   bool use_ema = false;  ///< The EMA of the weights in place of the live ones.
+  std::function<void(ModelCard&)> adjust =
+      {};  ///< Overrides what the file says, before the weights are fitted.
 };
 
 /// A classifier's weights and its card, for evaluation and prediction.

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/file.h"
 #include "base/log.h"
 #include "data/workers.h"
 #include "train/checkpoint.h"
@@ -25,6 +26,16 @@ std::string describe(const char* name, const Evaluation& result) {
                      result.tally.top1_percent(), result.tally.top5_percent());
 }
 
+std::string describe_best(const LogRow& row) {
+  std::string text;
+  for (const auto& [name, value] : row) {
+    const bool is_score = name.ends_with("_top1") || name.ends_with("_top5") || name.ends_with("_loss");
+    if ((is_score || name == "epoch" || name == "step") && !std::isnan(value))
+      text += fmt::format("{} {:.9g}\n", name, value);
+  }
+  return text;
+}
+
 }  // namespace
 
 Trainer::Trainer(const Parts& parts, Progress progress)
@@ -35,9 +46,10 @@ Trainer::Trainer(const Parts& parts, Progress progress)
       folder_(parts.folder),
       stop_(parts.stop),
       progress_(std::move(progress)),
-      steps_per_epoch_(parts.dataset.train->size() / progress_.global_batch),
-      schedule_{options_.schedule, options_.lr.value_or(options_.lr_base * progress_.global_batch / 256),
-                steps_per_epoch_, options_.epochs},
+      steps_per_epoch_((options_.epoch_size ? *options_.epoch_size : parts.dataset.train->size()) /
+                       progress_.global_batch),
+      schedule_(options_.schedule, {options_.epochs, steps_per_epoch_, progress_.global_batch,
+                                    progress_.first_batches_per_step}),
       bar_(options_.epochs, steps_per_epoch_, progress_.step),
       loader_(*parts.dataset.train, for_execution(options_.loader, parts.execution)),
       update_(learner_.update_state()) {
@@ -45,8 +57,10 @@ Trainer::Trainer(const Parts& parts, Progress progress)
   if (!parts.dataset.validation) return;
   const Execution& execution = parts.execution;
   evaluator_.emplace(*parts.dataset.validation, options_.loader, execution);
-  const Program scores = compile_inference(options_.card.classifier().scores(options_.loader.batch_size, 0),
-                                           layout_, execution.trace_options(), execution.compile);
+  const float smoothing = options_.smooth_validation ? options_.smoothing : 0;
+  const Program scores =
+      compile_inference(options_.card.classifier().scores(options_.loader.batch_size, smoothing), layout_,
+                        execution.trace_options(), execution.compile);
   scorers_.push_back(learner_.inference_plan(scores, learner_.weights()));
   if (learner_.average()) scorers_.push_back(learner_.inference_plan(scores, *learner_.average()));
 }
@@ -75,9 +89,12 @@ bool Trainer::train_epoch() {
   const int64_t first = epoch() * steps_per_epoch_;
   const int64_t end = first + steps_per_epoch_;
   // The loader runs on into the next epoch by itself, unless accumulation leaves some of its batches over.
-  const bool runs_on = loader_started_ && loader_.steps_per_epoch() % options_.accumulation == 0;
+  const bool is_stream = options_.epoch_size.has_value();
+  const bool runs_on =
+      loader_started_ && (is_stream || loader_.steps_per_epoch() % options_.accumulation == 0);
   if (!runs_on && progress_.step < end) {
-    loader_.start(epoch(), (progress_.step - first) * options_.accumulation);
+    loader_.start(is_stream ? 0 : epoch(),
+                  (progress_.step - (is_stream ? 0 : first)) * options_.accumulation);
     loader_started_ = true;
   }
 
@@ -123,8 +140,10 @@ void Trainer::collect() {
   if (update_.hopeless_steps >= kMaxHopelessSteps) fail_as_diverged(progress_.step, options_.output);
   const double loss = report->sums[kLossSlot];
   if (!std::isfinite(loss)) return;
-  progress_.epoch.tally += {static_cast<double>(progress_.global_batch), loss * options_.loader.batch_size,
-                            report->sums[Classifier::kTop1Slot], report->sums[Classifier::kTop5Slot]};
+  const Tally tally{static_cast<double>(progress_.global_batch), loss * options_.loader.batch_size,
+                    report->sums[Classifier::kTop1Slot], report->sums[Classifier::kTop5Slot]};
+  progress_.epoch.tally += tally;
+  progress_.smoothed.follow(tally);
 }
 
 void Trainer::drain() {
@@ -168,6 +187,8 @@ bool Trainer::finish_epoch() {
   const double score = evaluations.empty() ? 0 : evaluations.back().tally.top1_percent();
   const bool is_best = evaluations.empty() || !progress_.best || score > *progress_.best;
   if (is_best) progress_.best = score;
+  if (is_best && folder_ != nullptr)
+    write_file(std::filesystem::path(options_.output) / "best.txt", describe_best(progress_.history.back()));
   save(is_best);
   return true;
 }
@@ -187,7 +208,9 @@ LogRow Trainer::log_row(const std::vector<Evaluation>& evaluations) const {
                            {prefix + "top1", result.tally.top1_percent()},
                            {prefix + "top5", result.tally.top5_percent()}});
   }
-  row.insert(row.end(), {{"images_per_s",
+  row.insert(row.end(), {{"smoothed_loss", progress_.smoothed.mean_loss()},
+                         {"smoothed_top1", progress_.smoothed.top1_percent()},
+                         {"images_per_s",
                           static_cast<double>(steps_per_epoch_ * progress_.global_batch) / totals.seconds},
                          {"input_wait_percent", 100 * totals.input_seconds / totals.seconds},
                          {"loss_scale", update_.loss_scale},

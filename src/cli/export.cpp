@@ -1,0 +1,44 @@
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/model_flags.h"
+#include "train/timm.h"
+
+namespace kiln::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Flags {
+  CheckpointFlags model;
+  std::string output;
+};
+
+int export_model(const Flags& flags) {
+  const train::TrainedModel model = flags.model.load();
+  for (const fs::path& target : {fs::path(flags.output), fs::path(flags.output) / train::kTimmWeights}) {
+    if (fs::exists(target) && fs::equivalent(target, flags.model.path()))
+      throw UsageError("--output is where --checkpoint is; export to a folder of its own");
+  }
+  train::write_timm_folder(flags.output, model.card, model.weights);
+  log::info("Wrote a {} of {} classes to {}", model.card.model, model.card.classes.size(), flags.output);
+  return 0;
+}
+
+}  // namespace
+
+Command export_command() {
+  const auto flags = std::make_shared<Flags>();
+  return {.name = "export",
+          .summary = "Write a checkpoint's model as a folder that timm loads",
+          .example = "kiln export --checkpoint runs/r50/best.safetensors --output r50-timm",
+          .groups = {flags->model.model_group(),
+                     {"Export",
+                      {{.names = "--output",
+                        .target = &flags->output,
+                        .help = "Folder for model.safetensors and config.json",
+                        .required = true}}},
+                     flags->model.preprocessing_group()},
+          .run = [flags] { return export_model(*flags); }};
+}
+
+}  // namespace kiln::cli

@@ -1,0 +1,79 @@
+#include "cli/model_flags.h"
+
+#include <fmt/core.h>
+
+namespace kiln::cli {
+namespace {
+
+std::array<float, 3> per_channel(const std::vector<double>& values, std::string_view flag) {
+  if (values.size() != 1 && values.size() != 3)
+    throw UsageError(fmt::format("{} takes one number or three", flag));
+  const auto at = [&](size_t channel) { return static_cast<float>(values[channel % values.size()]); };
+  return {at(0), at(1), at(2)};
+}
+
+}  // namespace
+
+FlagGroup CardFlags::preprocessing_group() {
+  FlagGroup group = preprocessing_.group();
+  group.flags.insert(
+      group.flags.end(),
+      {{"--mean", &mean_, "Of each channel, or one for all [the checkpoint's, or ImageNet's]", {0, 1}},
+       {"--std", &deviation_, "Likewise the deviation", {1e-6, 1e6}}});
+  return group;
+}
+
+FlagGroup CardFlags::model_group() {
+  return {
+      "Model",
+      {{"--bn-eps", &bn_epsilon_, "Added to batch norm's variance [the checkpoint's, or 1e-5]", {1e-12, 1}},
+       {"--leaky-slope", &leaky_slope_, "Darknet's [the checkpoint's, or 0.1]", {0, 1}},
+       {"--num-experts", &experts_, "Of a conditional convolution [the checkpoint's, or 3]", {1, 64}}}};
+}
+
+Flag CardFlags::normalize_flag() {
+  return {"--normalize",
+          &normalize_,
+          "By --mean and --std, by the training set's at each position, or by each image's own [channel]",
+          {},
+          {"channel", "position", "image"}};
+}
+
+void CardFlags::apply(train::ModelCard& card) const {
+  using Per = Normalization::Per;
+  card.preprocessing = preprocessing_.over(card.preprocessing);
+  Normalization& normalization = card.normalization;
+  if (!mean_.empty()) normalization.mean = per_channel(mean_, "--mean");
+  if (!deviation_.empty()) normalization.deviation = per_channel(deviation_, "--std");
+  if (!normalize_.empty()) {
+    normalization.per = normalize_ == "position" ? Per::position
+                        : normalize_ == "image"  ? Per::image
+                                                 : Per::channel;
+  } else if (!mean_.empty() || !deviation_.empty()) {
+    normalization.per = Per::channel;
+  }
+  card.bn_epsilon = static_cast<float>(bn_epsilon_.value_or(card.bn_epsilon));
+  card.options.leaky_slope = static_cast<float>(leaky_slope_.value_or(card.options.leaky_slope));
+  card.options.num_experts = experts_.value_or(card.options.num_experts);
+}
+
+FlagGroup CheckpointFlags::model_group() {
+  FlagGroup group = card_.model_group();
+  group.flags.insert(
+      group.flags.begin(),
+      {{.names = "--checkpoint",
+        .target = &options_.checkpoint,
+        .help = "A .safetensors file, a timm folder, or a run's folder for its best checkpoint",
+        .required = true},
+       {"--model", &options_.model, "The model in a bare file of timm's"},
+       {"--use-ema", &options_.use_ema, "Use the EMA of the weights"}});
+  return group;
+}
+
+train::TrainedModel CheckpointFlags::load() const {
+  train::TrainedModelOptions options = options_;
+  options.adjust = [&](train::ModelCard& card) { card_.apply(card); };
+  return train::TrainedModel(options);
+}
+
+}  // namespace kiln::cli

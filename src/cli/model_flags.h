@@ -1,0 +1,42 @@
+// The flags that name a trained model, or describe one. Each group points into its owner.
+#pragma once
+
+#include "cli/data_flags.h"
+#include "train/trained_model.h"
+
+namespace kiln::cli {
+
+/// What a ModelCard holds. The defaults come from the data or a checkpoint, so are known only after parsing.
+class CardFlags {
+ public:
+  FlagGroup preprocessing_group();
+  FlagGroup model_group();
+  /// Only training can measure what this may ask for.
+  Flag normalize_flag();
+
+  void apply(train::ModelCard& card) const;
+
+ private:
+  PreprocessingFlags preprocessing_;
+  std::vector<double> mean_;
+  std::vector<double> deviation_;
+  std::string normalize_;
+  std::optional<double> bn_epsilon_;
+  std::optional<double> leaky_slope_;
+  std::optional<int> experts_;
+};
+
+class CheckpointFlags {
+ public:
+  FlagGroup model_group();
+  FlagGroup preprocessing_group() { return card_.preprocessing_group(); }
+
+  const std::string& path() const { return options_.checkpoint; }
+  train::TrainedModel load() const;
+
+ private:
+  train::TrainedModelOptions options_;
+  CardFlags card_;
+};
+
+}  // namespace kiln::cli

@@ -1,0 +1,64 @@
+#include "train/model_card.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/check.h"
+
+// These fix the names in a checkpoint's metadata, so renaming a field here changes the format.
+namespace kiln {
+NLOHMANN_JSON_SERIALIZE_ENUM(Normalization::Per, {{Normalization::Per::channel, "channel"},
+                                                  {Normalization::Per::position, "position"},
+                                                  {Normalization::Per::image, "image"}})
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Normalization, mean, deviation, per, position_mean,
+                                                position_deviation)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ModelOptions, leaky_slope, num_experts)
+}  // namespace kiln
+
+namespace kiln::data {
+NLOHMANN_JSON_SERIALIZE_ENUM(Interpolation,
+                             {{Interpolation::bilinear, "bilinear"}, {Interpolation::bicubic, "bicubic"}})
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Preprocessing, size, channels, crop_pct, interpolation, exif)
+}  // namespace kiln::data
+
+namespace kiln::train {
+
+using Json = nlohmann::json;
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelCard, model, classes, preprocessing, normalization, bn_epsilon)
+
+Classifier ModelCard::classifier() const {
+  Classifier classifier{.model = find_model(model),
+                        .options = options,
+                        .image_size = preprocessing.size,
+                        .channels = preprocessing.channels,
+                        .normalization = normalization,
+                        .bn_epsilon = bn_epsilon};
+  classifier.options.classes = static_cast<int>(classes.size());
+  return classifier;
+}
+
+data::Preprocessing usual_preprocessing(const Model& model) {
+  const int size = model.default_image_size;
+  if (size == 224) return {};
+  // Networks of 256 pixels are scored with the shorter side at 280; those for thumbnails see all of it.
+  return {.size = size, .crop_pct = size == 256 ? 0.914 : 1};
+}
+
+std::string format_card(const ModelCard& card) {
+  Json json = card;
+  json["options"] = card.options;
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+ModelCard parse_card(const std::string& text, const std::string& origin) {
+  try {
+    const Json json = Json::parse(text);
+    auto card = json.get<ModelCard>();
+    card.options = json.value("options", ModelOptions());
+    return card;
+  } catch (const Json::exception& error) {
+    fail("{} is damaged, in its description of the model: {}", origin, error.what());
+  }
+}
+
+}  // namespace kiln::train

@@ -1,0 +1,25 @@
+// timm's folder of weights: model.safetensors and config.json. docs/timm.md describes what is kept.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+
+#include "train/model_card.h"
+
+namespace kiln::train {
+
+inline constexpr const char* kTimmWeights = "model.safetensors";
+inline constexpr const char* kTimmConfig = "config.json";
+
+/// What timm builds its networks with, and its config.json has no field for.
+inline constexpr float kTimmLeakySlope = 0.01F;
+inline constexpr float kTimmBnEpsilon = 1e-5F;
+
+/// `exported` is the card in the weights' metadata, if kiln wrote them; it gives what the file cannot say.
+ModelCard read_timm_config(const std::filesystem::path& path, const std::optional<ModelCard>& exported);
+
+/// `weights` is a flat buffer of the card's model.
+void write_timm_folder(const std::filesystem::path& folder, ModelCard card, std::span<const float> weights);
+
+}  // namespace kiln::train

@@ -1,0 +1,102 @@
+#include <nlohmann/json.hpp>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "data/classes.h"
+#include "train/checkpoint.h"
+#include "train/flat_tensors.h"
+#include "train/timm.h"
+
+namespace kiln::train {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
+
+bool timm_has(const std::string& model) {
+  return model.starts_with("resnet") || model.starts_with("darknet") || model.starts_with("hrnet");
+}
+
+// A batch norm divides by sqrt(variance + epsilon), so the variance can make up the difference.
+void move_to_timms_epsilon(io::TensorFile& file, float epsilon) {
+  for (auto& [name, tensor] : file.tensors) {
+    if (!name.ends_with(".running_var")) continue;
+    for (float& variance : tensor.values) variance += epsilon - kTimmBnEpsilon;
+  }
+}
+
+// config.json cannot give a leaky ReLU its slope. It can ask for a PReLU, whose slope is a tensor.
+bool needs_prelu(const ModelCard& card) {
+  return card.model.starts_with("darknet") && card.options.leaky_slope != kTimmLeakySlope;
+}
+
+void add_prelu_slopes(io::TensorFile& file, const ParameterLayout& layout, float slope) {
+  for (const Parameter& parameter : layout.parameters()) {
+    if (!parameter.name.ends_with(".running_var")) continue;
+    file.tensors[parameter.name.substr(0, parameter.name.rfind('.')).append(kSlopeSuffix)] = {{1}, {slope}};
+  }
+}
+
+Json per_channel(const std::array<float, 3>& values, int channels) {
+  Json list = Json::array();
+  // 0.485, and not its nearest float to 17 digits.
+  for (int c = 0; c < channels; ++c) list.push_back(Json::parse(fmt::format("{}", values[c])));
+  return list;
+}
+
+Json config_of(const ModelCard& card, const ParameterLayout& layout, const io::TensorFile& file) {
+  const data::Preprocessing& input = card.preprocessing;
+  const std::string head = find_model(card.model).head;
+  Json config{{"architecture", card.model}, {"num_classes", card.classes.size()}};
+  if (const auto last = file.tensors.find(head + ".weight"); last != file.tensors.end())
+    config["num_features"] = last->second.shape.at(1);
+  if (!data::are_numbered(card.classes)) config["label_names"] = card.classes;
+  if (input.channels != 3) config["model_args"]["in_chans"] = input.channels;
+  if (needs_prelu(card)) config["model_args"]["act_layer"] = "prelu";
+  config["pretrained_cfg"] = {
+      {"input_size", {input.channels, input.size, input.size}},
+      {"interpolation", input.interpolation == data::Interpolation::bicubic ? "bicubic" : "bilinear"},
+      {"crop_pct", input.crop_pct},
+      {"crop_mode", "center"},
+      {"mean", per_channel(card.normalization.mean, input.channels)},
+      {"std", per_channel(card.normalization.deviation, input.channels)},
+      {"num_classes", card.classes.size()},
+      {"first_conv", first_layer(layout)},
+      {"classifier", head}};
+  return config;
+}
+
+void warn_of_what_timm_lacks(const fs::path& folder, const ModelCard& card) {
+  if (!timm_has(card.model))
+    log::warn("timm has no {}; loading it there needs your own definition", card.model);
+  if (card.normalization.per != Normalization::Per::channel) {
+    log::warn("timm normalises by channel, which this model was not trained with; do it outside timm");
+  }
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (entry.path().extension() != ".safetensors" || entry.path().filename() == kTimmWeights) continue;
+    return log::warn("timm may load {} in place of {}; export to a folder of its own", entry.path().string(),
+                     kTimmWeights);
+  }
+}
+
+}  // namespace
+
+void write_timm_folder(const fs::path& folder, ModelCard card, std::span<const float> weights) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  require(!error, "cannot create --output {}: {}", folder.string(), error.message());
+  warn_of_what_timm_lacks(folder, card);
+
+  const float epsilon = card.bn_epsilon;
+  if (timm_has(card.model)) card.bn_epsilon = kTimmBnEpsilon;
+  const ParameterLayout layout = card.classifier().layout();
+  io::TensorFile file = encode_weights(card, layout, weights);
+  if (epsilon != card.bn_epsilon) move_to_timms_epsilon(file, epsilon);
+  if (needs_prelu(card)) add_prelu_slopes(file, layout, card.options.leaky_slope);
+
+  io::write_safetensors(folder / kTimmWeights, file);
+  write_file(folder / kTimmConfig,
+             config_of(card, layout, file).dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
+}  // namespace kiln::train
