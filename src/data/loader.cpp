@@ -82,7 +82,7 @@ Loader::Loader(const Source& source, LoaderOptions options)
     require(steps_per_epoch_ > 0,
             "the training set has {} images, fewer than one global batch of {}; lower --batch-size",
             source.size(), batch_size * options_.ranks);
-    log::info("input: {} worker(s) on {} usable core(s)", options_.workers, usable_cores());
+    log::info("Input:  {} worker(s) a rank, on {} usable core(s)", options_.workers, usable_cores());
   } else {
     const int64_t share = first_of_rank(options_.rank + 1) - first_of_rank(options_.rank);
     steps_per_epoch_ = (share + batch_size - 1) / batch_size;

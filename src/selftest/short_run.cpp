@@ -30,8 +30,7 @@ ShortRun::ShortRun(const Device& device, DType precision)
   if (precision == DType::fp16) options.update.loss_scale = {.min = 1, .max = 256};
 }
 
-ShortRun::Result ShortRun::run(Device& device) const {
-  const TrainingPrograms programs = compile_training(classifier.objective(batch, 0.1F), options);
+ShortRun::Result ShortRun::run(Device& device, const TrainingPrograms& programs) const {
   Learner learner(device, programs, options, capture);
   const std::vector<float> first = programs.layout.initial_values(0);
   learner.restore({first});

@@ -25,10 +25,17 @@ struct ShortRun {
     LearnerState state;
   };
 
-  Result run(Device& device) const;
+  TrainingPrograms compile() const { return compile_training(classifier.objective(batch, 0.1F), options); }
+  Result run(Device& device) const { return run(device, compile()); }
+  Result run(Device& device, const TrainingPrograms& programs) const;
 };
 
 /// How far apart two runs ended, as a share of how far they went.
 double run_difference(const ShortRun::Result& actual, const ShortRun::Result& expected);
+
+/// Runs that round differently drift apart by up to this; a wrong gradient puts them about 1 apart.
+constexpr double allowed_drift(DType precision) {
+  return precision == DType::bf16 ? 0.2 : precision == DType::fp16 ? 0.08 : 1e-3;
+}
 
 }  // namespace kiln::selftest

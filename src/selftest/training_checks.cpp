@@ -39,8 +39,7 @@ double all_reduce_error(Device& device, Cluster& cluster) {
 std::vector<Check> training_checks() {
   std::vector<Check> checks{{"all_reduce", DType::fp32, tolerance_for(DType::fp32), all_reduce_error}};
   for (const DType precision : kPrecisions) {
-    // Steps that round differently drift apart; a wrong gradient puts them a whole step apart.
-    const double drift = precision == DType::bf16 ? 0.2 : precision == DType::fp16 ? 0.08 : 1e-3;
+    const double drift = allowed_drift(precision);
     const auto add = [&](const char* name, double tolerance, const Change& change) {
       checks.push_back(against_plain_run(name, precision, tolerance, change));
     };

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/log.h"
-#include "data/workers.h"
 #include "train/checkpoint.h"
 #include "train/consistency.h"
 
@@ -41,7 +40,6 @@ Trainer::Trainer(const Parts& parts, Progress progress)
       bar_(options_.epochs, steps_per_epoch_, progress_.step),
       loader_(*parts.dataset.train, for_execution(options_.loader, parts.execution)),
       update_(learner_.update_state()) {
-  log::info("Input:  {} worker(s) a rank, on {} usable core(s)", loader_.workers(), data::usable_cores());
   if (!parts.dataset.validation) return;
   const Execution& execution = parts.execution;
   evaluator_.emplace(*parts.dataset.validation, options_.loader, execution);

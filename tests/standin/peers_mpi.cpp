@@ -21,7 +21,7 @@ std::list<Letter> outbox;
 void forget_delivered_letters() {
   outbox.remove_if([](Letter& letter) {
     int delivered = 0;
-    MPI_Testall(static_cast<int>(letter.sends.size()), letter.sends.data(), &delivered, MPI_STATUSES_IGNORE);
+    PMPI_Testall(static_cast<int>(letter.sends.size()), letter.sends.data(), &delivered, MPI_STATUSES_IGNORE);
     return delivered != 0;
   });
 }

@@ -1,0 +1,48 @@
+# The unmodified CUDA back end and kernels, on the emulator and the stand-in runtime.
+get_target_property(kernel_files kiln_kernels SOURCES)
+list(TRANSFORM kernel_files PREPEND ${PROJECT_SOURCE_DIR}/kernels/)
+kiln_emulated_kernels(emulated_kernels SOURCES ${kernel_files} LINK kiln_kernel_headers)
+target_compile_options(emulated_kernels PRIVATE -O1)
+
+function(kiln_on_standin target)
+  add_executable(${target} ${PROJECT_SOURCE_DIR}/src/cli/main.cpp)
+  target_link_libraries(${target} PRIVATE ${ARGN} kiln_cli)
+  set_target_properties(${target} PROPERTIES KILN_GPU emulated_kernels)
+endfunction()
+
+# The whole program, with --device cuda.
+kiln_on_standin(kiln_standin_program)
+set_target_properties(kiln_standin_program PROPERTIES OUTPUT_NAME kiln_standin)
+
+kiln_test(cuda SOURCES device_test.cpp faults_test.cpp LINK kiln_selftest kiln_standin)
+set_target_properties(cuda_test PROPERTIES KILN_GPU emulated_kernels)
+
+if(KILN_MPI)
+  kiln_test_program(ranks_test SOURCES ranks_test.cpp LINK kiln_selftest kiln_comm kiln_standin)
+  set_target_properties(ranks_test PROPERTIES KILN_GPU emulated_kernels)
+  set(two_ranks ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe -np 2 $<TARGET_FILE:ranks_test>)
+  add_test(NAME cuda.TwoRanks COMMAND ${two_ranks})
+  set_tests_properties(cuda.TwoRanks PROPERTIES TIMEOUT 600)
+  add_test(NAME cuda.CollectivesInDifferentOrderAreCaught
+           COMMAND ${two_ranks} --gtest_also_run_disabled_tests --gtest_filter=*SwapTwoBuckets*)
+  set_tests_properties(cuda.CollectivesInDifferentOrderAreCaught PROPERTIES
+                       TIMEOUT 120 PASS_REGULAR_EXPRESSION "the ranks disagree")
+endif()
+
+# Builds kiln with a kernel file's barriers removed; the selftest must then report wrong numbers.
+function(kiln_barrier_mutant file check)
+  set(original ${PROJECT_SOURCE_DIR}/kernels/${file}.cu)
+  set(mutated ${CMAKE_CURRENT_BINARY_DIR}/mutants/${file}.cu)
+  add_custom_command(OUTPUT ${mutated} DEPENDS ${original} VERBATIM
+                     COMMAND sed "/^ *__syncthreads();/d" ${original} > ${mutated})
+  kiln_emulated_kernels(${file}_without_barrier SOURCES ${mutated} LINK kiln_kernel_headers)
+  target_compile_options(${file}_without_barrier PRIVATE -O0)
+  kiln_on_standin(mutant_${file} $<LINK_LIBRARY:WHOLE_ARCHIVE,${file}_without_barrier>)
+  add_test(NAME cuda.RemovedBarrierIsCaught.${file} COMMAND mutant_${file} selftest --device cuda --filter ${check})
+  set_tests_properties(cuda.RemovedBarrierIsCaught.${file} PROPERTIES PASS_REGULAR_EXPRESSION "over the tolerance")
+endfunction()
+
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/mutants)
+kiln_barrier_mutant(channelwise bn_add_relu_c18)
+kiln_barrier_mutant(channel_totals bn_add_relu_c18)
+kiln_barrier_mutant(update update_nesterov)

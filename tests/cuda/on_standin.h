@@ -1,0 +1,29 @@
+#pragma once
+
+#include "engine/devices.h"
+#include "selftest/checks.h"
+#include "selftest/short_run.h"
+#include "standin/control.h"
+#include "support/support.h"
+
+namespace kiln::selftest {
+
+/// A CUDA device on a fresh stand-in, and the CPU to compare it with.
+class OnStandin : public ::testing::Test {
+ protected:
+  explicit OnStandin(Cluster* cluster = nullptr) : cluster_(cluster != nullptr ? *cluster : alone_) {}
+
+  Device& open(standin::Settings settings = {}, const DeviceOptions& options = device_options()) {
+    gpu_.reset();
+    standin::reset(settings);
+    gpu_ = open_device("cuda", options, cluster_);
+    return *gpu_;
+  }
+
+  Cluster alone_;
+  Cluster& cluster_;
+  std::unique_ptr<Device> cpu_ = open_device("cpu", {.threads = 1}, cluster_);
+  std::unique_ptr<Device> gpu_;
+};
+
+}  // namespace kiln::selftest

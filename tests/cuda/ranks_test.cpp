@@ -1,0 +1,121 @@
+// Runs under mpirun with two ranks: NCCL's stand-in for the CUDA back end, and MPI itself for the CPU.
+#include <algorithm>
+
+#include "base/checksum.h"
+#include "comm/world.h"
+#include "engine/synthetic.h"
+#include "on_standin.h"
+
+namespace kiln::selftest {
+namespace {
+
+class TwoRanks : public OnStandin {
+ protected:
+  TwoRanks() : OnStandin(&world()) {}
+  static void TearDownTestSuite() { leave_world(0); }
+
+  /// Each rank takes its half of a global batch of 32.
+  ShortRun split_run(const Device& device, DType precision) const {
+    ShortRun run(device, precision);
+    run.batch = 16;
+    run.first_sample = 16 * cluster_.rank();
+    run.options.ranks = 2;
+    return run;
+  }
+
+  void expect_same_on_both(const LearnerState& state) {
+    for (const std::vector<float>* values : {&state.weights, &state.moments, &state.average}) {
+      const std::vector<std::string> sums =
+          cluster_.gather(std::to_string(checksum(std::as_bytes(std::span(*values)))));
+      EXPECT_EQ(sums.at(0), sums.at(1));
+    }
+  }
+};
+
+TEST_F(TwoRanks, CudaTrainsAsTheCpuDoes) {
+  for (const DType precision : kPrecisions) {
+    const ShortRun::Result expected = split_run(*cpu_, precision).run(*cpu_);
+    expect_same_on_both(expected.state);
+    for (const bool capture : {false, true}) {
+      Device& gpu = open({.seed = 5U + cluster_.rank()});
+      ShortRun run = split_run(gpu, precision);
+      run.capture = capture;
+      const ShortRun::Result actual = run.run(gpu);
+      EXPECT_LT(run_difference(actual, expected), allowed_drift(precision)) << name_of(precision);
+      expect_same_on_both(actual.state);
+    }
+  }
+}
+
+TEST_F(TwoRanks, SyncBatchNormMatchesOneRankWithTheWholeBatch) {
+  ShortRun whole(*cpu_, DType::fp32);
+  whole.batch = 32;
+  const ShortRun::Result expected = whole.run(*cpu_);
+  for (Device* device : {cpu_.get(), &open()}) {
+    ShortRun run = split_run(*device, DType::fp32);
+    EXPECT_GT(run_difference(run.run(*device), expected), 1e-2);
+    run.options.trace.sync_bn_ranks = 2;
+    EXPECT_LT(run_difference(run.run(*device), expected), 1e-4) << device->kind();
+  }
+}
+
+TEST_F(TwoRanks, CompressionCostsOnlyRounding) {
+  for (Device* device : {cpu_.get(), &open()}) {
+    ShortRun run = split_run(*device, DType::fp32);
+    const ShortRun::Result exact = run.run(*device);
+    run.options.compress = true;
+    const ShortRun::Result compressed = run.run(*device);
+    EXPECT_NE(compressed.state.weights, exact.state.weights);
+    EXPECT_LT(run_difference(compressed, exact), 0.03) << device->kind();
+    expect_same_on_both(compressed.state);
+  }
+}
+
+TEST_F(TwoRanks, OverflowOnOneSkipsTheStepOnBoth) {
+  for (const standin::Faults& fault :
+       {standin::Faults{.infinite_forward = 2}, standin::Faults{.infinite_weight_gradient = 1}}) {
+    Device& gpu = open();
+    const ShortRun run = split_run(gpu, DType::fp16);
+    const TrainingPrograms programs = run.compile();
+    const SyntheticBatch batch(gpu, run.classifier, run.batch, run.first_sample);
+    Learner learner(gpu, programs, run.options, true);
+    learner.restore({programs.layout.initial_values(0)});
+    const auto step = [&] {
+      learner.submit(batch.inputs(), {.lr = 0.1F});
+      learner.collect();
+      return learner.snapshot();
+    };
+    step();
+    const LearnerState before = step();
+    if (cluster_.rank() == 1) standin::plant(fault);
+    const LearnerState after = step();
+
+    EXPECT_EQ(after.weights, before.weights);  // The running statistics are among them.
+    EXPECT_EQ(after.moments, before.moments);
+    EXPECT_EQ(after.average, before.average);
+    EXPECT_EQ(after.update->updates, 2);
+    EXPECT_EQ(after.update->skipped, 1);
+    EXPECT_EQ(after.update->loss_scale, before.update->loss_scale / 2);
+    EXPECT_EQ(step().update->updates, 3);
+  }
+}
+
+// Run alone, as cuda.CollectivesInDifferentOrderAreCaught: the job must end, and the stand-in must say why.
+TEST_F(TwoRanks, DISABLED_SwapTwoBucketsOnOne) {
+  Device& gpu = open();
+  const ShortRun run = split_run(gpu, DType::fp32);
+  TrainingPrograms programs = run.compile();
+  std::vector<Step>& steps = programs.update.steps;
+  const auto first = std::ranges::find(steps, Stream::comm, &Step::stream);
+  if (cluster_.rank() == 1)
+    std::iter_swap(first, std::ranges::find(first + 1, steps.end(), Stream::comm, &Step::stream));
+  EXPECT_THROW(run.run(gpu, programs), Error);
+}
+
+TEST_F(TwoRanks, MoreRanksThanCardsIsRefusedOnBoth) {
+  EXPECT_TRUE(testing::fails_with([&] { open({.machine = {.devices = 1}}); },
+                                  {"more ranks than GPUs", "ranks 0 and 1"}));
+}
+
+}  // namespace
+}  // namespace kiln::selftest

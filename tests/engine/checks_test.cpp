@@ -1,0 +1,77 @@
+// The selftest's checks on the CPU back end, and that those checks can fail.
+#include "selftest/checks.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "engine/devices.h"
+#include "selftest/short_run.h"
+
+namespace kiln::selftest {
+namespace {
+
+class OnCpu : public ::testing::Test {
+ protected:
+  void expect_all_pass(const std::vector<Check>& checks) {
+    ASSERT_FALSE(checks.empty());
+    for (const Check& check : checks) {
+      EXPECT_LE(check.run(*device_, cluster_), check.tolerance)
+          << check.name << " in " << name_of(check.precision);
+    }
+  }
+
+  Cluster cluster_;
+  std::unique_ptr<Device> device_ = open_device("cpu", device_options(), cluster_);
+};
+
+TEST_F(OnCpu, OpsMatchTheOracle) { expect_all_pass(op_checks()); }
+TEST_F(OnCpu, KernelsMatchTheOracle) { expect_all_pass(kernel_checks()); }
+TEST_F(OnCpu, UpdateMatchesTheOracle) { expect_all_pass(update_checks()); }
+TEST_F(OnCpu, OptimisationsLeaveTrainingAsItIs) { expect_all_pass(training_checks()); }
+
+// Without batch norm, since that takes its statistics from each batch apart.
+TEST_F(OnCpu, AccumulationMatchesTheLargeBatch) {
+  ShortRun large(*device_, DType::fp32);
+  large.classifier.model.forward = [](const Scope& s, Tensor x, const ModelOptions& options) {
+    x = conv2d(x, s.parameter("filter", {8, 3, 3, 3}, Role::weight, Init::normal(0.3)));
+    x = relu(add_bias(x, s.parameter("bias", {8}, Role::affine, {})));
+    return linear(global_avg_pool(x),
+                  s.parameter("fc", {options.classes, 8}, Role::weight, Init::normal(0.3)));
+  };
+  large.batch = 12;
+  ShortRun accumulated = large;
+  accumulated.batch = 4;
+  accumulated.options.accumulation = 3;
+  accumulated.options.ranks = 1;
+  const ShortRun::Result expected = large.run(*device_);
+  const ShortRun::Result actual = accumulated.run(*device_);
+  EXPECT_LT(relative_error(actual.losses, expected.losses), 1e-5);
+  EXPECT_LT(relative_error(actual.change, expected.change), 1e-4);
+}
+
+TEST_F(OnCpu, ASkippedStepChangesNothingButTheScale) {
+  ShortRun run(*device_, DType::fp16);
+  run.options.update.loss_scale = {.min = 1, .max = 0x1p40F};  // Overflows for many steps.
+  const ShortRun::Result result = run.run(*device_);
+  const std::vector<float> first = run.compile().layout.initial_values(0);
+  EXPECT_EQ(result.state.weights, first);
+  EXPECT_EQ(result.state.average, first);
+  EXPECT_EQ(result.state.moments, std::vector<float>(first.size()));
+  EXPECT_EQ(result.state.update->updates, 0);
+  EXPECT_EQ(result.state.update->skipped, run.steps);
+  EXPECT_EQ(result.state.update->loss_scale, std::ldexp(1.0F, 40 - run.steps));
+}
+
+TEST(RelativeError, RejectsWrongAnswersAndNan) {
+  const Check check{"", DType::fp32, 1e-3, nullptr};
+  EXPECT_TRUE(check.accepts(relative_error({1, 2.001}, {1, 2})));
+  EXPECT_FALSE(check.accepts(relative_error({1.01, 2}, {1, 2})));
+  EXPECT_FALSE(check.accepts(relative_error({NAN, 2}, {1, 2})));
+  EXPECT_FALSE(check.accepts(relative_error({1, INFINITY}, {1, 2})));
+  EXPECT_FALSE(check.accepts(worse(0, NAN)));
+  EXPECT_FALSE(check.accepts(worse(NAN, 0)));
+}
+
+}  // namespace
+}  // namespace kiln::selftest

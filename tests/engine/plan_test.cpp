@@ -1,0 +1,156 @@
+// What the compiler makes of a model. None of this needs a device.
+#include <algorithm>
+
+#include "engine/classifier.h"
+#include "engine/fit.h"
+#include "engine/scaling.h"
+#include "kernels/library.h"
+#include "kiln/layers.h"
+#include "support/support.h"
+
+namespace kiln {
+namespace {
+
+using testing::fails_with;
+
+const StepOptions kOnGpu{.trace = {.precision = DType::bf16, .target = {.min_conv_channels = 4}},
+                         .update = {.average_decay = 0.999F}};
+
+TrainingPrograms compile_model(const std::string& name, int batch, const StepOptions& options,
+                               int size = 224) {
+  const Model model = find_model(name);
+  return compile_training(Classifier{model, {model.default_classes}, size}.objective(batch, 0.1F), options);
+}
+
+int64_t count_of(const Program& program, std::string_view kernel) {
+  return std::ranges::count_if(program.steps, [&](const Step& step) { return step.call.name() == kernel; });
+}
+
+TEST(Plan, ResNet50FusesEveryAddAndActivation) {
+  const Program program = compile_model("resnet50", 256, kOnGpu).update;
+  EXPECT_EQ(count_of(program, "conv_forward"), 53);
+  EXPECT_EQ(count_of(program, "conv_data_gradient"), 52);
+  EXPECT_EQ(count_of(program, "activation_gradient"), 0);
+  EXPECT_EQ(count_of(program, "add_activate"), 1);  // The two gradients of the max pool's output.
+  EXPECT_EQ(count_of(program, "cross_entropy"), 1);
+  EXPECT_LE(program.steps.size(), 500);
+  EXPECT_LE(program.bytes_moved() / 256, 355'000'000);
+  EXPECT_LE(program.extent(Region::arena) / 256, 42'000'000);
+}
+
+TEST(Plan, DebugSwitchesTurnTheirPassesOff) {
+  StepOptions plain = kOnGpu;
+  plain.compile = {.fuse = false, .reuse_memory = false};
+  const Program program = compile_model("resnet50", 256, plain).update;
+  EXPECT_EQ(count_of(program, "activation_gradient"), 49);
+  EXPECT_EQ(count_of(program, "cross_entropy"), 2);
+  EXPECT_GT(program.extent(Region::arena) / 256, 120'000'000);
+}
+
+TEST(Plan, TheUpdateIsTwoLaunchesOf34BytesAParameter) {
+  for (const char* model : {"resnet18", "resnet152"}) {
+    const TrainingPrograms programs = compile_model(model, 2, kOnGpu);
+    std::vector<Step> steps = programs.update.steps;
+    std::erase_if(steps, [](const Step& step) { return step.layer != "optimizer"; });
+    ASSERT_EQ(steps.size(), 2);
+    EXPECT_NEAR(static_cast<double>(steps[0].bytes() + steps[1].bytes()) / programs.layout.size(), 34, 0.15);
+  }
+}
+
+TEST(Plan, OffsetsHoldTensorsOfMoreThanFourGigabytes) {
+  const Program program = compile_model("resnet50", 4096, kOnGpu).update;
+  const auto stem =
+      std::ranges::find(program.steps, "conv_forward", [](const Step& step) { return step.call.name(); });
+  EXPECT_EQ(stem->operands.back().span.bytes, size_t{4096} * 112 * 112 * 64 * 2);
+}
+
+TEST(Plan, BucketsCoverTheGradientsOnceAndLeaveDuringBackward) {
+  StepOptions options = kOnGpu;
+  options.ranks = 8;
+  const TrainingPrograms programs = compile_model("resnet50", 32, options);
+  size_t unreduced = programs.layout.size() * sizeof(float);
+  int64_t convolutions_left = count_of(programs.update, "conv_filter_gradient");
+  size_t last_bucket = 0;
+  for (const Step& step : programs.update.steps) {
+    if (step.call.name() == "conv_filter_gradient") --convolutions_left;
+    // Were compute to wait for a bucket any earlier, nothing would overlap.
+    if (step.stream == Stream::compute) {
+      EXPECT_EQ(step.waits, step.call.name() == "check_gradients") << step.layer;
+      continue;
+    }
+    const Span& bucket = step.operands.at(0).span;
+    EXPECT_TRUE(step.waits);
+    EXPECT_EQ(bucket.end(), unreduced);
+    EXPECT_EQ(convolutions_left > 0, bucket.offset > 0);
+    unreduced = bucket.offset;
+    last_bucket = bucket.bytes;
+  }
+  EXPECT_EQ(unreduced, 0);
+  EXPECT_LT(last_bucket, 2'000'000);
+}
+
+TEST(Plan, AccumulationReducesOnceAnUpdate) {
+  StepOptions options = kOnGpu;
+  options.ranks = 2;
+  options.accumulation = 4;
+  const TrainingPrograms programs = compile_model("resnet18", 4, options);
+  EXPECT_EQ(count_of(programs.accumulate.value(), "all_reduce"), 0);
+  EXPECT_GT(count_of(programs.update, "all_reduce"), 1);
+}
+
+TEST(Plan, FrozenLayersCostNoBackwardWork) {
+  StepOptions options = kOnGpu;
+  options.trace.frozen = [](const std::string& name) { return !name.starts_with("fc."); };
+  const Program program = compile_model("resnet18", 4, options).update;
+  EXPECT_EQ(count_of(program, "conv_data_gradient") + count_of(program, "conv_filter_gradient"), 0);
+  EXPECT_EQ(count_of(program, "channel_moments"), 0);
+  EXPECT_EQ(count_of(program, "matmul"), 2);
+}
+
+TEST(Trace, ErrorsNameTheLayer) {
+  Graph graph({});
+  const Tensor x = graph.input({DType::fp32, {2, 8, 8, 3}});
+  const Scope scope = Scope(graph) / "stage2" / 0;
+  EXPECT_TRUE(fails_with([&] { Conv{.channels = 4}(scope / "reduce", x) + x; },
+                         {"stage2.0.reduce", "[2, 8, 8, 4]", "[2, 8, 8, 3]"}));
+  EXPECT_TRUE(fails_with([&] { Conv{.channels = 5}(scope / "reduce", x); },
+                         {"stage2.0.reduce.weight", "[5, 1, 1, 3]"}));
+  EXPECT_TRUE(fails_with([&] { max_pool(x, {.size = 9}); }, {"too small"}));
+}
+
+TEST(Trace, BatchNormRefusesOneValueAChannel) {
+  EXPECT_TRUE(
+      fails_with([] { compile_model("resnet18", 1, {}, 32); }, {"layer4.0.bn1", "one value a channel"}));
+}
+
+TEST(Fit, NamesTheLargestBatchThatFits) {
+  const auto bytes_for = [](int batch) { return size_t{1000} + 100 * batch; };
+  EXPECT_NO_THROW(require_fit(37, bytes_for, 4700));
+  EXPECT_TRUE(
+      fails_with([&] { require_fit(256, bytes_for, 4799); }, {"batch of 256", "--batch-size 37 fits"}));
+  EXPECT_TRUE(fails_with([&] { require_fit(256, bytes_for, 10); }, {"smaller --img-size"}));
+}
+
+TEST(Scaling, RingTimeAndExposureMatchAHandCalculation) {
+  const Network network{.gpus_per_node = 2,
+                        .node_gb_per_s = 100,
+                        .network_gb_per_s = 10,
+                        .node_hop_us = 0,
+                        .network_hop_us = 500};
+  EXPECT_DOUBLE_EQ(network.all_reduce_seconds(1e9, 2), 0.01);
+  EXPECT_DOUBLE_EQ(network.all_reduce_seconds(1e9, 4), 0.151);
+
+  // 0.1 s of work, a bucket of 0.151 s beside 0.1 s more, and then 0.1 s that needs the bucket.
+  const Step work{.call = KernelCall(kernels::Fill{})};
+  Program program{.steps = {work, work, work, work}};
+  program.steps[1].operands = {{0, {Region::gradients, 0, 1'000'000'000}, Access::update}};
+  program.steps[1].stream = Stream::comm;
+  program.steps[1].waits = program.steps[3].waits = true;
+  const ScalingEstimate estimate = estimate_scaling(
+      program, [](const Step&) { return 0.1; }, network, 4);
+  EXPECT_NEAR(estimate.exposed_seconds, 0.051, 1e-12);
+  EXPECT_NEAR(estimate.efficiency(), 0.3 / 0.351, 1e-12);
+}
+
+}  // namespace
+}  // namespace kiln

@@ -1,0 +1,65 @@
+// Trains given batches from given weights in fp32 on the CPU, for the tests that compare kiln with PyTorch.
+//
+//   step_driver MODEL IN.safetensors OUT.safetensors
+//
+// IN holds the weights under timm's names, `images` [steps, batch, size, size, 3] from 0 to 255, and `labels`
+// [steps, batch]; its metadata has `classes`, `lr`, `weight_decay` and `smoothing`. OUT holds `losses`, and
+// for each step `<step>.gradient.<name>` and, as they are after it, `<step>.weight.<name>`.
+#include "base/log.h"
+#include "engine/execution.h"
+#include "kiln/batch.h"
+#include "train/checkpoint.h"
+#include "train/flat_tensors.h"
+
+namespace kiln::train {
+namespace {
+
+io::TensorFile train_steps(const std::string& model, const io::TensorFile& in) {
+  const auto setting = [&](const char* key) { return std::stof(in.metadata.at(key)); };
+  const io::StoredTensor& images = in.tensors.at("images");
+  const std::vector<float>& labels = in.tensors.at("labels").values;
+  const auto batch = static_cast<int>(images.shape.at(1));
+  const Classifier classifier{.model = find_model(model),
+                              .options = {.classes = static_cast<int>(setting("classes"))},
+                              .image_size = static_cast<int>(images.shape.at(2))};
+
+  Cluster cluster;
+  const Execution execution({.device = "cpu"}, cluster);
+  StepOptions options = execution.step_options();
+  options.update.weight_decay = setting("weight_decay");
+  const TrainingPrograms programs =
+      compile_training(classifier.objective(batch, setting("smoothing")), options);
+  Learner learner(*execution.device, programs, options, false);
+  learner.restore({Checkpoint(in, "the input").flat(programs.layout)});
+
+  io::TensorFile out;
+  io::StoredTensor& losses = out.tensors["losses"] = {{images.shape[0]}, {}};
+  const std::vector<uint8_t> pixels(images.values.begin(), images.values.end());
+  const std::vector<ImageMix> mixes(batch);
+  for (int64_t step = 0; step < images.shape[0]; ++step) {
+    std::vector<ClassTarget> targets(batch);
+    for (int i = 0; i < batch; ++i) targets[i].label = static_cast<int32_t>(labels.at(step * batch + i));
+    const uint8_t* first_pixel = &pixels[step * pixels.size() / images.shape[0]];
+    learner.submit(std::array<const void*, 3>{first_pixel, targets.data(), mixes.data()},
+                   {.lr = setting("lr")});
+    losses.values.push_back(learner.collect().value().sums[kLossSlot]);
+    store_tensors(out, fmt::format("{}.gradient.", step), programs.layout, learner.gradients(), Role::affine);
+    store_tensors(out, fmt::format("{}.weight.", step), programs.layout, learner.weights().download());
+  }
+  return out;
+}
+
+}  // namespace
+}  // namespace kiln::train
+
+int main(int argc, char** argv) {
+  try {
+    kiln::require(argc == 4, "usage: step_driver MODEL IN.safetensors OUT.safetensors");
+    kiln::io::write_safetensors(argv[3],
+                                kiln::train::train_steps(argv[1], kiln::io::read_safetensors(argv[2])));
+    return 0;
+  } catch (const std::exception& error) {
+    kiln::log::line(error.what());
+    return 1;
+  }
+}

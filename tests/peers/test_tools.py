@@ -1,0 +1,88 @@
+"""The scripts that users meet before kiln itself: the build's advice, the bundle and gpu-check."""
+
+import csv
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from step_support import BIN
+
+ROOT = Path(__file__).resolve().parents[2]
+FROM_THE_HOST = re.compile(r"lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s|cu\w+|nccl|nv\w+)\.so|ld-linux")
+
+
+def run(*command, **options):
+    return subprocess.run([str(word) for word in command], capture_output=True, text=True, **options)
+
+
+def script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bundle")
+    run(ROOT / "tools/bundle", folder / "made", env=os.environ | {"KILN_BUILD": str(BIN.resolve().parent)}, check=True)
+    return Path(shutil.move(folder / "made", folder / "moved elsewhere"))
+
+
+@pytest.fixture
+def environment(tmp_path):
+    return os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+
+
+def test_a_driver_without_the_toolkit_is_told_what_to_install(tmp_path):
+    script(tmp_path / "nvidia-smi", "echo GPU 0")
+    bare = {"PATH": f"{tmp_path}:/usr/bin:/bin", "CUDA_HOME": str(tmp_path), "KILN_BUILD": str(tmp_path / "build")}
+    result = run(ROOT / "tools/build", env=bare)
+    assert result.returncode == 1
+    assert "apt-get install cuda-toolkit-13-0" in result.stderr
+    assert "-DKILN_CUDA=OFF" in result.stderr
+
+
+def test_the_bundle_is_small_and_brings_its_own_libraries(bundle, environment):
+    assert sum(path.stat().st_size for path in bundle.rglob("*")) < 40e6
+    result = run(bundle / "bin/kiln", "selftest", "--filter", "conv_3x3", env=environment | {"LD_DEBUG": "files"}, cwd="/")
+    assert result.returncode == 0
+    after_the_script = result.stderr[result.stderr.index("libexec/kiln") :]
+    loaded = re.findall(r"calling init: (.+)", after_the_script)
+    assert any("libdnnl" in path for path in loaded)
+    own = (str(bundle), environment["XDG_CACHE_HOME"])
+    assert [path for path in loaded if not path.startswith(own) and not FROM_THE_HOST.search(path)] == []
+
+
+def test_gpu_check_goes_on_after_a_failure(tmp_path):
+    kiln = script(tmp_path / "kiln", "echo broken on purpose; exit 3")
+    script(tmp_path / "compute-sanitizer", 'echo sanitized "$2"')
+    result = run(sys.executable, ROOT / "tools/gpu-check", "selftest", "racecheck", "--kiln", kiln, cwd=tmp_path,
+                 env=os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    report = (tmp_path / "gpu-check.md").read_text()
+    assert result.returncode == 1
+    for text in ["| selftest | FAILED: exit status 3", "broken on purpose", "| racecheck | passed", "sanitized racecheck"]:
+        assert text in report
+
+
+@pytest.mark.slow
+def test_gpu_check_runs_its_whole_flow_from_the_bundle(bundle, environment, tmp_path):
+    result = run(sys.executable, bundle / "tools/gpu-check", "--device", "cpu", env=environment, cwd=tmp_path)
+    report = (tmp_path / "gpu-check.md").read_text()
+    assert result.returncode == 0, report
+    for text in ["| selftest | passed", "| train | passed", "| bench | passed", "| PyTorch eager |", "| PyTorch compiled |"]:
+        assert text in report
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_quickstart_recipe_reaches_90_percent(ranks, tmp_path):
+    mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-np", ranks]
+    train = [BIN / "kiln", "train", "--config", ROOT / "recipes/quickstart.toml", "--output", tmp_path]
+    result = run(*mpirun, *train, "-b", 128 // ranks, check=True)
+    print(result.stderr)
+    assert float(list(csv.DictReader((tmp_path / "log.csv").read_text().splitlines()))[-1]["val_top1"]) >= 90
+    assert ranks == 1 or "2 ranks hold identical weights" in result.stderr

@@ -1,0 +1,17 @@
+# shellcheck shell=bash
+# The Python that kiln is compared with and linted by. kiln itself needs none of it.
+
+peers=${KILN_PEERS:-$PWD/.peers}
+
+install_peers() {
+  local packages=(timm torchvision safetensors pillow numpy tensorboard pytest ruff mypy)
+  [[ $(cat "$peers/installed" 2>/dev/null) != "${packages[*]}" ]] || return 0
+  if command -v micromamba >/dev/null; then
+    # This PyTorch is the CPU build, a tenth of the size of pip's.
+    micromamba create -y -q -p "$peers" -c conda-forge python=3.12 pytorch-cpu "${packages[@]}"
+  else
+    python3 -m venv "$peers"
+    "$peers/bin/pip" install -q torch "${packages[@]}"
+  fi
+  echo "${packages[*]}" >"$peers/installed"
+}
