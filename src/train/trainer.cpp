@@ -5,7 +5,6 @@
 
 #include "base/file.h"
 #include "base/log.h"
-#include "data/workers.h"
 #include "train/checkpoint.h"
 #include "train/consistency.h"
 
@@ -53,7 +52,6 @@ Trainer::Trainer(const Parts& parts, Progress progress)
       bar_(options_.epochs, steps_per_epoch_, progress_.step),
       loader_(*parts.dataset.train, for_execution(options_.loader, parts.execution)),
       update_(learner_.update_state()) {
-  log::info("Input:  {} worker(s) a rank, on {} usable core(s)", loader_.workers(), data::usable_cores());
   if (!parts.dataset.validation) return;
   const Execution& execution = parts.execution;
   evaluator_.emplace(*parts.dataset.validation, options_.loader, execution);
