@@ -1,57 +1,49 @@
 // The small-image ResNets of He et al.: 6n + 2 layers, and shortcuts without parameters.
-#include <charconv>
-
-#include "kiln/error.h"
-#include "kiln/layers.h"
+#include "models/cifar.h"
 #include "models/families.h"
 
 namespace kiln::models {
 namespace {
 
-constexpr int kMaxDepth = 1202;
-
-Tensor block(const Scope& s, Tensor x, int width, int stride) {
-  Tensor y =
-      relu(BatchNorm{}(s / "bn1", Conv{.channels = width, .kernel = 3, .stride = stride}(s / "conv1", x)));
-  y = BatchNorm{}(s / "bn2", Conv{.channels = width, .kernel = 3}(s / "conv2", y));
-  if (stride != 1) x = pad_channels(avg_pool(x, {.size = stride, .ceil_mode = true}), width / 4, width / 4);
-  return relu(y + x);
+Tensor plain_conv(const Parts& parts, const Scope& s, Tensor x, int channels, int stride) {
+  return parts.conv(s, x, {.channels = channels, .kernel = 3, .stride = stride});
 }
 
 struct CifarResNet {
-  int blocks_per_stage;
+  int blocks;
+  decltype(&plain_conv) conv;
+
+  Tensor block(const Parts& parts, const Scope& s, Tensor x, int width, int stride) const {
+    Tensor y = relu(BatchNorm{}(s / "bn1", conv(parts, s / "conv1", x, width, stride)));
+    y = BatchNorm{}(s / "bn2", conv(parts, s / "conv2", y, width, 1));
+    if (stride == 1) return relu(y + x);
+    (s / "downsample").enter();
+    return relu(y + pad_channels(avg_pool(x, {.size = stride, .ceil_mode = true}), width / 4, width / 4));
+  }
 
   Tensor operator()(const Scope& s, Tensor x, const ModelOptions& options) const {
-    x = relu(BatchNorm{}(s / "bn1", Conv{.channels = 16, .kernel = 3}(s / "conv1", x)));
+    const Parts parts(options, FanInit::he_in);
+    x = relu(BatchNorm{}(s / "bn1", conv(parts, s / "conv1", x, 16, 1)));
     for (int stage = 0; stage < 3; ++stage) {
-      for (int index = 0; index < blocks_per_stage; ++index) {
-        x = block(s / ("layer" + std::to_string(stage + 1)) / index, x, 16 << stage,
+      for (int index = 0; index < blocks; ++index)
+        x = block(parts, s / numbered("layer", stage + 1) / index, x, 16 << stage,
                   stage > 0 && index == 0 ? 2 : 1);
-      }
     }
-    return Dense{.features = options.classes}(s / "fc", global_avg_pool(x));
+    return parts.pooled_classifier(s / "fc", x, {});
   }
 };
 
 std::optional<Model> find(std::string_view name) {
-  constexpr std::string_view kPrefix = "cifar_resnet";
-  if (!name.starts_with(kPrefix)) return std::nullopt;
-  int depth = 0;
-  const char* end = name.data() + name.size();
-  if (std::from_chars(name.data() + kPrefix.size(), end, depth).ptr != end) return std::nullopt;
-  if (depth < 8 || depth > kMaxDepth || depth % 6 != 2) {
-    throw Error("there is no " + std::string(name) + ": the depth must be 6n + 2, from 8 to " +
-                std::to_string(kMaxDepth));
-  }
-  return Model{.forward = CifarResNet{(depth - 2) / 6}, .default_classes = 10, .default_image_size = 32};
+  if (const std::optional<int> depth = number_after("cifar_resnet", name))
+    return cifar_model(CifarResNet{blocks_per_stage(name, *depth, 2), plain_conv});
+  return std::nullopt;
 }
 
 }  // namespace
 
 ModelFamily cifar_resnets() {
   ModelFamily family{.find = find};
-  for (const int depth : {8, 20, 32, 44, 56, 110})
-    family.names.push_back("cifar_resnet" + std::to_string(depth));
+  for (const int depth : {8, 20, 32, 44, 56, 110}) family.names.push_back(numbered("cifar_resnet", depth));
   return family;
 }
 

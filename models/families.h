@@ -5,6 +5,9 @@
 namespace kiln::models {
 
 ModelFamily resnets();
+ModelFamily resnets_v2();
+ModelFamily darknets();
 ModelFamily cifar_resnets();
+ModelFamily wide_resnets();
 
 }  // namespace kiln::models

@@ -5,9 +5,22 @@ namespace kiln {
 namespace {
 
 std::vector<ModelFamily>& families() {
-  static std::vector<ModelFamily> all{models::resnets(), models::cifar_resnets()};
+  static std::vector<ModelFamily> all{models::resnets(), models::resnets_v2(), models::darknets(),
+                                      models::cifar_resnets(), models::wide_resnets()};
   return all;
 }
+
+// The names that the recipes' original scripts use.
+constexpr std::pair<std::string_view, std::string_view> kAliases[] = {
+    {"resnet50v1_b", "resnet50"},
+    {"resnet50v1_c", "resnet50c"},
+    {"resnet50v1_d", "resnet50d"},
+    {"resnet101v1_b", "resnet101"},
+    {"resnet101v1_c", "resnet101c"},
+    {"resnet101v1_d", "resnet101d"},
+    {"hrnet_w18c", "hrnet_w18"},
+    {"hrnet_w32c", "hrnet_w32"},
+    {"cond_cifar_resnet", "condconv_resnet56"}};
 
 }  // namespace
 
@@ -21,6 +34,9 @@ std::vector<std::string> model_names() {
 }
 
 Model find_model(std::string_view name) {
+  for (const auto& [alias, own_name] : kAliases) {
+    if (name == alias) name = own_name;
+  }
   for (const ModelFamily& family : families()) {
     if (std::optional<Model> model = family.find(name)) {
       model->name = name;

@@ -12,6 +12,9 @@ namespace kiln {
 /// Schemes that scale a first weight by the layer's fan-in or fan-out.
 enum class FanInit { he_in, he_out, lecun, glorot_normal, glorot_uniform };
 
+/// The scheme's distribution for a weight that is [out, ..., in].
+Init init_for(FanInit scheme, const Shape& shape);
+
 struct Conv {
   int channels;
   int kernel = 1;
@@ -19,6 +22,7 @@ struct Conv {
   int padding = kernel / 2;
   bool bias = false;
   FanInit init = FanInit::he_in;
+  std::optional<double> deviation = {};  ///< Draws from this normal in place of `init`.
 
   Tensor operator()(const Scope& scope, Tensor x) const;
 };
@@ -34,6 +38,7 @@ struct Dense {
   bool bias = true;
   FanInit init = FanInit::glorot_uniform;
   std::optional<double> deviation = {};  ///< Draws from this normal in place of `init`.
+  bool as_filter = false;  ///< Shapes the weight as a 1x1 convolution's, as some checkpoints have it.
 
   Tensor operator()(const Scope& scope, Tensor x) const;
 };

@@ -28,7 +28,7 @@ struct ConvGeometry {
 /// Cross-correlates `x` with `filter`, which is [out, height, width, in].
 Tensor conv2d(Tensor x, Tensor filter, ConvGeometry geometry = {});
 
-/// x * transpose(weight), for `x` [batch, ...] taken as a matrix and `weight` [out, in].
+/// x * transpose(weight), for `x` [batch, ...] and `weight` [out, ...], both taken as matrices.
 Tensor linear(Tensor x, Tensor weight);
 
 /// All fp32, one value a channel.

@@ -5,9 +5,7 @@
 #include "ops/internal.h"
 
 namespace kiln {
-namespace {
 
-// For a weight that is [out, ..., in].
 Init init_for(FanInit scheme, const Shape& shape) {
   const auto count = static_cast<double>(elements(shape));
   const double fan_in = count / static_cast<double>(shape.front());
@@ -27,6 +25,14 @@ Init init_for(FanInit scheme, const Shape& shape) {
   return Init::uniform(std::sqrt(6 / (fan_in + fan_out)));
 }
 
+namespace {
+
+template <class Layer>
+Tensor weight_of(const Layer& layer, const Scope& scope, const Shape& shape) {
+  const Init init = layer.deviation ? Init::normal(*layer.deviation) : init_for(layer.init, shape);
+  return scope.parameter("weight", shape, Role::weight, init);
+}
+
 Tensor with_bias(const Scope& scope, Tensor y) {
   return add_bias(y, scope.parameter("bias", {y.channels()}, Role::affine, Init::constant(0)));
 }
@@ -37,8 +43,7 @@ Tensor Conv::operator()(const Scope& scope, Tensor x) const {
   scope.enter();
   check_image("Conv", x);
   const Shape shape{channels, kernel, kernel, x.channels()};
-  const Tensor y =
-      conv2d(x, scope.parameter("weight", shape, Role::weight, init_for(init, shape)), {stride, padding});
+  const Tensor y = conv2d(x, weight_of(*this, scope, shape), {stride, padding});
   return bias ? with_bias(scope, y) : y;
 }
 
@@ -52,9 +57,9 @@ Tensor BatchNorm::operator()(const Scope& scope, Tensor x) const {
 }
 
 Tensor Dense::operator()(const Scope& scope, Tensor x) const {
-  const Shape shape{features, elements(x.shape()) / x.shape().at(0)};
-  const Init first = deviation ? Init::normal(*deviation) : init_for(init, shape);
-  const Tensor y = linear(x, scope.parameter("weight", shape, Role::weight, first));
+  const int64_t inputs = elements(x.shape()) / x.shape().at(0);
+  const Shape shape = as_filter ? Shape{features, 1, 1, inputs} : Shape{features, inputs};
+  const Tensor y = linear(x, weight_of(*this, scope, shape));
   return bias ? with_bias(scope, y) : y;
 }
 

@@ -21,7 +21,8 @@ Tensor linear(Tensor x, Tensor weight) {
   x.graph().check(x.shape().size() >= 2, "linear takes [batch, ...], not {}", to_string(x.shape()));
   const int64_t batch = x.shape()[0];
   const int64_t in = elements(x.shape()) / batch;
-  x.graph().check(weight.shape().size() == 2 && weight.channels() == in && weight.dtype() == x.dtype(),
+  x.graph().check(weight.shape().size() >= 2 && elements(weight.shape()) == weight.shape()[0] * in &&
+                      weight.dtype() == x.dtype(),
                   "linear of {} {} needs a weight [out, {}] of that type, not {} {}", name_of(x.dtype()),
                   to_string(x.shape()), in, name_of(weight.dtype()), to_string(weight.shape()));
   const int64_t out = weight.shape()[0];

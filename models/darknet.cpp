@@ -1,0 +1,36 @@
+// Darknet-53 (Redmon and Farhadi, "YOLOv3"), with timm's tensor names.
+#include "models/families.h"
+#include "models/parts.h"
+
+namespace kiln::models {
+namespace {
+
+Tensor darknet53(const Scope& s, Tensor x, const ModelOptions& options) {
+  constexpr int kDepths[] = {1, 2, 8, 8, 4};
+  const Parts parts(options, FanInit::he_in);
+  const auto unit = [&](const Scope& scope, Tensor input, Conv conv, float gamma = 1) {
+    return leaky_relu(BatchNorm{gamma}(scope / "bn", parts.conv(scope / "conv", input, conv)),
+                      options.leaky_slope);
+  };
+
+  x = unit(s / "stem" / "conv1", x, {.channels = 32, .kernel = 3});
+  for (int stage = 0; stage < 5; ++stage) {
+    const int width = 64 << stage;
+    x = unit(s / "stages" / stage / "conv_down", x, {.channels = width, .kernel = 3, .stride = 2});
+    for (int index = 0; index < kDepths[stage]; ++index) {
+      const Scope block = s / "stages" / stage / "blocks" / index;
+      const Tensor narrow = unit(block / "conv1", x, {.channels = width / 2});
+      x = x + unit(block / "conv2", narrow, {.channels = width, .kernel = 3}, options.zero_init_last ? 0 : 1);
+    }
+  }
+  return parts.pooled_classifier(s / "head" / "fc", x, {.deviation = 0.01});
+}
+
+}  // namespace
+
+ModelFamily darknets() {
+  return family_of(
+      {{.forward = darknet53, .default_image_size = 256, .head = "head.fc", .name = "darknet53"}});
+}
+
+}  // namespace kiln::models
