@@ -54,5 +54,7 @@ add_subdirectory(src/cli)
 
 if(KILN_TESTS)
   enable_testing()
+  add_subdirectory(examples/tensor_train)
+  kiln_warnings(kiln_tensor_train)
   add_subdirectory(tests)
 endif()

@@ -4,8 +4,11 @@
 #include "kernels/channelwise.h"
 #include "kernels/cross_entropy.h"
 #include "kernels/elementwise.h"
+#include "kernels/experts.h"
 #include "kernels/images.h"
 #include "kernels/pool.h"
+#include "kernels/rearrange.h"
+#include "kernels/softmax.h"
 #include "kernels/update.h"
 
 namespace kiln::kernels {
@@ -19,9 +22,9 @@ struct KernelList {
 };
 
 /// Both back ends register this list, so a kernel that one of them lacks fails to link.
-using HandWritten = KernelList<AddActivate, ActivationGradient, Convert, PadChannels, ChannelMoments,
+using HandWritten = KernelList<AddActivate, ActivationGradient, Convert, Dropout, ScaleRows, PadChannels, Transpose, Upsample, Softmax, SoftmaxGradient, MixExperts, MixExpertsGradient, ChannelMoments,
                                ChannelAffine, ChannelGradientSums, BatchNormGradient, RawMoments,
                                BatchNormCoefficients, AffineGradients, MaxPool, AveragePool, PoolGradient,
-                               CrossEntropy, NormalizeImages, CheckGradients, Update<Sgd>>;
+                               CrossEntropy, MeasureImages, NormalizeImages, CheckGradients, Update<Sgd>>;
 
 }  // namespace kiln::kernels

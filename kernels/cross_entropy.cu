@@ -19,9 +19,7 @@ __device__ RowScore score_row(const CrossEntropy& k, int row, int lane) {
   RowSums sums;
   if (labelled) {
     for (int c = lane; c < k.classes; c += kWarpSize) maximum = fmaxf(maximum, logit(c));
-    for (int lanes = kWarpSize / 2; lanes > 0; lanes /= 2) {
-      maximum = fmaxf(maximum, __shfl_xor_sync(kAllLanes, maximum, lanes));
-    }
+    maximum = warp_max(maximum);
     const float true_logit = logit(CrossEntropy::true_class(target));
     for (int c = lane; c < k.classes; c += kWarpSize) k.add(sums, target, c, logit(c), maximum, true_logit);
     sums = {warp_sum(sums.exponentials), warp_sum(sums.weighted_logits), warp_sum(sums.rivals)};

@@ -57,6 +57,28 @@ struct ConvertOp {
   }
 };
 
+template <class T>
+struct DropoutOp {
+  static_assert(kRun == NoiseBlock::kSize);
+  Dropout k;
+
+  template <int Width>
+  __device__ void apply(int64_t offset) const {
+    const auto x = load<T, Width>(k.x, offset);
+    const NoiseBlock draws = k.draws_around(offset);
+    const int first = Width == kRun ? 0 : static_cast<int>(offset % kRun);
+    store_each<T, Width>(k.y, offset, [&](int i) { return k.factor(draws[first + i]) * x[i]; });
+  }
+};
+
+// Scalar accesses will do: it runs when the weights change, not with each batch.
+template <class T>
+__global__ void __launch_bounds__(kBlockSize) scale_rows_kernel(ScaleRows k) {
+  const int64_t offset = item_index();
+  const int64_t row = offset / k.columns;
+  if (row < k.rows) static_cast<T*>(k.y)[offset] = static_cast<T>(k.scale[row] * load<T, 1>(k.x, offset)[0]);
+}
+
 template <class T, int Width>
 __global__ void __launch_bounds__(kBlockSize) pad_channels_kernel(PadChannels k) {
   const int64_t offset = item_index() * Width;
@@ -80,6 +102,16 @@ void enqueue(const ActivationGradient& kernel, CudaStream stream) {
 void enqueue(const Convert& kernel, CudaStream stream) {
   with_type(kernel.from, [&]<class From>() {
     with_type(kernel.to, [&]<class To>() { map(ConvertOp<From, To>{kernel}, stream); });
+  });
+}
+
+void enqueue(const Dropout& kernel, CudaStream stream) {
+  with_type(kernel.dtype, [&]<class T>() { map(DropoutOp<T>{kernel}, stream); });
+}
+
+void enqueue(const ScaleRows& kernel, CudaStream stream) {
+  with_type(kernel.dtype, [&]<class T>() {
+    launch(scale_rows_kernel<T>, thread_per_item(kernel.rows * kernel.columns), stream, kernel);
   });
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/common.h"
+#include "kernels/noise.h"
 
 namespace kiln::kernels {
 
@@ -38,6 +39,35 @@ struct Convert {
   void* y;
 };
 
+/// y = x / (1 - rate) where an element's draw is at least `rate`, and 0 elsewhere. It is its own gradient.
+struct Dropout {
+  static constexpr const char* kName = "dropout";
+  DType dtype;
+  int64_t count;
+  float rate;
+  uint32_t site;  ///< Tells a step's dropouts apart.
+  const NoiseKey* key;
+  const void* x;
+  void* y;
+
+  KILN_HOST_DEVICE NoiseBlock draws_around(int64_t offset) const {
+    return noise_block(*key, site, static_cast<uint32_t>(offset / NoiseBlock::kSize));
+  }
+
+  KILN_HOST_DEVICE float factor(uint32_t draw) const { return static_cast<float>(draw) >= rate * 65536 ? 1 / (1 - rate) : 0; }
+};
+
+/// y[row, column] = scale[row] * x[row, column]: a batch norm's scale, folded into a filter.
+struct ScaleRows {
+  static constexpr const char* kName = "scale_rows";
+  DType dtype;
+  int64_t rows;
+  int64_t columns;
+  const void* x;
+  const float* scale;
+  void* y;
+};
+
 /// y[row, c] = x[row, c - before], or 0 where x has no such channel. y may not alias x.
 struct PadChannels {
   static constexpr const char* kName = "pad_channels";
@@ -53,6 +83,8 @@ struct PadChannels {
 void enqueue(const AddActivate& kernel, CudaStream stream);
 void enqueue(const ActivationGradient& kernel, CudaStream stream);
 void enqueue(const Convert& kernel, CudaStream stream);
+void enqueue(const Dropout& kernel, CudaStream stream);
+void enqueue(const ScaleRows& kernel, CudaStream stream);
 void enqueue(const PadChannels& kernel, CudaStream stream);
 
 }  // namespace kiln::kernels

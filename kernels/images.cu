@@ -1,10 +1,25 @@
-// Launch: a thread a pixel. Convolutions on the GPU ask for four channels, which leave in one store.
+#include "kernels/block_sum.cuh"
 #include "kernels/images.h"
 #include "kernels/pixel.cuh"
 
 namespace kiln::kernels {
 namespace {
 
+// Launch: a block an image.
+__global__ void __launch_bounds__(kBlockSize) measure_images_kernel(MeasureImages k) {
+  const uint8_t* image = k.images + blockIdx.x * k.count;
+  int64_t sum = 0;
+  int64_t sum_of_squares = 0;
+  for (int64_t i = threadIdx.x; i < k.count; i += kBlockSize) {
+    sum += image[i];
+    sum_of_squares += image[i] * image[i];
+  }
+  sum = block_sum(sum);
+  sum_of_squares = block_sum(sum_of_squares);
+  if (threadIdx.x == 0) k.finish(blockIdx.x, sum, sum_of_squares);
+}
+
+// Launch: a thread a pixel. Convolutions on the GPU ask for four channels, which leave in one store.
 template <class T>
 __global__ void __launch_bounds__(kBlockSize) normalize_images_kernel(NormalizeImages k) {
   constexpr int kMax = NormalizeImages::kMaxChannels;
@@ -21,6 +36,10 @@ __global__ void __launch_bounds__(kBlockSize) normalize_images_kernel(NormalizeI
 }
 
 }  // namespace
+
+void enqueue(const MeasureImages& kernel, CudaStream stream) {
+  launch(measure_images_kernel, block_per_item(kernel.batch), stream, kernel);
+}
 
 void enqueue(const NormalizeImages& kernel, CudaStream stream) {
   const LaunchShape shape = thread_per_vector(kernel.batch, int64_t{kernel.height} * kernel.width);

@@ -5,8 +5,33 @@
 
 namespace kiln::kernels {
 
-/// The input kernel: mixes, normalises, pads and casts a batch of uint8 images in one pass.
-/// y[n, row, column, c] = pixel * scale[c] + shift[c] for c < channels, and 0 up to `y_channels`.
+/// Takes a grey level to its normalised value.
+struct alignas(8) LevelMap {
+  float scale;
+  float shift;
+
+  KILN_HOST_DEVICE float operator()(float level) const { return level * scale + shift; }
+};
+
+/// The map that gives each image a mean of 0 and a deviation of 1. Its sums are integers, and so exact.
+struct MeasureImages {
+  static constexpr const char* kName = "measure_images";
+  int64_t batch;
+  int64_t count;  ///< Values an image.
+  const uint8_t* images;
+  LevelMap* maps;
+
+  KILN_HOST_DEVICE void finish(int64_t image, int64_t sum, int64_t sum_of_squares) const {
+    const auto values = static_cast<double>(count);
+    const double mean = static_cast<double>(sum) / values;
+    // The floor keeps a blank image finite.
+    const double scale = 1 / sqrt(fmax(static_cast<double>(sum_of_squares) / values - mean * mean, 1 / values));
+    maps[image] = {static_cast<float>(scale), static_cast<float>(-mean * scale)};
+  }
+};
+
+/// The input kernel: normalises, mixes, pads and casts a batch of uint8 images in one pass.
+/// y[n, row, column, c] is the mapped pixel for c < channels, and 0 up to `y_channels`.
 struct NormalizeImages {
   static constexpr const char* kName = "normalize_images";
   static constexpr int kMaxChannels = 4;
@@ -16,8 +41,9 @@ struct NormalizeImages {
   int width;
   int channels;
   int y_channels;
-  float scale[kMaxChannels];
-  float shift[kMaxChannels];
+  LevelMap by_channel[kMaxChannels];  ///< Used if the next two are left out.
+  const LevelMap* by_position;        ///< [height, width, channels]
+  const LevelMap* by_image;
   const uint8_t* images;
   const ImageMix* mixes;  ///< May be left out.
   void* y;
@@ -27,14 +53,24 @@ struct NormalizeImages {
     const ImageMix mix = mixes != nullptr ? mixes[image] : ImageMix{};
     const bool cut = column >= mix.left && column < mix.right && row >= mix.top && row < mix.bottom;
     const float share = cut ? 0 : mix.weight;
-    const uint8_t* own = images + ((image * height + row) * width + column) * channels;
-    const uint8_t* other = share < 1 ? own + (mix.partner - image) * height * width * channels : own;
+    const int64_t partner = share < 1 ? mix.partner : image;
+    const int64_t position = (int64_t{row} * width + column) * channels;
+    const uint8_t* own = images + image * height * width * channels + position;
+    const uint8_t* other = images + partner * height * width * channels + position;
     for (int c = 0; c < count; ++c) {
-      values[c] = c < channels ? (share * own[c] + (1 - share) * other[c]) * scale[c] + shift[c] : 0;
+      if (c >= channels) {
+        values[c] = 0;
+      } else if (by_image != nullptr) {
+        values[c] = share * by_image[image](own[c]) + (1 - share) * by_image[partner](other[c]);
+      } else {
+        const float level = share * own[c] + (1 - share) * other[c];
+        values[c] = by_position != nullptr ? by_position[position + c](level) : by_channel[c](level);
+      }
     }
   }
 };
 
+void enqueue(const MeasureImages& kernel, CudaStream stream);
 void enqueue(const NormalizeImages& kernel, CudaStream stream);
 
 }  // namespace kiln::kernels

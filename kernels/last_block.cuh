@@ -17,6 +17,12 @@ __device__ T warp_sum(T value) {
   return value;
 }
 
+__device__ inline float warp_max(float value) {
+#pragma unroll
+  for (int lanes = kWarpSize / 2; lanes > 0; lanes /= 2) value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, lanes));
+  return value;
+}
+
 /// Called by every thread of a 1-D grid, after its stores. True in the one block that can then see the
 /// stores of all the others, provided that it reads them with __ldcg, past its L1 cache.
 /// `*ticket` must be 0, and is 0 again afterwards.

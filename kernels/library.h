@@ -37,6 +37,11 @@ struct Convolution {
   const void* filter;
   const void* y;
   void* result;
+  // The epilogue of a forward pass, for a Target that has one: result = activate(conv + shift + residual).
+  // Without `shift` there is none. The result may alias `residual`.
+  const float* shift;
+  const void* residual;
+  float slope = kNoActivation;
 
   const char* name() const {
     constexpr const char* kNames[] = {"conv_forward", "conv_data_gradient", "conv_filter_gradient"};

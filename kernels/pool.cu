@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(kBlockSize, kMinBlocks) average_pool_kernel(Av
 #pragma unroll
     for (int i = 0; i < Width; ++i) mean[i] += share * x[i];
   });
-  store_each<T, Width>(k.y, at.offset, [&](int i) { return mean[i]; });
+  store_each<T, Width>(k.y, at.offset, [&](int i) { return k.factor * mean[i]; });
 }
 
 template <class T, int Width>

@@ -103,6 +103,7 @@ struct MaxPool {
 struct AveragePool {
   static constexpr const char* kName = "average_pool";
   PoolShape shape;
+  float factor = 1;  ///< Multiplies the mean.
   const void* x;
   void* y;
 };

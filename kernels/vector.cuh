@@ -77,6 +77,8 @@ inline LaunchShape thread_per_item(int64_t items) {
   return {dim3(static_cast<unsigned>(ceil_div(items, kBlockSize))), dim3(kBlockSize)};
 }
 
+inline LaunchShape block_per_item(int64_t items) { return thread_per_item(items * kBlockSize); }
+
 __device__ inline int64_t item_index() { return static_cast<int64_t>(blockIdx.x) * kBlockSize + threadIdx.x; }
 
 }  // namespace kiln::kernels

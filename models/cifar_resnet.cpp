@@ -1,4 +1,5 @@
-// The small-image ResNets of He et al.: 6n + 2 layers, and shortcuts without parameters.
+// The small-image ResNets of He et al.: 6n + 2 layers, and shortcuts without parameters. In the CondConv
+// form (Yang et al.) every convolution has several experts, which each sample blends in its own way.
 #include "models/cifar.h"
 #include "models/families.h"
 
@@ -7,6 +8,21 @@ namespace {
 
 Tensor plain_conv(const Parts& parts, const Scope& s, Tensor x, int channels, int stride) {
   return parts.conv(s, x, {.channels = channels, .kernel = 3, .stride = stride});
+}
+
+// Convolving with a blend of filters equals blending the convolutions, and those are one library call. The
+// weight holds the experts' filters one after another.
+Tensor conditional_conv(const Parts& parts, const Scope& s, Tensor x, int channels, int stride) {
+  constexpr float kTemperature = 30;
+  const ModelOptions& options = parts.options();
+  const Dense routing{.features = options.num_experts, .init = options.dense_init.value_or(FanInit::glorot_uniform)};
+  (s / "routing").enter();
+  const Tensor summary = dropout(global_avg_pool(x), options.drop_rate.value_or(0.2F));
+  const Tensor shares = softmax(routing(s / "routing", summary), kTemperature);
+
+  const Init init = init_for(parts.conv_init(), {channels, 3, 3, x.channels()});
+  const Tensor filters = s.parameter("weight", {options.num_experts * channels, 3, 3, x.channels()}, Role::weight, init);
+  return mix_experts(conv2d(x, filters, {.stride = stride, .padding = 1}), shares);
 }
 
 struct CifarResNet {
@@ -29,6 +45,7 @@ struct CifarResNet {
         x = block(parts, s / numbered("layer", stage + 1) / index, x, 16 << stage,
                   stage > 0 && index == 0 ? 2 : 1);
     }
+    if (conv == conditional_conv) return parts.classifier(s / "fc", global_avg_pool(x), {});  // Its dropout is elsewhere.
     return parts.pooled_classifier(s / "fc", x, {});
   }
 };
@@ -36,6 +53,8 @@ struct CifarResNet {
 std::optional<Model> find(std::string_view name) {
   if (const std::optional<int> depth = number_after("cifar_resnet", name))
     return cifar_model(CifarResNet{blocks_per_stage(name, *depth, 2), plain_conv});
+  if (const std::optional<int> depth = number_after("condconv_resnet", name))
+    return cifar_model(CifarResNet{blocks_per_stage(name, *depth, 2), conditional_conv});
   return std::nullopt;
 }
 
@@ -44,6 +63,7 @@ std::optional<Model> find(std::string_view name) {
 ModelFamily cifar_resnets() {
   ModelFamily family{.find = find};
   for (const int depth : {8, 20, 32, 44, 56, 110}) family.names.push_back(numbered("cifar_resnet", depth));
+  for (const int depth : {20, 56}) family.names.push_back(numbered("condconv_resnet", depth));
   return family;
 }
 

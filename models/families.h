@@ -7,6 +7,7 @@ namespace kiln::models {
 ModelFamily resnets();
 ModelFamily resnets_v2();
 ModelFamily darknets();
+ModelFamily hrnets();
 ModelFamily cifar_resnets();
 ModelFamily wide_resnets();
 

@@ -28,7 +28,7 @@ Tensor Parts::classifier(const Scope& s, Tensor features, Dense usual) const {
 }
 
 Tensor Parts::pooled_classifier(const Scope& s, Tensor x, Dense usual) const {
-  return classifier(s, global_avg_pool(x), usual);
+  return classifier(s, dropout(global_avg_pool(x), options_.drop_rate.value_or(0)), usual);
 }
 
 Tensor ResidualBlock::operator()(const Parts& parts, const Scope& s, Tensor x) const {

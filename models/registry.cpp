@@ -1,11 +1,14 @@
+#include <algorithm>
+
 #include "kiln/error.h"
 #include "models/families.h"
+#include "models/parts.h"
 
 namespace kiln {
 namespace {
 
 std::vector<ModelFamily>& families() {
-  static std::vector<ModelFamily> all{models::resnets(), models::resnets_v2(), models::darknets(),
+  static std::vector<ModelFamily> all{models::resnets(), models::resnets_v2(), models::darknets(), models::hrnets(),
                                       models::cifar_resnets(), models::wide_resnets()};
   return all;
 }
@@ -24,7 +27,18 @@ constexpr std::pair<std::string_view, std::string_view> kAliases[] = {
 
 }  // namespace
 
-void register_models(ModelFamily family) { families().push_back(std::move(family)); }
+void register_models(ModelFamily family) {
+  const std::vector<std::string> taken = model_names();
+  for (const std::string& name : family.names) {
+    if (std::ranges::count(taken, name) > 0) throw Error("there is already a model named '" + name + "'");
+  }
+  families().push_back(std::move(family));
+}
+
+void register_model(const std::string& name, Model model) {
+  model.name = name;
+  register_models(models::family_of({std::move(model)}));
+}
 
 std::vector<std::string> model_names() {
   std::vector<std::string> names;

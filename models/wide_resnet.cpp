@@ -14,7 +14,7 @@ struct Block {
     Tensor y = relu(BatchNorm{}(s / "bn1", x));
     if (projects) x = parts.conv(s / "downsample", y, {.channels = width, .stride = stride});
     y = parts.conv(s / "conv1", y, {.channels = width, .kernel = 3, .stride = stride});
-    y = relu(BatchNorm{}(s / "bn2", y));
+    y = dropout(relu(BatchNorm{}(s / "bn2", y)), parts.options().drop_rate.value_or(0));
     return parts.conv(s / "conv2", y, {.channels = width, .kernel = 3}) + x;
   }
 };

@@ -50,6 +50,9 @@ struct ModelFamily {
 /// Makes a family known to `find_model`, and so to `--model`.
 void register_models(ModelFamily family);
 
+/// The same for a single model.
+void register_model(const std::string& name, Model model);
+
 /// Takes a name or an alias. Throws an Error that lists the known names if there is no such model.
 Model find_model(std::string_view name);
 

@@ -14,6 +14,24 @@ Tensor relu(Tensor x);
 Tensor leaky_relu(Tensor x, float slope);
 Tensor cast(Tensor x, DType dtype);
 
+/// In training, zeroes each element with probability `rate` and scales the others up to keep the mean.
+Tensor dropout(Tensor x, float rate);
+
+/// softmax(x / temperature) along the last axis.
+Tensor softmax(Tensor x, float temperature = 1);
+
+/// The same elements in the same order.
+Tensor reshape(Tensor x, const Shape& shape);
+/// Swaps the last two axes.
+Tensor transpose(Tensor x);
+
+/// Repeats each pixel `factor` times down and across.
+Tensor upsample_nearest(Tensor x, int factor);
+
+/// Takes the channels of `x` as one equal group for each expert, and adds the groups up with each sample's own
+/// `shares`, which is [batch, experts].
+Tensor mix_experts(Tensor x, Tensor shares);
+
 /// Adds zero channels on either side; a negative count drops channels.
 Tensor pad_channels(Tensor x, int before, int after);
 

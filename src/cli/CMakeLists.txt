@@ -11,6 +11,13 @@ target_compile_definitions(kiln_cli PRIVATE KILN_VERSION="${PROJECT_VERSION}")
 # Nothing here is hot, and CLI11 and the JSON library are slow to optimise.
 target_compile_options(kiln_cli PRIVATE $<$<CONFIG:Release>:-Og>)
 
+# What a user's program links: all of kiln, behind the public headers.
+add_library(kiln_public INTERFACE)
+add_library(kiln::kiln ALIAS kiln_public)
+target_include_directories(kiln_public INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_compile_features(kiln_public INTERFACE cxx_std_20)
+target_link_libraries(kiln_public INTERFACE $<LINK_ONLY:kiln_cli>)
+
 add_executable(kiln main.cpp)
 kiln_warnings(kiln)
 target_link_libraries(kiln PRIVATE kiln_cli)

@@ -18,7 +18,4 @@ Command bench_allreduce_command();
 Command plan_command();
 Command selftest_command();
 
-/// Runs the program and returns its exit status.
-int run(int argc, const char* const* argv);
-
 }  // namespace kiln::cli

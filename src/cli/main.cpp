@@ -1,3 +1,3 @@
-#include "cli/commands.h"
+#include "kiln/command_line.h"
 
-int main(int argc, char** argv) { return kiln::cli::run(argc, argv); }
+int main(int argc, char** argv) { return kiln::run_command_line(argc, argv); }

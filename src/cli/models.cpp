@@ -1,34 +1,76 @@
 #include "cli/commands.h"
 #include "cli/execution_flags.h"
 #include "cli/json.h"
+#include "engine/summary.h"
 
 namespace kiln::cli {
 namespace {
 
-int list_models(bool json) {
-  Json rows = Json::array();
-  if (!json) fmt::print("{:<22}{:>12}{:>9}{:>7}\n", "model", "parameters", "classes", "image");
-  for (const std::string& name : model_names()) {
-    const Classifier classifier = WorkloadFlags{.model = name}.classifier();
-    const int64_t parameters = classifier.layout().trainable_count();
-    rows.push_back({{"name", name}, {"parameters", parameters}});
-    if (!json)
-      fmt::print("{:<22}{:>12}{:>9}{:>7}\n", name, parameters, classifier.options.classes,
-                 classifier.image_size);
+struct Flags {
+  WorkloadFlags workload;
+  bool json = false;
+};
+
+LayerSummary total_of(const std::vector<LayerSummary>& layers) {
+  LayerSummary total;
+  for (const LayerSummary& layer : layers) {
+    total.parameters += layer.parameters;
+    total.flops += layer.flops;
   }
-  if (json) print_json(rows);
-  return 0;
+  return total;
+}
+
+void list_models(Flags flags) {
+  Json rows = Json::array();
+  if (!flags.json) fmt::print("{:<22}{:>12}{:>9}{:>9}{:>7}\n", "model", "parameters", "GFLOP", "classes", "image");
+  for (const std::string& name : model_names()) {
+    flags.workload.model = name;
+    const Classifier classifier = flags.workload.classifier();
+    const LayerSummary total = total_of(summarize(classifier));
+    rows.push_back({{"name", name}, {"parameters", total.parameters}, {"flops", total.flops}});
+    if (flags.json) continue;
+    fmt::print("{:<22}{:>12}{:>9.2f}{:>9}{:>7}\n", name, total.parameters, 1e-9 * total.flops, classifier.options.classes,
+               classifier.image_size);
+  }
+  if (flags.json) print_json(rows);
+}
+
+void describe_model(const Flags& flags) {
+  const Classifier classifier = flags.workload.classifier();
+  const std::vector<LayerSummary> layers = summarize(classifier);
+  const LayerSummary total = total_of(layers);
+  if (flags.json) {
+    Json rows = Json::array();
+    for (const LayerSummary& layer : layers) {
+      rows.push_back({{"name", layer.name}, {"output", layer.output}, {"parameters", layer.parameters}, {"flops", layer.flops}});
+    }
+    return print_json({{"name", classifier.model.name}, {"parameters", total.parameters}, {"flops", total.flops}, {"layers", rows}});
+  }
+  fmt::print("{:<38}{:<22}{:>12}{:>10}\n", "layer", "output", "parameters", "MFLOP");
+  for (const LayerSummary& layer : layers) {
+    fmt::print("{:<38}{:<22}{:>12}{:>10.2f}\n", layer.name, to_string(layer.output), layer.parameters, 1e-6 * layer.flops);
+  }
+  fmt::print("\n{}: {} parameters, {:.3f} GFLOP an image (a multiply-add counts as two)\n", classifier.model.name,
+             total.parameters, 1e-9 * total.flops);
 }
 
 }  // namespace
 
 Command models_command() {
-  const auto json = std::make_shared<bool>();
+  const auto flags = std::make_shared<Flags>();
+  FlagGroup model{"Model", {{"name", &flags->workload.model, "The model to describe; without one, all are listed"}}};
+  for (const Flag& flag : flags->workload.group().flags) {
+    const std::string key = key_of(flag);
+    if (key == "img-size" || key == "in-chans" || key == "num-classes") model.flags.push_back(flag);
+  }
   return {.name = "models",
-          .summary = "List the models and their parameter counts",
-          .example = "kiln models --json",
-          .groups = {{"Output", {json_flag(*json)}}},
-          .run = [json] { return list_models(*json); }};
+          .summary = "List the models, or one model's layers, shapes, parameters and FLOPs",
+          .example = "kiln models resnet50d --img-size 160",
+          .groups = {model, {"Output", {json_flag(flags->json)}}},
+          .run = [flags] {
+            flags->workload.model.empty() ? list_models(*flags) : describe_model(*flags);
+            return 0;
+          }};
 }
 
 }  // namespace kiln::cli

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "comm/world.h"
+#include "kiln/command_line.h"
 
 namespace kiln::cli {
 namespace {
@@ -30,8 +31,10 @@ void report(const std::exception& error) {
 }
 
 }  // namespace
+}  // namespace kiln::cli
 
-int run(int argc, const char* const* argv) {
+int kiln::run_command_line(int argc, const char* const* argv) {
+  using namespace cli;
   std::signal(SIGXFSZ, SIG_IGN);  // A file past its size limit is then an error like any other.
   log::set_quiet(launched_rank() != 0);
   int status = 0;
@@ -45,5 +48,3 @@ int run(int argc, const char* const* argv) {
   leave_world(status);
   return status;
 }
-
-}  // namespace kiln::cli

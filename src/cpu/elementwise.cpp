@@ -1,4 +1,5 @@
 #include <cstring>
+#include <span>
 
 #include "cpu/loops.h"
 #include "cpu/tile.h"
@@ -33,6 +34,29 @@ void run(const kernels::ActivationGradient& k) {
 
 void run(const kernels::Convert& k) { convert(k.from, k.x, k.to, k.y, k.count, k.factor); }
 
+void run(const kernels::Dropout& k) {
+  constexpr int kBlock = kernels::NoiseBlock::kSize;
+  static_assert(kTile % kBlock == 0);
+  for_tiles(k.count, [&](int64_t offset, int length) {
+    alignas(64) uint32_t draws[kTile];
+    for (int first = 0; first < length; first += kBlock) {
+      const kernels::NoiseBlock block = k.draws_around(offset + first);
+      for (int i = 0; i < kBlock; ++i) draws[first + i] = block[i];
+    }
+    TileReader read(k.dtype, k.x);
+    const float* x = read(offset, length);
+    TileWriter(k.dtype, k.y).each(offset, length, [&draws, x, k](int i) { return k.factor(draws[i]) * x[i]; });
+  });
+}
+
+void run(const kernels::ScaleRows& k) {
+  for_tiles(k.rows * k.columns, [&](int64_t offset, int length) {
+    TileReader read(k.dtype, k.x);
+    const float* x = read(offset, length);
+    TileWriter(k.dtype, k.y).each(offset, length, [&](int i) { return k.scale[(offset + i) / k.columns] * x[i]; });
+  });
+}
+
 void run(const kernels::PadChannels& k) {
   const size_t size = size_of(k.dtype);
   const int first = std::max(0, k.before);
@@ -45,6 +69,18 @@ void run(const kernels::PadChannels& k) {
                   static_cast<const std::byte*>(k.x) + (row * k.x_channels + first - k.before) * size,
                   kept * size);
     }
+  });
+}
+
+void run(const kernels::MeasureImages& k) {
+  parallel_for(k.batch, [&](int64_t image) {
+    int64_t sum = 0;
+    int64_t sum_of_squares = 0;
+    for (const uint8_t level : std::span(k.images + image * k.count, k.count)) {
+      sum += level;
+      sum_of_squares += level * level;
+    }
+    k.finish(image, sum, sum_of_squares);
   });
 }
 

@@ -112,8 +112,9 @@ class Stages {
 // oneDNN 3 takes the arguments of version 2's operation descriptor directly.
 template <class Primitive, class... Args>
 typename Primitive::primitive_desc describe(const dnnl::convolution_forward::primitive_desc* forward,
-                                            const Args&... args) {
+                                            const dnnl::post_ops& epilogue, const Args&... args) {
   dnnl::primitive_attr attributes;
+  attributes.set_post_ops(epilogue);
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   constexpr bool kForward = std::is_same_v<Primitive, dnnl::convolution_forward>;
 #if DNNL_VERSION_MAJOR >= 3
@@ -131,14 +132,28 @@ typename Primitive::primitive_desc describe(const dnnl::convolution_forward::pri
 #endif
 }
 
+// The residual is what the result holds beforehand.
+dnnl::post_ops epilogue_of(const kernels::Convolution& call) {
+  dnnl::post_ops epilogue;
+  if (call.residual != nullptr) epilogue.append_sum();
+  if (call.slope == kernels::kNoActivation) return epilogue;
+#if DNNL_VERSION_MAJOR >= 3
+  epilogue.append_eltwise(dnnl::algorithm::eltwise_relu, call.slope, 0);
+#else
+  epilogue.append_eltwise(1, dnnl::algorithm::eltwise_relu, call.slope, 0);
+#endif
+  return epilogue;
+}
+
 // A pass as oneDNN sees it. Activations stay NHWC; only the filter is laid out as oneDNN likes.
 struct ConvPrimitive {
   dnnl::primitive primitive;
-  Desc x, y, filter, blocked_filter, scratchpad;
+  Desc x, y, filter, blocked_filter, shift, scratchpad;
   int x_role = DNNL_ARG_SRC, y_role = DNNL_ARG_DIFF_DST, filter_role = DNNL_ARG_WEIGHTS;
 };
 
-ConvPrimitive make_primitive(ConvPass pass, const ConvShape& s, DType dtype) {
+ConvPrimitive make_primitive(const kernels::Convolution& call, DType dtype) {
+  const ConvShape& s = call.shape;
   const auto type = dtype == DType::bf16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
   const dnnl::memory::dims filter_dims{s.out_channels, s.in_channels, s.filter_height, s.filter_width};
   const dnnl::memory::dims strides{s.stride, s.stride};
@@ -148,25 +163,26 @@ ConvPrimitive make_primitive(ConvPass pass, const ConvShape& s, DType dtype) {
   ConvPrimitive conv{.x = Desc({s.batch, s.in_channels, s.height, s.width}, type, Tag::nhwc),
                      .y = Desc({s.batch, s.out_channels, s.out_height(), s.out_width()}, type, Tag::nhwc),
                      .filter = Desc(filter_dims, type, Tag::ohwi)};
+  if (call.shift != nullptr) conv.shift = Desc({s.out_channels}, dnnl::memory::data_type::f32, Tag::x);
 
   const auto forward =
-      describe<dnnl::convolution_forward>(nullptr, dnnl::prop_kind::forward_training, direct, conv.x,
-                                          any_filter, conv.y, strides, padding, padding);
+      describe<dnnl::convolution_forward>(nullptr, epilogue_of(call), dnnl::prop_kind::forward_training, direct, conv.x,
+                                          any_filter, conv.shift, conv.y, strides, padding, padding);
   const auto adopt = [&](const auto& desc, const Desc& blocked_filter) {
     conv.primitive = dnnl::primitive(desc);
     conv.blocked_filter = blocked_filter;
     conv.scratchpad = desc.scratchpad_desc();
   };
-  if (pass == ConvPass::forward) {
+  if (call.pass == ConvPass::forward) {
     adopt(forward, forward.weights_desc());
     conv.y_role = DNNL_ARG_DST;
-  } else if (pass == ConvPass::data_gradient) {
-    const auto desc = describe<dnnl::convolution_backward_data>(&forward, direct, conv.x, any_filter, conv.y,
+  } else if (call.pass == ConvPass::data_gradient) {
+    const auto desc = describe<dnnl::convolution_backward_data>(&forward, {}, direct, conv.x, any_filter, conv.y,
                                                                 strides, padding, padding);
     adopt(desc, desc.weights_desc());
     conv.x_role = DNNL_ARG_DIFF_SRC;
   } else {
-    const auto desc = describe<dnnl::convolution_backward_weights>(&forward, direct, conv.x, any_filter,
+    const auto desc = describe<dnnl::convolution_backward_weights>(&forward, {}, direct, conv.x, any_filter,
                                                                    conv.y, strides, padding, padding);
     adopt(desc, desc.diff_weights_desc());
     conv.filter_role = DNNL_ARG_DIFF_WEIGHTS;
@@ -178,7 +194,7 @@ ConvPrimitive make_primitive(ConvPass pass, const ConvShape& s, DType dtype) {
 
 Launch prepare_convolution(const kernels::Convolution& call, Workspace& workspace) {
   const DType dtype = compute_type(call.shape.dtype);
-  const ConvPrimitive conv = make_primitive(call.pass, call.shape, dtype);
+  const ConvPrimitive conv = make_primitive(call, dtype);
   Stages stages(workspace);
   const auto place = [&](const void* operand, const Desc& desc) {
     const auto count = static_cast<int64_t>(desc.get_size() / size_of(dtype));
@@ -193,11 +209,16 @@ Launch prepare_convolution(const kernels::Convolution& call, Workspace& workspac
   } else {
     stages.then(stages.reorder(conv.filter, filter, conv.blocked_filter, blocked));
   }
-  stages.then(stages.execution(
-      conv.primitive, {{conv.x_role, conv.x, x},
+  if (call.residual != nullptr && call.residual != y.own) {
+    const auto count = static_cast<int64_t>(conv.y.get_size() / size_of(dtype));
+    stages.then([=, at = stages.resolver()] { convert(call.shape.dtype, call.residual, dtype, at(y), count); });
+  }
+  std::vector<Stages::Argument> arguments{{conv.x_role, conv.x, x},
                        {conv.y_role, conv.y, y},
                        {conv.filter_role, conv.blocked_filter, blocked},
-                       {DNNL_ARG_SCRATCHPAD, conv.scratchpad, stages.scratch(conv.scratchpad.get_size())}}));
+                       {DNNL_ARG_SCRATCHPAD, conv.scratchpad, stages.scratch(conv.scratchpad.get_size())}};
+  if (call.shift != nullptr) arguments.push_back({DNNL_ARG_BIAS, conv.shift, {const_cast<float*>(call.shift)}});
+  stages.then(stages.execution(conv.primitive, arguments));
   return stages.build();
 }
 

@@ -61,7 +61,7 @@ void run(const kernels::AveragePool& k) {
     TileReader read(k.shape.dtype, k.x);
     std::fill_n(mean, count, 0.0F);
     k.shape.for_inputs_of(window, [&](int64_t pixel, int, float share) {
-      add_scaled(mean, read(pixel + first, count), share, count);
+      add_scaled(mean, read(pixel + first, count), k.factor * share, count);
     });
   };
   produce(k.shape, k.shape.rows.output, k.shape.columns.output, k.y, body);

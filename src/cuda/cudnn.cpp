@@ -15,6 +15,7 @@ Cudnn::Cudnn(cudaStream_t stream, Workspace workspace, const DeviceOptions& opti
 }
 
 Launch Cudnn::prepare(const kernels::Convolution& call) {
+  require(call.shift == nullptr, "this convolution was compiled for a target with an epilogue");
   const std::array addresses{call.address(call.x), call.address(call.filter), call.address(call.y)};
   const std::array<void*, 1> workspace{workspace_.buffer.get()};
   const Descriptor operands = Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)

@@ -1,5 +1,6 @@
 kiln_layer(engine
-  SOURCES buckets.cpp classifier.cpp devices.cpp execution.cpp fit.cpp learner.cpp scaling.cpp step.cpp synthetic.cpp weights.cpp
+  SOURCES buckets.cpp classifier.cpp devices.cpp execution.cpp fit.cpp learner.cpp scaling.cpp step.cpp
+          summary.cpp synthetic.cpp weights.cpp
   PUBLIC kiln_ops kiln_models)
 foreach(backend CPU CUDA)
   if(KILN_${backend})

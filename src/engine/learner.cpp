@@ -84,6 +84,8 @@ void Learner::submit(std::span<const void* const> inputs, StepControl control) {
   inputs_.back() = &control;
   (ends_update(submitted_) ? update_ : *accumulate_).submit(inputs_);
   ++submitted_;
+  weights_.mark_changed();
+  if (average_) average_->mark_changed();
 }
 
 std::optional<StepReport> Learner::collect() {
@@ -102,7 +104,7 @@ std::unique_ptr<Plan> Learner::inference_plan(Program program, const Weights& we
   const size_t arena = program.extent(Region::arena);
   regions[Region::arena] = arena <= region_bytes_.at(Region::arena) ? regions_.at(Region::arena)
                                                                     : device_.allocate(arena, Memory::device);
-  return std::make_unique<Plan>(device_, std::move(program), std::move(regions), capture_);
+  return std::make_unique<Plan>(device_, std::move(program), std::move(regions), capture_, weights.revision());
 }
 
 }  // namespace kiln

@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "engine/buckets.h"
+#include "ops/fold.h"
 #include "ops/internal.h"
 #include "runtime/plan.h"
 
@@ -43,6 +44,7 @@ class BatchGraph {
       : options_(options), graph_(in_training(options.trace)), objective_(trace(graph_)), layout_(graph_) {
     layout_.bind(graph_);
     control_ = graph_.value(graph_.input(records<StepControl>(1))).home->offset;
+    graph_.value(graph_.noise_key()).home = Span{Region::inputs, control_ + offsetof(StepControl, noise), sizeof(kernels::NoiseKey)};
     std::vector<Tensor> reported{objective_.loss, control(offsetof(StepControl, stop)),
                                  control(offsetof(StepControl, save))};
     reported.insert(reported.end(), objective_.metrics.begin(), objective_.metrics.end());
@@ -193,7 +195,11 @@ Program compile_inference(const TraceOutputs& trace, const ParameterLayout& layo
   Graph graph(std::move(trace_options));
   for (const Tensor output : trace(graph)) graph.output(output);
   layout.bind(graph);
-  if (options.fuse) fuse(graph);
+  if (options.fuse) {
+    fuse(graph);
+    fold_into_convolutions(graph);
+    extract_setup(graph);
+  }
   return compile(graph, options);
 }
 

@@ -27,6 +27,7 @@ std::vector<float> Weights::download() const {
 }
 
 void Weights::refresh() {
+  mark_changed();
   if (precision_ == DType::fp32) return;
   device_->run_now(KernelCall(kernels::Convert{
       .from = DType::fp32, .to = precision_, .count = size_, .x = master_.get(), .y = half_.get()}));

@@ -17,6 +17,10 @@ class Weights {
   /// Makes the 16-bit copy current. The update does this for the live weights, but not for their EMA.
   void refresh();
 
+  /// Tells the plans that watch `revision` that the weights have changed, or are about to.
+  void mark_changed() { ++*revision_; }
+  Revision revision() const { return revision_; }
+
   /// What a forward pass over these weights binds.
   Regions regions() const { return {{Region::weights, master_}, {Region::half_weights, half_}}; }
 
@@ -26,6 +30,7 @@ class Weights {
   int64_t size_;
   Buffer master_;
   Buffer half_;
+  std::shared_ptr<uint64_t> revision_ = std::make_shared<uint64_t>();
 };
 
 }  // namespace kiln

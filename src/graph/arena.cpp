@@ -87,11 +87,13 @@ void poison_dead_values(Graph& graph) {
   std::list<Node> original = std::exchange(nodes, {});
   for (int time = 0; !original.empty(); ++time) {
     nodes.splice(nodes.end(), original, original.begin());
-    for (const Node::Operand& operand : nodes.back().operands) {
+    const Node& node = nodes.back();
+    for (const Node::Operand& operand : node.operands) {
       const Value& value = graph.value(operand.tensor);
       if (value.home || last_use[operand.tensor.id()] != time) continue;
       emit(graph, kernels::Fill{.bytes = value.type.bytes(), .byte = kNanInEveryPrecision})
           .updates(&kernels::Fill::data, operand.tensor);
+      nodes.back().setup = node.setup;
     }
   }
 }

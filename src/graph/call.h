@@ -63,8 +63,14 @@ class Call {
   template <class T, class U>
   Tensor writes_over(T* Kernel::*member, const U* Kernel::*like) const {
     const Tensor tensor = writes(member, type_of((*this)[like]));
-    node_->operands.back().may_overwrite = field_of(like);
+    may_overwrite(member, like);
     return tensor;
+  }
+
+  /// Lets an output take the memory of an input of its size.
+  template <class T, class U>
+  void may_overwrite(T* Kernel::*output, const U* Kernel::*input) const {
+    std::ranges::find(node_->operands, field_of(output), &Node::Operand::field)->may_overwrite = field_of(input);
   }
 
   /// Sets the gradient rule: rule(Call<Kernel> forward, Gradients&). It runs after fusion.

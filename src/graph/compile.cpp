@@ -4,11 +4,10 @@ namespace kiln {
 namespace {
 
 Program lower(Graph& graph) {
-  Program program;
+  Program program{.constants = graph.constants()};
   const auto span_of = [&](Tensor tensor) { return graph.value(tensor).home.value(); };
   for (const Node& node : graph.nodes()) {
-    Step& step =
-        program.steps.emplace_back(Step{.call = node.call, .layer = node.layer, .stream = node.stream});
+    Step& step = (node.setup ? program.setup : program.steps).emplace_back(Step{.call = node.call, .layer = node.layer, .stream = node.stream});
     for (const Node::Operand& operand : node.operands) {
       step.operands.push_back({operand.field, span_of(operand.tensor), operand.access});
     }

@@ -3,11 +3,7 @@
 #include "graph/passes.h"
 
 namespace kiln {
-namespace {
 
-using NodeIterator = std::list<Node>::iterator;
-
-// The node that makes the only use of anything that `producer` writes, or the list's end.
 NodeIterator sole_consumer(Graph& graph, NodeIterator producer, std::span<const Tensor> kept) {
   const auto end = graph.nodes().end();
   auto consumer = end;
@@ -24,8 +20,6 @@ NodeIterator sole_consumer(Graph& graph, NodeIterator producer, std::span<const 
   }
   return consumer;
 }
-
-}  // namespace
 
 void fuse(Graph& graph, std::span<const Tensor> kept) {
   std::list<Node>& nodes = graph.nodes();

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/noise.h"
+
 namespace kiln {
 
 const Shape& Tensor::shape() const { return graph_->value(*this).type.shape; }
@@ -44,6 +46,18 @@ void Graph::output(Tensor tensor) {
   if (result.home) return;
   result.home = Span{Region::outputs, output_bytes_, result.type.bytes()};
   output_bytes_ = align_up(result.home->end());
+}
+
+Tensor Graph::constant(TensorType type, std::span<const std::byte> content) {
+  const size_t offset = align_up(constants_.size());
+  constants_.resize(offset + content.size());
+  std::ranges::copy(content, constants_.data() + offset);
+  return at(Region::constants, offset, std::move(type));
+}
+
+Tensor Graph::noise_key() {
+  if (!noise_key_) noise_key_ = temporary(records<kernels::NoiseKey>(1));
+  return noise_key_;
 }
 
 Tensor Graph::parameter(const ParameterSpec& spec) {

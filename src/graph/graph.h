@@ -5,6 +5,7 @@
 #include <functional>
 #include <list>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -53,6 +54,8 @@ struct Node {
   Stream stream = Stream::compute;
   /// Runs as soon as its operands allow, not where it was emitted.
   bool urgent = false;
+  /// Belongs to Program::setup.
+  bool setup = false;
   /// Emits the nodes that take the gradients of the outputs to the inputs.
   std::function<void(Node& self, Gradients& gradients)> backward;
   /// Takes over the work of the only node that uses this one's result, if it can.
@@ -100,6 +103,12 @@ class Graph {
   Tensor input(TensorType type);
   /// Has the host read `tensor` back after each run.
   void output(Tensor tensor);
+  /// A tensor whose content is known now.
+  Tensor constant(TensorType type, std::span<const std::byte> content);
+  /// The kernels::NoiseKey of a run. Whoever compiles a graph that draws noise gives this a home.
+  Tensor noise_key();
+  /// A new number for each op that draws noise.
+  uint32_t next_noise_site() { return noise_sites_++; }
   /// The counter that kernels which finish a sum in their last block share.
   Tensor ticket() { return at(Region::ticket, 0, {DType::int32, {}}); }
 
@@ -111,6 +120,7 @@ class Graph {
   Value& value(Tensor tensor) { return values_[tensor.id()]; }
   size_t value_count() const { return values_.size(); }
   std::deque<TracedParameter>& parameters() { return parameters_; }
+  const std::vector<std::byte>& constants() const { return constants_; }
   const std::vector<Tensor>& inputs() const { return inputs_; }
   const std::vector<Tensor>& outputs() const { return outputs_; }
 
@@ -135,6 +145,9 @@ class Graph {
   std::deque<TracedParameter> parameters_;
   std::vector<Tensor> inputs_;
   std::vector<Tensor> outputs_;
+  std::vector<std::byte> constants_;
+  Tensor noise_key_;
+  uint32_t noise_sites_ = 0;
   size_t input_bytes_ = 0;
   size_t output_bytes_ = 0;
   std::string layer_;

@@ -15,8 +15,17 @@ struct CompileOptions {
   bool poison = false;  ///< Fills each temporary with NaN after its last use.
 };
 
+using NodeIterator = std::list<Node>::iterator;
+
+/// The node that makes the only use of anything that `producer` writes, or the list's end.
+NodeIterator sole_consumer(Graph& graph, NodeIterator producer, std::span<const Tensor> kept = {});
+
 /// Lets each node absorb the only consumer of its result. The graph's outputs and `kept` stay computed.
 void fuse(Graph& graph, std::span<const Tensor> kept = {});
+
+/// For inference: moves the nodes that depend on the weights alone to the program's set-up. Parameters must
+/// have their homes by now.
+void extract_setup(Graph& graph);
 
 /// Prunes, schedules and places the graph. Parameters must have their homes by now.
 Program compile(Graph& graph, const CompileOptions& options);

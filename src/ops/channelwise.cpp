@@ -1,13 +1,11 @@
 // Batch norm and biases. Both end in a ChannelAffine, which absorbs the residual add and the activation
 // that follow it; their gradient rules then work from whatever it has become.
 #include "kernels/channel_totals.h"
-#include "kernels/elementwise.h"
-#include "ops/internal.h"
+#include "ops/tail.h"
 
 namespace kiln {
 namespace {
 
-using kernels::AddActivate;
 using kernels::AffineGradients;
 using kernels::BatchNormCoefficients;
 using kernels::BatchNormGradient;
@@ -31,24 +29,11 @@ void check_vectors(const char* op, Tensor x, std::initializer_list<Tensor> vecto
   }
 }
 
-bool absorb_add_activate(Node& self, Node& consumer) {
-  const Call<ChannelAffine> affine(self);
-  const auto next = Call<AddActivate>::match(consumer);
-  if (!next || affine->slope != kNoActivation) return false;
-  if (const Tensor b = (*next)[&AddActivate::b]) {
-    if (affine[&ChannelAffine::residual]) return false;
-    affine.reads(&ChannelAffine::residual, b == affine[&ChannelAffine::y] ? (*next)[&AddActivate::a] : b);
-  }
-  affine->slope = (*next)->slope;
-  affine.writes(&ChannelAffine::y, (*next)[&AddActivate::y]);
-  return true;
-}
-
 Call<ChannelAffine> channel_affine(Tensor x, Tensor scale, Tensor shift) {
   const auto call = emit(x.graph(), ChannelAffine{.matrix = matrix_of(x)});
   call.reads(&ChannelAffine::x, x).reads(&ChannelAffine::scale, scale).reads(&ChannelAffine::shift, shift);
   call.writes_over(&ChannelAffine::y, &ChannelAffine::x);
-  call.node().absorb = absorb_add_activate;
+  call.node().absorb = absorb_tail<ChannelAffine>;
   return call;
 }
 

@@ -1,6 +1,6 @@
 #include "kernels/elementwise.h"
 
-#include "ops/internal.h"
+#include "ops/tail.h"
 
 namespace kiln {
 namespace {
@@ -8,19 +8,12 @@ namespace {
 using kernels::ActivationGradient;
 using kernels::AddActivate;
 using kernels::Convert;
+using kernels::Dropout;
 using kernels::kNoActivation;
 using kernels::PadChannels;
 
 void add_activate_backward(Call<AddActivate> forward, Gradients& gradients) {
-  const Tensor y = forward[&AddActivate::y];
-  Tensor g = gradients.of(y);
-  if (forward->slope != kNoActivation) {
-    g = emit(y.graph(),
-             ActivationGradient{.dtype = forward->dtype, .count = forward->count, .slope = forward->slope})
-            .reads(&ActivationGradient::y, y)
-            .reads(&ActivationGradient::dy, g)
-            .writes_over(&ActivationGradient::dx, &ActivationGradient::dy);
-  }
+  const Tensor g = gradient_before_activation(forward[&AddActivate::y], forward->slope, gradients);
   gradients.add(forward[&AddActivate::a], g);
   gradients.add(forward[&AddActivate::b], g);
 }
@@ -53,7 +46,26 @@ Tensor convert(Tensor x, DType dtype, float factor) {
   return y;
 }
 
+Call<Dropout> drop(Tensor x, const Dropout& kernel) {
+  const auto call = emit(x.graph(), kernel).reads(&Dropout::x, x).reads(&Dropout::key, x.graph().noise_key());
+  call.writes_over(&Dropout::y, &Dropout::x);
+  return call;
+}
+
+void dropout_backward(Call<Dropout> forward, Gradients& gradients) {
+  gradients.add(forward[&Dropout::x], drop(gradients.of(forward[&Dropout::y]), forward.kernel())[&Dropout::y]);
+}
+
 }  // namespace
+
+Tensor gradient_before_activation(Tensor y, float slope, Gradients& gradients) {
+  const Tensor dy = gradients.of(y);
+  if (slope == kNoActivation) return dy;
+  return emit(y.graph(), ActivationGradient{.dtype = y.dtype(), .count = elements(y.shape()), .slope = slope})
+      .reads(&ActivationGradient::y, y)
+      .reads(&ActivationGradient::dy, dy)
+      .writes_over(&ActivationGradient::dx, &ActivationGradient::dy);
+}
 
 void check_floating(const char* op, Tensor x) {
   require(bool(x), "{} was given no tensor", op);
@@ -85,6 +97,15 @@ Tensor leaky_relu(Tensor x, float slope) {
   check_floating("leaky_relu", x);
   x.graph().check(slope >= 0 && slope <= 1, "leaky_relu takes a slope from 0 to 1, not {}", slope);
   return add_activate(x, {}, slope);
+}
+
+Tensor dropout(Tensor x, float rate) {
+  check_floating("dropout", x);
+  Graph& graph = x.graph();
+  graph.check(rate >= 0 && rate < 1, "dropout takes a rate from 0 to below 1, not {}", rate);
+  if (rate == 0 || !graph.options().training) return x;
+  const Dropout kernel{.dtype = x.dtype(), .count = elements(x.shape()), .rate = rate, .site = graph.next_noise_site()};
+  return drop(x, kernel).backward(dropout_backward)[&Dropout::y];
 }
 
 Tensor pad_channels(Tensor x, int before, int after) {

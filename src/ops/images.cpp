@@ -6,6 +6,8 @@
 namespace kiln {
 namespace {
 
+using kernels::LevelMap;
+using kernels::MeasureImages;
 using kernels::NormalizeImages;
 using kernels::PadChannels;
 
@@ -20,6 +22,27 @@ bool absorb_padding(Node& self, Node& consumer) {
   normalize->y_channels = (*pad)->y_channels;
   normalize.writes(&NormalizeImages::y, (*pad)[&PadChannels::y]);
   return true;
+}
+
+LevelMap level_map(float mean, float deviation) { return {1 / (255 * deviation), -mean / deviation}; }
+
+Tensor position_maps(Tensor images, const Normalization& normalization) {
+  const Shape image(images.shape().begin() + 1, images.shape().end());
+  const int64_t count = elements(image);
+  images.graph().check(std::ssize(normalization.position_mean) == count && std::ssize(normalization.position_deviation) == count,
+      "normalisation per position has statistics for {} values, and a {} image has {}; keep the --img-size and --in-chans that they were measured at",
+      normalization.position_mean.size(), to_string(image), count);
+  std::vector<LevelMap> maps(count);
+  for (int64_t i = 0; i < count; ++i)
+    maps[i] = level_map(normalization.position_mean[i], std::max(normalization.position_deviation[i], 1.0F / 255));
+  return images.graph().constant(records<LevelMap>(count), std::as_bytes(std::span(maps)));
+}
+
+Tensor image_maps(Tensor images) {
+  const int64_t batch = images.shape()[0];
+  return emit(images.graph(), MeasureImages{.batch = batch, .count = elements(images.shape()) / batch})
+      .reads(&MeasureImages::images, images)
+      .writes(&MeasureImages::maps, records<LevelMap>(batch));
 }
 
 }  // namespace
@@ -39,12 +62,13 @@ Tensor normalize_images(Tensor images, const Normalization& normalization, Tenso
                          .width = static_cast<int>(shape[2]),
                          .channels = images.channels(),
                          .y_channels = images.channels()};
-  for (int c = 0; c < kernel.channels; ++c) {
-    kernel.scale[c] = 1 / (255 * normalization.deviation[c]);
-    kernel.shift[c] = -normalization.mean[c] / normalization.deviation[c];
-  }
+  for (int c = 0; c < kernel.channels; ++c) kernel.by_channel[c] = level_map(normalization.mean[c], normalization.deviation[c]);
+  using Per = Normalization::Per;
+  const Tensor by_position = normalization.per == Per::position ? position_maps(images, normalization) : Tensor();
+  const Tensor by_image = normalization.per == Per::image ? image_maps(images) : Tensor();
   const auto call =
       emit(graph, kernel).reads(&NormalizeImages::images, images).reads(&NormalizeImages::mixes, mixes);
+  call.reads(&NormalizeImages::by_position, by_position).reads(&NormalizeImages::by_image, by_image);
   call.node().absorb = absorb_padding;
   return call.writes(&NormalizeImages::y, {kernel.dtype, shape});
 }

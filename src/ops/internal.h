@@ -12,6 +12,21 @@ void check_floating(const char* op, Tensor x);
 /// Rejects anything but a floating [batch, height, width, channels].
 void check_image(const char* op, Tensor x);
 
+/// The sums of `size` x `size` squares of pixels. It has no gradient.
+Tensor sum_pool(Tensor x, int size);
+
+/// The result of `node` if that is a plain copy, and otherwise none.
+Tensor result_of_reshape(Node& node);
+
+/// Node::absorb for a kernel that can write its output `Field` under any shape, and whose gradient rule
+/// takes it so.
+template <class Kernel, void* Kernel::*Field>
+bool absorb_reshape(Node& self, Node& consumer) {
+  const Tensor reshaped = result_of_reshape(consumer);
+  if (reshaped) Call<Kernel>(self).writes(Field, reshaped);
+  return bool(reshaped);
+}
+
 /// Emits destination = factor * source, converted to the destination's type.
 Node& copy_into(Tensor destination, Tensor source, float factor = 1);
 /// Emits destination += source.

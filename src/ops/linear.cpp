@@ -37,8 +37,9 @@ Tensor linear(Tensor x, Tensor weight) {
       gradients.add(x, multiply(dy, weight, {.m = batch, .n = in, .k = out}, x.shape())[&MatMul::c]);
     }
   };
-  return multiply(x, weight, {.m = batch, .n = out, .k = in, .transpose_b = true}, {batch, out})
-      .backward(backward)[&MatMul::c];
+  const auto call = multiply(x, weight, {.m = batch, .n = out, .k = in, .transpose_b = true}, {batch, out});
+  call.node().absorb = absorb_reshape<MatMul, &MatMul::c>;
+  return call.backward(backward)[&MatMul::c];
 }
 
 }  // namespace kiln

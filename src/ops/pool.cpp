@@ -67,6 +67,13 @@ Tensor avg_pool(Tensor x, PoolWindow window) {
   return average(x, shape, output_of(shape));
 }
 
+Tensor sum_pool(Tensor x, int size) {
+  const PoolShape shape = pool_shape("sum_pool", x, {.size = size});
+  return emit(x.graph(), AveragePool{.shape = shape, .factor = static_cast<float>(size * size)})
+      .reads(&AveragePool::x, x)
+      .writes(&AveragePool::y, {x.dtype(), output_of(shape)});
+}
+
 Tensor global_avg_pool(Tensor x) {
   check_image("global_avg_pool", x);
   const auto whole = [](int64_t extent) { return axis_of(extent, {.size = static_cast<int>(extent)}); };

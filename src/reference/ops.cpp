@@ -1,5 +1,7 @@
 #include "reference/ops.h"
 
+#include <Random123/philox.h>
+
 #include <algorithm>
 #include <cmath>
 #include <functional>
@@ -71,6 +73,59 @@ Array operator*(Array x, float factor) {
 Array leaky_relu(Array x, float slope) {
   for (Real& value : x.values) value = value.value > 0 ? value : value * slope;
   return x;
+}
+
+Array dropout(Array x, float rate) {
+  if (!Tape::current().training()) return x;
+  const uint32_t site = Tape::current().next_noise_site();
+  const r123::Philox4x32::key_type key{{static_cast<uint32_t>(kNoiseSeed), kNoiseSeed >> 32}};
+  for (uint32_t i = 0; i < x.values.size(); ++i) {
+    const uint32_t word = r123::Philox4x32()({{i / 8, site, kNoiseBatch, kNoiseRank}}, key)[i % 8 / 2];
+    const double uniform = (i % 2 == 0 ? word & 0xFFFF : word >> 16) / 65536.0;
+    x.values[i] = uniform < rate ? Real() : x.values[i] / (1.0 - rate);
+  }
+  return x;
+}
+
+Array softmax(Array x, float temperature) {
+  for (auto row = x.values.begin(); row != x.values.end(); row += x.shape.back()) {
+    const auto end = row + x.shape.back();
+    std::transform(row, end, row, [&](Real value) { return exp(value / temperature); });
+    const Real sum = std::accumulate(row, end, Real());
+    std::transform(row, end, row, [&](Real value) { return value / sum; });
+  }
+  return x;
+}
+
+Array reshape(Array x, const Shape& shape) {
+  x.shape = shape;
+  return x;
+}
+
+Array transpose(const Array& x) {
+  Shape shape = x.shape;
+  std::swap(shape[shape.size() - 2], shape.back());
+  const int64_t rows = shape.back();
+  const int64_t columns = x.shape.back();
+  const Array matrices = reshape(x, {elements(shape) / (rows * columns), 1, rows, columns});
+  return reshape(generate({matrices.shape[0], 1, columns, rows},
+                          [&](int64_t n, int64_t, int64_t column, int64_t row) { return matrices.at(n, 0, row, column); }), shape);
+}
+
+Array upsample_nearest(const Array& image, int factor) {
+  return generate({image.shape[0], image.shape[1] * factor, image.shape[2] * factor, image.shape[3]},
+                  [&](int64_t n, int64_t y, int64_t x, int64_t c) { return image.at(n, y / factor, x / factor, c); });
+}
+
+Array mix_experts(const Array& image, const Array& shares) {
+  const int64_t experts = shares.shape[1];
+  Shape shape = image.shape;
+  shape[3] /= experts;
+  return generate(shape, [&](int64_t n, int64_t y, int64_t x, int64_t c) {
+    Real sum;
+    for (int64_t e = 0; e < experts; ++e) sum += shares.values[n * experts + e] * image.at(n, y, x, e * shape[3] + c);
+    return sum;
+  });
 }
 
 Array pad_channels(const Array& image, int before, int after) {
@@ -193,8 +248,19 @@ Scores cross_entropy(const Array& logits, const std::vector<ClassTarget>& target
 
 Array normalize_images(const Array& images, const Normalization& normalization,
                        const std::vector<ImageMix>& mixes) {
+  const int64_t count = elements(images.shape) / images.shape[0];
+  const ChannelStatistics of_images = channel_statistics(transpose(reshape(images, {images.shape[0], count})));
   return generate(images.shape, [&](int64_t n, int64_t y, int64_t x, int64_t c) {
     const auto normalized = [&](int64_t image) {
+      if (normalization.per == Normalization::Per::image) {
+        const double deviation = std::max(std::sqrt(of_images.variance[image].value), 1 / std::sqrt(count));
+        return (images.at(image, y, x, c) - of_images.mean[image]) / deviation;
+      }
+      if (normalization.per == Normalization::Per::position) {
+        const int64_t position = images.index(0, y, x, c);
+        const double deviation = std::max(255.0 * normalization.position_deviation[position], 1.0);
+        return (images.at(image, y, x, c) - 255.0 * normalization.position_mean[position]) / deviation;
+      }
       return (images.at(image, y, x, c) / 255 - normalization.mean[c]) / normalization.deviation[c];
     };
     if (mixes.empty()) return normalized(n);

@@ -8,6 +8,10 @@
 
 namespace kiln::reference {
 
+inline constexpr uint64_t kNoiseSeed = 0x0123456789ABCDEF;
+inline constexpr uint32_t kNoiseBatch = 1000003;
+inline constexpr uint32_t kNoiseRank = 5;
+
 struct Array {
   explicit Array(Shape extents) : shape(std::move(extents)), values(elements(shape)) {}
 
@@ -25,6 +29,13 @@ Array operator+(Array a, const Array& b);
 Array operator*(Array x, float factor);
 Array leaky_relu(Array x, float slope);
 inline Array relu(Array x) { return leaky_relu(std::move(x), 0); }
+/// Draws as a step with kNoiseSeed, kNoiseBatch and kNoiseRank does.
+Array dropout(Array x, float rate);
+Array softmax(Array x, float temperature = 1);
+Array reshape(Array x, const Shape& shape);
+Array transpose(const Array& x);
+Array upsample_nearest(const Array& x, int factor);
+Array mix_experts(const Array& x, const Array& shares);
 Array pad_channels(const Array& x, int before, int after);
 Array add_bias(Array x, const Array& bias);
 Array conv2d(const Array& x, const Array& filter, ConvGeometry geometry = {});

@@ -24,6 +24,8 @@ class Tape {
 
   static Tape& current();
   bool training() const { return training_; }
+  /// How many random ops came before this one.
+  unsigned next_noise_site() { return noise_sites_++; }
 
   Real variable(double value);
   /// A result with the given partial derivatives.
@@ -38,6 +40,7 @@ class Tape {
   };
 
   bool training_;
+  unsigned noise_sites_ = 0;
   std::vector<Entry> entries_;
 };
 

@@ -47,6 +47,8 @@ struct DeviceOptions {
 struct Target {
   /// Convolutions with fewer input channels are padded to this many.
   int min_conv_channels = 1;
+  /// Whether a convolution can add a shift and a residual and activate as it writes.
+  bool conv_epilogue = false;
 };
 
 class Device {

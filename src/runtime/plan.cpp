@@ -1,20 +1,27 @@
 #include "runtime/plan.h"
 
 #include <cstring>
+#include <utility>
 
 #include "base/check.h"
 
 namespace kiln {
 
-Plan::Plan(Device& device, Program program, Regions shared, bool capture)
+Plan::Plan(Device& device, Program program, Regions shared, bool capture, Revision weights)
     : device_(device),
       program_(std::move(program)),
       regions_(std::move(shared)),
       input_bytes_(program_.extent(Region::inputs)),
+      weights_(std::move(weights)),
       capture_(capture) {
   regions_[Region::inputs] = device_.allocate(input_bytes_, Memory::device);
   regions_[Region::outputs] = device_.allocate(program_.extent(Region::outputs), Memory::device);
   regions_[Region::ticket] = device_.allocate_zeros(kAlignment);
+  regions_[Region::derived] = device_.allocate(program_.extent(Region::derived), Memory::device);
+  if (const std::vector<std::byte>& constants = program_.constants; !constants.empty()) {
+    regions_[Region::constants] = device_.allocate(constants.size(), Memory::device);
+    device_.copy_now(regions_.at(Region::constants).get(), constants.data(), constants.size());
+  }
   for (Slot& slot : slots_) {
     slot.small_inputs = device_.allocate(kSmallInput * program_.inputs.size(), Memory::pinned);
     slot.staging = device_.allocate(input_bytes_, Memory::device);
@@ -22,6 +29,7 @@ Plan::Plan(Device& device, Program program, Regions shared, bool capture)
       slot.outputs.push_back(device_.allocate(output.bytes, Memory::pinned));
     slot.done = device_.make_fence();
   }
+  for (const Step& step : program_.setup) setup_.push_back(prepare(step));
   for (const Step& step : program_.steps) launches_.push_back(prepare(step));
   run_ = [this] {
     for (const Launch& launch : launches_) launch();
@@ -38,7 +46,7 @@ Plan::~Plan() {
 }
 
 size_t Plan::own_bytes(const Program& program) {
-  return (1 + kMaxInFlight) * program.extent(Region::inputs) + program.extent(Region::outputs);
+  return (1 + kMaxInFlight) * program.extent(Region::inputs) + program.extent(Region::outputs) + program.extent(Region::derived) + program.constants.size();
 }
 
 std::byte* Plan::address(const Span& span) const { return regions_.at(span.region).get() + span.offset; }
@@ -58,6 +66,12 @@ Launch Plan::prepare(const Step& step) const {
     device.order(stream == Stream::compute ? Stream::comm : Stream::compute, stream);
     launch();
   };
+}
+
+void Plan::set_up_if_stale() {
+  const uint64_t revision = weights_ ? *weights_ : 0;
+  if (std::exchange(set_up_for_, revision) == revision) return;
+  for (const Launch& launch : setup_) launch();
 }
 
 void Plan::upload(const Slot& slot, std::span<const void* const> inputs) {
@@ -81,6 +95,7 @@ void Plan::submit(std::span<const void* const> inputs) {
 
   const Slot& slot = slots_[submitted_ % kMaxInFlight];
   upload(slot, inputs);
+  set_up_if_stale();
   run_();
   for (size_t i = 0; i < slot.outputs.size(); ++i) {
     device_.copy(slot.outputs[i].get(), address(program_.outputs[i]), program_.outputs[i].bytes,

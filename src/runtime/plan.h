@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <span>
 
 #include "runtime/program.h"
@@ -17,7 +18,8 @@ class Plan {
 
   /// `shared` holds every region that the plan does not allocate itself.
   /// With `capture`, runs after the first replay a captured graph.
-  Plan(Device& device, Program program, Regions shared, bool capture);
+  /// The program's set-up precedes the first run, and each one after `weights` has moved on.
+  Plan(Device& device, Program program, Regions shared, bool capture, Revision weights = nullptr);
   Plan(const Plan&) = delete;
   Plan& operator=(const Plan&) = delete;
   ~Plan();
@@ -52,6 +54,7 @@ class Plan {
 
   std::byte* address(const Span& span) const;
   Launch prepare(const Step& step) const;
+  void set_up_if_stale();
   void upload(const Slot& slot, std::span<const void* const> inputs);
 
   Device& device_;
@@ -59,6 +62,9 @@ class Plan {
   Regions regions_;
   size_t input_bytes_;
   std::array<Slot, kMaxInFlight> slots_;
+  Revision weights_;
+  std::optional<uint64_t> set_up_for_;
+  std::vector<Launch> setup_;
   std::vector<Launch> launches_;
   Launch run_;
   bool capture_;

@@ -9,8 +9,10 @@ size_t Program::extent(Region region) const {
   const auto cover = [&](const Span& span) {
     if (span.region == region) end = std::max(end, span.end());
   };
-  for (const Step& step : steps) {
-    for (const Step::Operand& operand : step.operands) cover(operand.span);
+  for (const std::vector<Step>* list : {&setup, &steps}) {
+    for (const Step& step : *list) {
+      for (const Step::Operand& operand : step.operands) cover(operand.span);
+    }
   }
   std::ranges::for_each(inputs, cover);
   std::ranges::for_each(outputs, cover);

@@ -15,6 +15,8 @@ enum class Region {
   inputs,
   outputs,
   ticket,
+  constants,
+  derived,  ///< What the set-up steps leave for the others.
   // Temporaries. Plans never run at the same time, so they can share one arena.
   arena,
   // The flat buffers; a parameter has the same element offset in each.
@@ -36,6 +38,9 @@ inline constexpr Region kSharedRegions[] = {
     Region::accumulated, Region::moments, Region::average,      Region::update_state, Region::chunk_settings};
 
 using Regions = std::map<Region, Buffer>;
+
+/// Counts the changes to a buffer of weights.
+using Revision = std::shared_ptr<const uint64_t>;
 
 struct Span {
   Region region;
@@ -73,7 +78,10 @@ struct Step {
 };
 
 struct Program {
+  /// Work on the weights alone, which runs again only when they have changed.
+  std::vector<Step> setup;
   std::vector<Step> steps;
+  std::vector<std::byte> constants;  ///< The content of their region.
   std::vector<Span> inputs;   ///< Uploaded before each run, in the order that they were declared.
   std::vector<Span> outputs;  ///< Read back after each run.
 

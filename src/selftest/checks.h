@@ -33,6 +33,8 @@ std::vector<Check> kernel_checks();
 std::vector<Check> update_checks();
 /// Collectives, and a few training steps with each optimisation against the same steps without it.
 std::vector<Check> training_checks();
+/// Batch norms folded into convolutions against the oracle, and against unfolded ones as the weights change.
+std::vector<Check> inference_checks();
 
 std::vector<Check> all_checks();
 

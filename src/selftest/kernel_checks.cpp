@@ -59,12 +59,19 @@ double nan_logits_error(Device& device, DType precision) {
 }
 
 double normalize_error(Device& device, DType precision, int channels, int padding,
-                       const std::vector<ImageMix>& mixes) {
+                       const std::vector<ImageMix>& mixes, Normalization::Per per) {
   const Shape shape{3, 19, 23, channels};
   Random random(4, RandomUse::synthetic);
   std::vector<uint8_t> pixels(elements(shape));
   for (uint8_t& pixel : pixels) pixel = static_cast<uint8_t>(random.bits());
-  const Normalization normalization;
+  const int64_t per_image = elements(shape) / shape[0];
+  std::fill_n(pixels.begin() + per_image, per_image, 2);  // A blank image, but for one value.
+  pixels[per_image] = 3;
+  Normalization normalization{.per = per};
+  for (int64_t i = 0; i < per_image; ++i) {
+    normalization.position_mean.push_back(static_cast<float>(random.uniform()));
+    normalization.position_deviation.push_back(static_cast<float>(i == 7 ? 0 : random.uniform(0.005, 0.02)));
+  }
 
   const reference::Tape tape(false);
   const reference::Array images = variables(shape, {pixels.begin(), pixels.end()});
@@ -123,6 +130,7 @@ double statistics_error(Device& device, DType precision) {
 }  // namespace
 
 std::vector<Check> kernel_checks() {
+  using Per = Normalization::Per;
   const std::vector<ImageMix> mixes{
       {.partner = 2, .weight = 0.7F}, {}, {.partner = 0, .left = 3, .top = 5, .right = 23, .bottom = 9}};
   std::vector<Check> checks;
@@ -137,9 +145,11 @@ std::vector<Check> kernel_checks() {
     add("cross_entropy_2101_classes", tolerance, cross_entropy_error, 9, 2101, true);
     add("cross_entropy_unfused", tolerance, cross_entropy_error, 37, 33, false);
     add("cross_entropy_nan", 0, nan_logits_error);
-    add("normalize_rgb", tolerance, normalize_error, 3, 0, std::vector<ImageMix>());
-    add("normalize_mixed_padded", tolerance, normalize_error, 3, 1, mixes);
-    add("normalize_grey", tolerance, normalize_error, 1, 0, mixes);
+    add("normalize_rgb", tolerance, normalize_error, 3, 0, std::vector<ImageMix>(), Per::channel);
+    add("normalize_mixed_padded", tolerance, normalize_error, 3, 1, mixes, Per::channel);
+    add("normalize_grey", tolerance, normalize_error, 1, 0, mixes, Per::channel);
+    add("normalize_per_position", tolerance, normalize_error, 3, 1, mixes, Per::position);
+    add("normalize_per_image", tolerance, normalize_error, 3, 1, mixes, Per::image);
     add("rounding", 0, rounding_error);
     add("bn_statistics_large_mean", 1e-4, statistics_error);
   }

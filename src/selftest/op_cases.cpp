@@ -43,6 +43,37 @@ void add_elementwise(std::vector<OpCase>& cases) {
   cases.push_back(make("pad_channels_odd", {x}, [](const auto& in) { return pad_channels(in[0], 3, -2); }));
 }
 
+void add_dropouts(std::vector<OpCase>& cases) {
+  const CaseInput x{{3, 7, 11, 13}};
+  const auto twice = [](const auto& in) { return dropout(dropout(in[0], 0.2F), 0.5F); };
+  cases.push_back(make("dropout", {x}, twice));
+  cases.push_back(make("dropout_in_inference", {x}, [twice](const auto& in) { return twice(in) * 2; }));
+  cases.back().training = false;
+}
+
+void add_rearrangements(std::vector<OpCase>& cases) {
+  cases.push_back(make("reshape", {{{3, 10, 7}}}, [](const auto& in) { return reshape(in[0], {6, 35}); }));
+  cases.push_back(make("transpose", {{{3, 2, 37, 70}}}, [](const auto& in) { return transpose(in[0]); }));
+  cases.push_back(make("reshapes_around_products", {{{3, 40}}, {{6, 5}}}, [](const auto& in) {
+    return reshape(linear(reshape(transpose(reshape(in[0], {3, 5, 8})), {24, 5}), in[1]), {3, 48});
+  }));
+  for (const int channels : {3, 18, 24}) {
+    cases.push_back(make(fmt::format("upsample_add_relu_c{}", channels), {{{2, 3, 5, channels}}, {{2, 12, 20, channels}}},
+                         [](const auto& in) { return relu(in[1] + upsample_nearest(in[0], 4)); }));
+  }
+  cases.push_back(make("upsample", {{{3, 5, 2, 4}}}, [](const auto& in) { return upsample_nearest(in[0], 3); }));
+}
+
+void add_routing(std::vector<OpCase>& cases) {
+  cases.push_back(make("softmax_temperature", {{{11, 3}, Kind::activation, 0, 20}}, [](const auto& in) { return softmax(in[0], 30); }));
+  // Far from zero, where a softmax that forgot the maximum overflows.
+  cases.push_back(make("softmax_wide", {{{3, 2101}, Kind::activation, 100}}, [](const auto& in) { return softmax(in[0]); }));
+  for (const Shape& shape : {Shape{2, 5, 7, 5}, Shape{4, 7, 5, 18}, Shape{2, 13, 11, 16}, Shape{2, 1, 2, 2052}}) {
+    cases.push_back(make(fmt::format("mix_experts_c{}", shape[3]), {{{shape[0], shape[1], shape[2], 3 * shape[3]}}, {{shape[0], 3}}},
+                         [](const auto& in) { return mix_experts(in[0], in[1]); }));
+  }
+}
+
 void add_channelwise(std::vector<OpCase>& cases) {
   const auto tail = [](const auto& in) { return relu(norm(in[0], in) + in[5]); };
   for (const Shape& shape : {Shape{3, 7, 5, 1}, Shape{2, 9, 7, 3}, Shape{5, 11, 7, 18}, Shape{3, 5, 7, 36},
@@ -123,6 +154,9 @@ void add_products(std::vector<OpCase>& cases) {
 std::vector<OpCase> op_cases() {
   std::vector<OpCase> cases;
   add_elementwise(cases);
+  add_dropouts(cases);
+  add_rearrangements(cases);
+  add_routing(cases);
   add_channelwise(cases);
   add_pools(cases);
   add_products(cases);

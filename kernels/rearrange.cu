@@ -1,0 +1,56 @@
+#include "kernels/pixel.cuh"
+#include "kernels/rearrange.h"
+
+namespace kiln::kernels {
+namespace {
+
+constexpr int kSide = 32;
+
+// Launch: a block a square tile, which turns in shared memory so that loads and stores both coalesce.
+template <class T>
+__global__ void __launch_bounds__(kBlockSize) transpose_kernel(Transpose k) {
+  __shared__ float tile[kSide][kSide + 1];  // The spare column spreads a column over the banks.
+  const auto across = static_cast<unsigned>(ceil_div(k.columns, kSide));
+  const auto down = static_cast<unsigned>(ceil_div(k.rows, kSide));
+  const int64_t left = int64_t{blockIdx.x % across} * kSide;
+  const int64_t top = int64_t{blockIdx.x / across % down} * kSide;
+  const int64_t start = blockIdx.x / across / down * k.rows * k.columns;
+  const int lane = static_cast<int>(threadIdx.x) % kSide;
+  const int first = static_cast<int>(threadIdx.x) / kSide;
+
+  for (int row = first; row < kSide; row += kBlockSize / kSide) {
+    if (top + row < k.rows && left + lane < k.columns)
+      tile[row][lane] = load<T, 1>(k.x, start + (top + row) * k.columns + left + lane)[0];
+  }
+  __syncthreads();  // A warp stores what the other warps loaded.
+  for (int column = first; column < kSide; column += kBlockSize / kSide) {
+    if (top + lane < k.rows && left + column < k.columns)
+      static_cast<T*>(k.y)[start + (left + column) * k.rows + top + lane] = static_cast<T>(tile[lane][column]);
+  }
+}
+
+// Launch: a thread for each vector of y.
+template <class T, int Width>
+__global__ void __launch_bounds__(kBlockSize) upsample_kernel(Upsample k) {
+  PixelVector at;
+  if (!pixel_vector<Width>(k.height, k.width, k.channels, at)) return;
+  const auto x = load<T, Width>(k.x, k.in_x(at.image, at.row, at.column) + at.channel);
+  const auto residual = load_or<T, Width>(k.residual, at.offset, 0);
+  store_each<T, Width>(k.y, at.offset, [&](int i) { return activate(x[i] + residual[i], k.slope); });
+}
+
+}  // namespace
+
+void enqueue(const Transpose& kernel, CudaStream stream) {
+  const int64_t tiles = kernel.matrices * ceil_div(kernel.rows, kSide) * ceil_div(kernel.columns, kSide);
+  with_type(kernel.dtype, [&]<class T>() { launch(transpose_kernel<T>, block_per_item(tiles), stream, kernel); });
+}
+
+void enqueue(const Upsample& kernel, CudaStream stream) {
+  const int64_t per_image = int64_t{kernel.height} * kernel.width * kernel.channels;
+  with_vector(kernel.dtype, kernel.channels, [&]<class T, int Width>() {
+    launch(upsample_kernel<T, Width>, thread_per_vector(kernel.batch, per_image / Width), stream, kernel);
+  });
+}
+
+}  // namespace kiln::kernels

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "engine/classifier.h"
+
+namespace kiln {
+
+/// A layer, or an op without one that changes the shape, such as a pool.
+struct LayerSummary {
+  std::string name;
+  Shape output;  ///< For a batch of one.
+  int64_t parameters = 0;  ///< Trainable; a shared one counts where it is first used.
+  double flops = 0;        ///< Of convolutions and matrix products, at two for a multiply-add.
+};
+
+/// The forward pass of one image, in order.
+std::vector<LayerSummary> summarize(const Classifier& classifier);
+
+}  // namespace kiln

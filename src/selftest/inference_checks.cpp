@@ -1,0 +1,110 @@
+#include "engine/synthetic.h"
+#include "ops/fold.h"
+#include "selftest/checks.h"
+#include "selftest/op_cases.h"
+#include "selftest/short_run.h"
+
+namespace kiln::selftest {
+namespace {
+
+using Kind = CaseInput::Kind;
+
+// A convolution's result is rounded, and now its scaled filter too.
+constexpr double kFoldingAllowance = 2;
+
+// `tail` takes the convolution's result, its input, a batch norm and a bias.
+template <class Tail>
+OpCase after_conv(const char* name, int channels, int kernel, Tail tail) {
+  const Shape vector{channels};
+  const auto formula = [=](const auto& in) {
+    const auto norm = [&](const auto& y) { return batch_norm(y, {in[2], in[3], in[4], in[5]}); };
+    const auto x = in[0] * 2;  // A temporary, whose memory a result may take.
+    return tail(conv2d(x, in[1], {.padding = kernel / 2}), x, norm, in[3]) * 2;
+  };
+  return {.name = name,
+          .inputs = {{{3, 9, 7, channels}}, {{channels, kernel, kernel, channels}, Kind::activation, 0, 0.2},
+                     {vector, Kind::vector, 1, 0.5}, {vector, Kind::vector, 0, 0.5},
+                     {vector, Kind::constant, 0.5, 0.5}, {vector, Kind::constant, 4, 0.5}},
+          .trace = formula,
+          .oracle = formula,
+          .training = false};
+}
+
+std::vector<OpCase> folding_cases() {
+  return {after_conv("fold_bn", 3, 3, [](auto y, auto, auto norm, auto) { return norm(y); }),
+          after_conv("fold_bn_leaky_relu", 18, 3, [](auto y, auto, auto norm, auto) { return leaky_relu(norm(y), 0.1F); }),
+          after_conv("fold_bn_add_relu", 32, 1, [](auto y, auto x, auto norm, auto) { return relu(norm(y) + x * 0.5F); }),
+          after_conv("fold_bn_add_own_input", 16, 3, [](auto y, auto x, auto norm, auto) { return relu(norm(y) + x); }),
+          after_conv("fold_bias_then_bn", 8, 1, [](auto y, auto, auto norm, auto bias) { return norm(add_bias(y, bias)); }),
+          after_conv("fold_not_a_residual", 8, 3, [](auto y, auto x, auto norm, auto) { return norm(x) + y; }),
+          after_conv("fold_not_a_shared_result", 8, 3, [](auto y, auto, auto norm, auto) { return relu(norm(y)) + y; })};
+}
+
+double folding_error(const OpCase& op, Device& device, DType precision) {
+  const std::vector<Values> inputs = case_inputs(op, precision);
+  Trial trial(device, precision, false);
+  std::vector<Tensor> operands;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    operands.push_back(trial.feed(op.inputs[i].shape, inputs[i], op.inputs[i].kind == Kind::activation ? precision : DType::fp32));
+  }
+  const Tensor y = op.trace(operands);
+  fuse(trial.graph());
+  fold_into_convolutions(trial.graph());
+  return relative_error(trial.run({y})[0], run_oracle(op, inputs, precision)[0]);
+}
+
+// Each step moves the logits by much more than the tolerance, so a plan that kept its old filters fails.
+double changing_weights_error(Device& device, DType precision) {
+  ShortRun run(device, precision);
+  run.options.update.bn_momentum = 0.5F;
+  const TrainingPrograms programs = compile_training(run.classifier.objective(run.batch, 0), run.options);
+  Learner learner(device, programs, run.options, true);
+  learner.restore({programs.layout.initial_values(0)});
+  const SyntheticBatch batch(device, run.classifier, run.batch);
+  const auto inputs = batch.inputs();
+
+  std::vector<std::unique_ptr<Plan>> plans;
+  for (const Weights* weights : {&learner.weights(), &learner.average().value()}) {
+    for (const bool fused : {true, false}) {
+      plans.push_back(learner.inference_plan(
+          compile_inference(run.classifier.logits(run.batch), programs.layout, run.options.trace, {.fuse = fused, .poison = true}), *weights));
+    }
+  }
+  const auto logits = [&](size_t index) {
+    plans[index]->submit(std::span(inputs).first(1));
+    plans[index]->collect();
+    const std::span<const float> values = plans[index]->output<float>(0);
+    return Values(values.begin(), values.end());
+  };
+  double error = 0;
+  const auto compare = [&] {
+    for (const size_t folded : {0, 2, 0}) error = worse(error, relative_error(logits(folded), logits(folded + 1)));
+  };
+  for (int step = 0; step < 2; ++step) {
+    compare();
+    learner.submit(inputs, {.lr = 0.2F});
+    learner.collect();
+    learner.average().value().refresh();
+  }
+  compare();
+  learner.restore({programs.layout.initial_values(1)});
+  compare();
+  return error;
+}
+
+}  // namespace
+
+std::vector<Check> inference_checks() {
+  std::vector<Check> checks;
+  for (const DType precision : kPrecisions) {
+    const double tolerance = kFoldingAllowance * tolerance_for(precision);
+    for (const OpCase& op : folding_cases()) {
+      checks.push_back({op.name, precision, tolerance, [=](Device& device, Cluster&) { return folding_error(op, device, precision); }});
+    }
+    checks.push_back({"fold_follows_the_weights", precision, tolerance,
+                      [=](Device& device, Cluster&) { return changing_weights_error(device, precision); }});
+  }
+  return checks;
+}
+
+}  // namespace kiln::selftest
