@@ -104,6 +104,7 @@ void Loader::start(int64_t epoch, int64_t step) {
 Batch Loader::next() {
   Prefetcher::Lease lease = prefetcher_.next();
   const Slot& slot = slots_[lease.slot()];
+  const int64_t epoch = lease.batch() / steps_per_epoch_;
   const int64_t step = lease.batch() % steps_per_epoch_;
   int64_t count = options_.batch_size;
   if (options_.mode == Mode::evaluation) {
@@ -118,7 +119,7 @@ Batch Loader::next() {
           .mixes = slot.mixes,
           .indices = std::span(slot.indices).first(count),
           .bad = static_cast<int>(std::ranges::count(slot.was_bad, 1)),
-          .epoch = lease.batch() / steps_per_epoch_,
+          .epoch = epoch,
           .step = step,
           .lease = std::move(lease)};
 }

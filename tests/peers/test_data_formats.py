@@ -114,6 +114,15 @@ def test_every_format_gives_the_same_training_batch(twins):
     assert [name for name, batch in batches.items() if batch != batches["folder"]] == []
 
 
+def test_every_format_gives_the_same_evaluation(twins, tmp_path):
+    run = ("--model", "cifar_resnet8", "--img-size", 32, "-b", 9, "--epochs", 5, "--output", tmp_path / "run")
+    kiln("train", "--data", twins["folder"], *run)
+    evaluate = ("eval", "--checkpoint", tmp_path / "run/last.safetensors", "--json", "--data")
+    results = {name: json.loads(kiln(*evaluate, path).stdout) for name, path in twins.items()}
+    assert results["folder"]["images"] == len(IMAGES)
+    assert results == dict.fromkeys(twins, results["folder"])
+
+
 def test_packed_shards_are_read_by_tensorboard_and_protobuf(twins):
     shards = sorted(twins["packed"].glob("train-*"))
     assert [shard.name for shard in shards] == [f"train-0000{i}-of-00003" for i in range(3)]
