@@ -17,6 +17,8 @@ double filter_weight(Interpolation filter, double distance) {
   return x < 2 ? ((-0.5 * x + 2.5) * x - 4) * x + 2 : 0;
 }
 
+int nearest(double value) { return static_cast<int>(std::lround(value)); }
+
 bool is_whole(double value) { return value == static_cast<int>(value); }
 
 }  // namespace
@@ -37,8 +39,8 @@ void Resizer::compute_taps(Axis axis, Taps& taps) {
   double largest = 0;
   for (int i = 0; i < axis.outputs; ++i) {
     const double centre = axis.start + ((axis.reversed ? axis.outputs - 1 - i : i) + 0.5) * scale;
-    const int first = std::max(static_cast<int>(centre - radius + 0.5), 0);
-    const int count = std::min(static_cast<int>(centre + radius + 0.5), axis.inputs) - first;
+    const int first = std::max(nearest(centre - radius), 0);
+    const int count = std::min(nearest(centre + radius), axis.inputs) - first;
     double* weights = &exact_weights_[static_cast<size_t>(i) * taps.stride];
     double total = 0;
     for (int k = 0; k < count; ++k) {

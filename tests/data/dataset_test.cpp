@@ -72,9 +72,7 @@ TEST_F(Folders, ClassesSortByBytesUnlessAClassFileSaysOtherwise) {
   const std::string messages = messages_of([&] { EXPECT_EQ(open("d").classes, (Classes{"1", "10", "2"})); });
   EXPECT_EQ(count_in(messages, "'10' comes before '2'"), 1) << messages;
 
-  const Dataset data = open("d", {.class_file = put("classes.txt",
-                                                    "\xEF\xBB\xBF"
-                                                    "Class\r\n1 \r\n\r\n\"2\"\r\n10")});
+  const Dataset data = open("d", {.class_file = put("classes.txt", "\uFEFFClass\r\n1 \r\n\r\n\"2\"\r\n10")});
   EXPECT_EQ(data.classes, (Classes{"1", "2", "10"}));
   EXPECT_EQ(labels_of(*data.train), (Numbers{0, 2, 1}));
 }
@@ -165,8 +163,7 @@ class Lists : public WithFiles {
 TEST_F(Lists, EveryWayOfSavingOneGivesTheSameSamples) {
   for (const std::string_view text : {
            "a.png 2\nmy photos/b, c.png 0\n",
-           "\xEF\xBB\xBF"
-           "a.png 2\r\nmy photos/b, c.png 0\r\n",
+           "\uFEFFa.png 2\r\nmy photos/b, c.png 0\r\n",
            "a.png 2\rmy photos\\b, c.png 0",
            "\n  a.png   2  \n\n \t\nmy photos/b, c.png\t0\t\n\n",
            "a.png,2\n,\nmy photos/b, c.png, 0,,\n",
