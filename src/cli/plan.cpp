@@ -34,11 +34,8 @@ class Planner {
       : flags_(flags),
         card_(*std::ranges::find(cuda::kCards, flags.target, &cuda::Card::key)),
         precision_(parse_precision(flags.precision).value()),
-        programs_(compile_at(flags.workload.batch)),
+        programs_(compile_if_it_fits()),
         program_(programs_.update) {
-    require_fit(
-        flags.workload.batch, [&](int batch) { return compile_at(batch).device_bytes(); },
-        card_.memory_bytes - cuda::workspace_bytes(card_.memory_bytes));
     convolutions_ = cuda::plan_convolutions(program_, card_);
     for (const Step& step : program_.steps) {
       if (step.stream == Stream::compute) seconds_ += card_.seconds(step, precision_);
@@ -108,6 +105,13 @@ class Planner {
                         .bucket_bytes = static_cast<size_t>(flags_.bucket_mb * (1 << 20))};
     flags_.workload.configure(options.update);
     return compile_training(flags_.workload.classifier().objective(batch, 0.1F), options);
+  }
+
+  TrainingPrograms compile_if_it_fits() const {
+    require_fit(
+        flags_.workload.batch, [&](int batch) { return compile_at(batch).device_bytes(); },
+        card_.memory_bytes - cuda::workspace_bytes(card_.memory_bytes));
+    return compile_at(flags_.workload.batch);
   }
 
   // A row for each power of two, and one for the ranks asked for.

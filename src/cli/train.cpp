@@ -7,6 +7,7 @@
 #include "cli/duration.h"
 #include "cli/execution_flags.h"
 #include "cli/json.h"
+#include "comm/world.h"
 
 namespace kiln::cli {
 namespace {
@@ -25,6 +26,7 @@ struct Flags {
   std::vector<double> mean{0.485, 0.456, 0.406};
   std::vector<double> deviation{0.229, 0.224, 0.225};
   std::string time_limit;
+  double timeout_seconds = 600;
 };
 
 FlagGroup run_flags(Flags& flags) {
@@ -90,7 +92,7 @@ FlagGroup cluster_flags(Flags& flags) {
        {"--checkpoint-hist", &train.checkpoints_kept, "Checkpoints to keep, besides the best", {1, 10000}},
        {"--time-limit", &flags.time_limit, "Save and stop after this many seconds, or H:MM:SS, or 90m, 4h"},
        {"--timeout",
-        &train.timeout_seconds,
+        &flags.timeout_seconds,
         "Seconds to wait for another rank before ending the job",
         {.min = 1}},
        {"--sync-bn", &train.sync_bn, "Take batch norm's statistics over all ranks"},
@@ -165,6 +167,7 @@ int run_training(Flags& flags) {
   const train::StopRequest stop(flags.time_limit.empty() ? 0
                                                          : parse_duration(flags.time_limit, "--time-limit"));
   find_model(flags.train.card.model);  // A misspelt name should not have to wait for the data's index.
+  world().set_timeout(flags.timeout_seconds);
   const Execution execution = flags.execution.open();
   const data::Dataset dataset = data::open_dataset(flags.dataset);
   train::train(resolve(flags, dataset), dataset, execution, stop);

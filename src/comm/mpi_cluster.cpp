@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <future>
 #include <numeric>
 #include <optional>
 
@@ -108,7 +109,20 @@ class MpiCluster : public Cluster {
     }
   }
 
+  void call_within_timeout(const std::function<void()>& call, const char* what) override {
+    if (!roll_call_) return call();
+    std::future<void> watchdog;
+    std::promise<void> returned;  // Destroyed first, which releases the watchdog.
+    watchdog = std::async(std::launch::async, [this, what, done = returned.get_future()] {
+      if (done.wait_for(std::chrono::duration<double>(timeout_)) == std::future_status::timeout) {
+        give_up(fmt::format("waited {:.0f} s for {} (see --timeout)", timeout_, what));
+      }
+    });
+    call();
+  }
+
   void set_timeout(double seconds) override {
+    timeout_ = seconds;
     if (size_ > 1) roll_call_.emplace(rank_, gather(host_name()), seconds);
   }
 
@@ -149,6 +163,7 @@ class MpiCluster : public Cluster {
   int local_rank_ = 0;
   int local_size_ = 1;
   int64_t step_ = 0;
+  double timeout_ = 0;
   MPI_Op bf16_sum_ = MPI_OP_NULL;
   std::vector<MPI_Request> pending_;
   std::optional<RollCall> roll_call_;

@@ -12,12 +12,15 @@ Communicator::Communicator(Cluster& cluster) : cluster_(cluster) {
   ncclUniqueId id{};
   if (cluster.is_root()) check(ncclGetUniqueId(&id), "make a communicator's id");
   cluster.broadcast(std::as_writable_bytes(std::span(&id, 1)));
-  check(ncclCommInitRank(&handle_, cluster.size(), id, cluster.rank()), "connect the ranks");
+  cluster.call_within_timeout(
+      [&] { check(ncclCommInitRank(&handle_, cluster.size(), id, cluster.rank()), "connect the ranks"); },
+      "NCCL to connect the ranks; check NCCL_SOCKET_IFNAME");
 }
 
 Communicator::~Communicator() {
   // After a failure a collective may be pending for ever, and only an abort does not wait for it.
-  std::uncaught_exceptions() > 0 ? ncclCommAbort(handle_) : ncclCommDestroy(handle_);
+  const auto end = std::uncaught_exceptions() > 0 ? ncclCommAbort : ncclCommDestroy;
+  cluster_.call_within_timeout([&] { end(handle_); }, "NCCL to shut down");
 }
 
 void Communicator::all_reduce(const kernels::AllReduce& call, cudaStream_t stream) const {

@@ -54,6 +54,7 @@ class EventFence : public Fence {
     };
     cluster_.wait_until(std::cref(done), "the GPU's step and its NCCL allreduce");
     check(status, "finish a step");
+    cudaGetLastError();  // Or a "not ready" could be blamed on the next launch.
   }
 
  private:

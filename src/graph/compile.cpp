@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "graph/passes.h"
 
 namespace kiln {
@@ -10,6 +12,10 @@ Program lower(Graph& graph) {
     Step& step =
         program.steps.emplace_back(Step{.call = node.call, .layer = node.layer, .stream = node.stream});
     for (const Node::Operand& operand : node.operands) {
+      if (elements(operand.tensor.shape()) > std::numeric_limits<int32_t>::max()) {
+        throw TensorTooLarge(fmt::format("makes a tensor of 2^31 elements or more, {} in {}",
+                                         to_string(operand.tensor.shape()), node.layer));
+      }
       step.operands.push_back({operand.field, span_of(operand.tensor), operand.access});
     }
   }

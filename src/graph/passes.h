@@ -15,6 +15,12 @@ struct CompileOptions {
   bool poison = false;  ///< Fills each temporary with NaN after its last use.
 };
 
+/// From `compile`, for a tensor of 2^31 elements or more, which not every engine of the libraries can index.
+class TensorTooLarge : public Error {
+ public:
+  using Error::Error;
+};
+
 /// Lets each node absorb the only consumer of its result. The graph's outputs and `kept` stay computed.
 void fuse(Graph& graph, std::span<const Tensor> kept = {});
 

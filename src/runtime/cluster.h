@@ -42,6 +42,8 @@ class Cluster {
   virtual void wait_until(const std::function<bool()>& done, const char* /*what*/) {
     while (!done()) std::this_thread::sleep_for(std::chrono::microseconds(20));
   }
+  /// The same for a library call that blocks and cannot be polled.
+  virtual void call_within_timeout(const std::function<void()>& call, const char* /*what*/) { call(); }
   /// There is none until this is called.
   virtual void set_timeout(double /*seconds*/) {}
   /// The training step, for that message.

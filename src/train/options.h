@@ -30,7 +30,6 @@ struct TrainOptions {
   int64_t checkpoint_steps = 0;  ///< Between checkpoints, besides one each epoch; 0 for none.
   double checkpoint_minutes = 30;
   int checkpoints_kept = 2;
-  double timeout_seconds = 600;
 
   Settings settings;  ///< Recorded in args.json and in checkpoints, and compared on resume.
 };

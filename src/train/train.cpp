@@ -45,7 +45,6 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
            const StopRequest& stop) {
   Cluster& cluster = execution.cluster;
   log::info("Device: {}", execution.description());
-  cluster.set_timeout(options.timeout_seconds);
   const uint64_t fingerprint = data::fingerprint(*dataset.train);
   require_same_start(cluster, options.settings,
                      fingerprint + (dataset.validation ? data::fingerprint(*dataset.validation) : 0));

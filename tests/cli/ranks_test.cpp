@@ -1,5 +1,6 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "base/host.h"
 #include "tiny_run.h"
@@ -89,6 +90,12 @@ TEST_F(Ranks, AMistakeOnAllIsReportedOnce) {
   const Outcome outcome = run(mpirun(3) + train("run", {"--data", at("nowhere")}));
   EXPECT_TRUE(is_refused(outcome, {at("nowhere")}));
   EXPECT_EQ(outcome.err.find("kiln: "), outcome.err.rfind("kiln: ")) << outcome.err;
+}
+
+TEST_F(Ranks, BoundToOneCoreAreToldTheFlag) {
+  if (std::thread::hardware_concurrency() < 2) GTEST_SKIP() << "one core is all that there is";
+  const Arguments bound{"mpirun", "--allow-run-as-root", "--bind-to", "hwthread", "-np", "1"};
+  EXPECT_TRUE(succeeds(run(bound + train("run", {"--epochs", "1"})), {"--bind-to none"}));
 }
 
 TEST_F(Ranks, SixteenShareFiveValidationImages) {

@@ -18,15 +18,20 @@ kiln_test(cuda SOURCES device_test.cpp faults_test.cpp LINK kiln_selftest kiln_s
 set_target_properties(cuda_test PROPERTIES KILN_GPU emulated_kernels)
 
 if(KILN_MPI)
-  kiln_test_program(ranks_test SOURCES ranks_test.cpp LINK kiln_selftest kiln_comm kiln_standin)
+  kiln_test_program(ranks_test SOURCES ranks_test.cpp LINK kiln_selftest kiln_comm kiln_train kiln_standin)
   set_target_properties(ranks_test PROPERTIES KILN_GPU emulated_kernels)
   set(two_ranks ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe -np 2 $<TARGET_FILE:ranks_test>)
   add_test(NAME cuda.TwoRanks COMMAND ${two_ranks})
   set_tests_properties(cuda.TwoRanks PROPERTIES TIMEOUT 600)
-  add_test(NAME cuda.CollectivesInDifferentOrderAreCaught
-           COMMAND ${two_ranks} --gtest_also_run_disabled_tests --gtest_filter=*SwapTwoBuckets*)
-  set_tests_properties(cuda.CollectivesInDifferentOrderAreCaught PROPERTIES
-                       TIMEOUT 120 PASS_REGULAR_EXPRESSION "the ranks disagree")
+
+  # A test that ends the whole job runs alone, and is judged by its last words.
+  function(kiln_fatal_test name test message)
+    add_test(NAME cuda.${name} COMMAND ${two_ranks} --gtest_also_run_disabled_tests --gtest_filter=*${test})
+    set_tests_properties(cuda.${name} PROPERTIES TIMEOUT 120 PASS_REGULAR_EXPRESSION ${message})
+  endfunction()
+  kiln_fatal_test(CollectivesInDifferentOrderAreCaught SwapTwoBucketsOnOne "the ranks disagree")
+  kiln_fatal_test(NcclsAsynchronousErrorsEndTheJob SwapTwoBucketsOnOne "rank . on .*an NCCL allreduce failed")
+  kiln_fatal_test(ACallThatNeverReturnsEndsTheJob BlockForEver "waited 1 s for a blocked call")
 endif()
 
 # Builds kiln with a kernel file's barriers removed; the selftest must then report wrong numbers.

@@ -2,9 +2,11 @@
 #include <algorithm>
 
 #include "base/checksum.h"
+#include "base/host.h"
 #include "comm/world.h"
 #include "engine/synthetic.h"
 #include "on_standin.h"
+#include "train/consistency.h"
 
 namespace kiln::selftest {
 namespace {
@@ -110,6 +112,22 @@ TEST_F(TwoRanks, DISABLED_SwapTwoBucketsOnOne) {
   if (cluster_.rank() == 1)
     std::iter_swap(first, std::ranges::find(first + 1, steps.end(), Stream::comm, &Step::stream));
   EXPECT_THROW(run.run(gpu, programs), Error);
+}
+
+// Run alone, as cuda.ACallThatNeverReturnsEndsTheJob.
+TEST_F(TwoRanks, DISABLED_BlockForEver) {
+  cluster_.set_timeout(1);
+  cluster_.call_within_timeout([] {}, "a quick call");
+  cluster_.call_within_timeout(::pause, "a blocked call");
+  FAIL() << "the job went on";
+}
+
+TEST_F(TwoRanks, OneWhoseWeightsDifferInOneBitIsNamedOnBoth) {
+  std::vector<float> weights(1000, 1);
+  EXPECT_NO_THROW(train::require_same_weights(cluster_, weights));
+  if (cluster_.rank() == 1) weights[999] = std::nextafter(1.0F, 2.0F);
+  EXPECT_TRUE(testing::fails_with([&] { train::require_same_weights(cluster_, weights); },
+                                  {"rank 1 on " + host_name(), "diverged"}));
 }
 
 TEST_F(TwoRanks, MoreRanksThanCardsIsRefusedOnBoth) {

@@ -57,11 +57,11 @@ TEST(Plan, TheUpdateIsTwoLaunchesOf34BytesAParameter) {
   }
 }
 
-TEST(Plan, OffsetsHoldTensorsOfMoreThanFourGigabytes) {
-  const Program program = compile_model("resnet50", 4096, kOnGpu).update;
-  const auto stem =
-      std::ranges::find(program.steps, "conv_forward", [](const Step& step) { return step.call.name(); });
-  EXPECT_EQ(stem->operands.back().span.bytes, size_t{4096} * 112 * 112 * 64 * 2);
+// The stem's output has 112 * 112 * 64 elements an image.
+TEST(Plan, ATensorPast32BitIndicesIsRefusedWithTheLargestBatch) {
+  const auto bytes_for = [](int batch) { return compile_model("resnet18", batch, kOnGpu).device_bytes(); };
+  EXPECT_TRUE(fails_with([&] { require_fit(4096, bytes_for, SIZE_MAX); },
+                         {"2^31", "conv1", "--batch-size 2674 fits"}));
 }
 
 TEST(Plan, BucketsCoverTheGradientsOnceAndLeaveDuringBackward) {

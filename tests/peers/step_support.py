@@ -22,7 +22,9 @@ def kiln_steps(name, model, images, labels, folder, **settings):
     tensors = {key: value.float().contiguous() for key, value in model.state_dict().items()}
     tensors |= {"images": images.float(), "labels": labels.float()}
     save_file(tensors, folder / "in.safetensors", {key: str(value) for key, value in settings.items()})
-    subprocess.run([BIN / "step_driver", name, folder / "in.safetensors", folder / "out.safetensors"], check=True)
+    subprocess.run(
+        [BIN / "step_driver", name, folder / "in.safetensors", folder / "out.safetensors"], check=True
+    )
     return load_file(folder / "out.safetensors")
 
 
@@ -43,7 +45,11 @@ def torch_steps(model, images, labels, lr, weight_decay, smoothing):
         losses.append(loss.item())
         out |= {f"{step}.gradient.{key}": p.grad.clone() for key, p in model.named_parameters()}
         optimizer.step()
-        out |= {f"{step}.weight.{key}": v.clone() for key, v in model.state_dict().items() if v.is_floating_point()}
+        out |= {
+            f"{step}.weight.{key}": v.clone()
+            for key, v in model.state_dict().items()
+            if v.is_floating_point()
+        }
     return out | {"losses": torch.tensor(losses, dtype=torch.float64)}
 
 

@@ -28,7 +28,12 @@ def script(path, text):
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bundle")
-    run(ROOT / "tools/bundle", folder / "made", env=os.environ | {"KILN_BUILD": str(BIN.resolve().parent)}, check=True)
+    run(
+        ROOT / "tools/bundle",
+        folder / "made",
+        env=os.environ | {"KILN_BUILD": str(BIN.resolve().parent)},
+        check=True,
+    )
     return Path(shutil.move(folder / "made", folder / "moved elsewhere"))
 
 
@@ -39,7 +44,11 @@ def environment(tmp_path):
 
 def test_a_driver_without_the_toolkit_is_told_what_to_install(tmp_path):
     script(tmp_path / "nvidia-smi", "echo GPU 0")
-    bare = {"PATH": f"{tmp_path}:/usr/bin:/bin", "CUDA_HOME": str(tmp_path), "KILN_BUILD": str(tmp_path / "build")}
+    bare = {
+        "PATH": f"{tmp_path}:/usr/bin:/bin",
+        "CUDA_HOME": str(tmp_path),
+        "KILN_BUILD": str(tmp_path / "build"),
+    }
     result = run(ROOT / "tools/build", env=bare)
     assert result.returncode == 1
     assert "apt-get install cuda-toolkit-13-0" in result.stderr
@@ -48,7 +57,14 @@ def test_a_driver_without_the_toolkit_is_told_what_to_install(tmp_path):
 
 def test_the_bundle_is_small_and_brings_its_own_libraries(bundle, environment):
     assert sum(path.stat().st_size for path in bundle.rglob("*")) < 40e6
-    result = run(bundle / "bin/kiln", "selftest", "--filter", "conv_3x3", env=environment | {"LD_DEBUG": "files"}, cwd="/")
+    result = run(
+        bundle / "bin/kiln",
+        "selftest",
+        "--filter",
+        "conv_3x3",
+        env=environment | {"LD_DEBUG": "files"},
+        cwd="/",
+    )
     assert result.returncode == 0
     after_the_script = result.stderr[result.stderr.index("libexec/kiln") :]
     loaded = re.findall(r"calling init: (.+)", after_the_script)
@@ -60,11 +76,24 @@ def test_the_bundle_is_small_and_brings_its_own_libraries(bundle, environment):
 def test_gpu_check_goes_on_after_a_failure(tmp_path):
     kiln = script(tmp_path / "kiln", "echo broken on purpose; exit 3")
     script(tmp_path / "compute-sanitizer", 'echo sanitized "$2"')
-    result = run(sys.executable, ROOT / "tools/gpu-check", "selftest", "racecheck", "--kiln", kiln, cwd=tmp_path,
-                 env=os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    result = run(
+        sys.executable,
+        ROOT / "tools/gpu-check",
+        "selftest",
+        "racecheck",
+        "--kiln",
+        kiln,
+        cwd=tmp_path,
+        env=os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"},
+    )
     report = (tmp_path / "gpu-check.md").read_text()
     assert result.returncode == 1
-    for text in ["| selftest | FAILED: exit status 3", "broken on purpose", "| racecheck | passed", "sanitized racecheck"]:
+    for text in [
+        "| selftest | FAILED: exit status 3",
+        "broken on purpose",
+        "| racecheck | passed",
+        "sanitized racecheck",
+    ]:
         assert text in report
 
 
@@ -73,7 +102,13 @@ def test_gpu_check_runs_its_whole_flow_from_the_bundle(bundle, environment, tmp_
     result = run(sys.executable, bundle / "tools/gpu-check", "--device", "cpu", env=environment, cwd=tmp_path)
     report = (tmp_path / "gpu-check.md").read_text()
     assert result.returncode == 0, report
-    for text in ["| selftest | passed", "| train | passed", "| bench | passed", "| PyTorch eager |", "| PyTorch compiled |"]:
+    for text in [
+        "| selftest | passed",
+        "| train | passed",
+        "| bench | passed",
+        "| PyTorch eager |",
+        "| PyTorch compiled |",
+    ]:
         assert text in report
 
 
