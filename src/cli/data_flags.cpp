@@ -110,26 +110,27 @@ data::Preprocessing PreprocessingFlags::over(data::Preprocessing defaults) const
 
 FlagGroup AugmentationFlags::group() {
   data::Mixing& mixing = options_.mixing;
-  return {"Augmentation",
-          {{"--no-aug", &no_aug_, "Train on evaluation's view, whatever the other flags say"},
-           {"--crop",
-            &crop_,
-            "Random resized crop, pad-and-crop or neither; auto pads IDX and CIFAR images",
-            {},
-            {"auto", "resized", "pad", "none"}},
-           {"--scale", &scale_, "Least and most of the area that a resized crop takes [0.08 1]", {1e-6, 1}},
-           {"--ratio", &ratio_, "Least and greatest aspect ratio of a resized crop [0.75 1.33]", {1e-3, 1e3}},
-           {"--padding", &options_.padding, "Pixels that pad-and-crop adds on each side", {0, 4096}},
-           {"--pad-fill", &pad_fill_, "Colour of the padding", {}, {"black", "mean"}},
-           {"--hflip", &options_.hflip, "Probability of a horizontal flip", kProbability},
-           {"--color-jitter", &jitter_, "Strength, or three: brightness, contrast, saturation [0]", {0, 10}},
-           {"--reprob", &options_.erase_probability, "Probability of random erasing", kProbability},
-           {"--remode", &erase_mode_, "Erase with noise or with the mean colour", {}, {"pixel", "const"}},
-           {"--mixup", &mixing.mixup_alpha, "Mixup's alpha; 0 is off", {0, 1000}},
-           {"--cutmix", &mixing.cutmix_alpha, "CutMix's alpha; 0 is off", {0, 1000}},
-           {"--mixup-prob", &mixing.probability, "Probability that a sample is mixed", kProbability},
-           {"--mixup-switch-prob", &mixing.cutmix_probability, "Probability of CutMix when both are on",
-            kProbability}}};
+  return {
+      "Augmentation",
+      {{"--no-aug", &no_aug_, "Train on evaluation's view, whatever the other flags say"},
+       {"--crop",
+        &crop_,
+        "Random resized crop, one that shows an object's box, pad-and-crop or none; auto pads IDX and CIFAR",
+        {},
+        {"auto", "resized", "boxes", "pad", "none"}},
+       {"--scale", &scale_, "Least and most of the area that a resized crop takes [0.08 1]", {1e-6, 1}},
+       {"--ratio", &ratio_, "Least and greatest aspect ratio of a resized crop [0.75 1.33]", {1e-3, 1e3}},
+       {"--padding", &options_.padding, "Pixels that pad-and-crop adds on each side", {0, 4096}},
+       {"--pad-fill", &pad_fill_, "Colour of the padding", {}, {"black", "mean"}},
+       {"--hflip", &options_.hflip, "Probability of a horizontal flip", kProbability},
+       {"--color-jitter", &jitter_, "Strength, or three: brightness, contrast, saturation [0]", {0, 10}},
+       {"--reprob", &options_.erase_probability, "Probability of random erasing", kProbability},
+       {"--remode", &erase_mode_, "Erase with noise or with the mean colour", {}, {"pixel", "const"}},
+       {"--mixup", &mixing.mixup_alpha, "Mixup's alpha; 0 is off", {0, 1000}},
+       {"--cutmix", &mixing.cutmix_alpha, "CutMix's alpha; 0 is off", {0, 1000}},
+       {"--mixup-prob", &mixing.probability, "Probability that a sample is mixed", kProbability},
+       {"--mixup-switch-prob", &mixing.cutmix_probability, "Probability of CutMix when both are on",
+        kProbability}}};
 }
 
 data::Augmentation AugmentationFlags::resolve(const data::Source& train,
@@ -137,6 +138,7 @@ data::Augmentation AugmentationFlags::resolve(const data::Source& train,
   if (no_aug_) return {.crop = data::Crop::centre, .hflip = 0};
   data::Augmentation options = options_;
   if (crop_ == "auto") options.crop = default_crop(preprocessing, train);
+  if (crop_ == "boxes") options.crop = data::Crop::boxes;
   if (crop_ == "pad") options.crop = data::Crop::padded;
   if (crop_ == "none") options.crop = data::Crop::centre;
   options.scale = interval(scale_, "--scale");

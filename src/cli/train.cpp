@@ -11,6 +11,7 @@
 #include "cli/json.h"
 #include "cli/model_flags.h"
 #include "cli/recipes.h"
+#include "comm/world.h"
 #include "train/start.h"
 
 namespace kiln::cli {
@@ -34,6 +35,7 @@ struct Flags {
   bool no_zero_init_last = false;
   std::optional<double> drop_rate;
   std::string time_limit;
+  double timeout_seconds = 600;
 };
 
 const std::map<std::string, FanInit> kInits{{"he_in", FanInit::he_in},
@@ -153,7 +155,7 @@ FlagGroup cluster_flags(Flags& flags) {
        {"--checkpoint-hist", &train.checkpoints_kept, "Checkpoints to keep, besides the best", {1, 10000}},
        {"--time-limit", &flags.time_limit, "Save and stop after this many seconds, or H:MM:SS, or 90m, 4h"},
        {"--timeout",
-        &train.timeout_seconds,
+        &flags.timeout_seconds,
         "Seconds to wait for another rank before ending the job",
         {.min = 1}},
        {"--sync-bn", &train.sync_bn, "Take batch norm's statistics over all ranks"},
@@ -249,6 +251,7 @@ int run_training(Flags& flags) {
   const train::StopRequest stop(flags.time_limit.empty() ? 0
                                                          : parse_duration(flags.time_limit, "--time-limit"));
   check_early(flags.train);
+  world().set_timeout(flags.timeout_seconds);
   const Execution execution = flags.execution.open();
   const data::Dataset dataset = data::open_dataset(flags.dataset);
   train::train(resolve(flags, dataset, execution.cluster), dataset, execution, stop);

@@ -1,6 +1,8 @@
 // The random augmentations, each a function of its options and a stream of random numbers.
 #pragma once
 
+#include <span>
+
 #include "base/random.h"
 #include "data/image.h"
 #include "data/options.h"
@@ -10,6 +12,11 @@ namespace kiln::data {
 
 /// torchvision's RandomResizedCrop: ten tries, and then the largest central part of an allowed ratio.
 Rect random_crop(Size image, Interval scale, Interval ratio, Random& random);
+
+/// TensorFlow's distorted bounding box: 100 tries at a crop that covers a tenth of one of `boxes`, or of the
+/// image if there are none, and then the whole image. The ratio and then the height are uniform.
+Rect random_crop_of_object(Size image, std::span<const ObjectBox> boxes, Interval scale, Interval ratio,
+                           Random& random);
 
 /// Copies `from` moved by up to `padding` pixels along each axis, and paints what that leaves bare.
 void random_shift(ImageView from, MutableView to, int padding, Color background, bool flip, Random& random);

@@ -104,6 +104,7 @@ void Loader::start(int64_t epoch, int64_t step) {
 Batch Loader::next() {
   Prefetcher::Lease lease = prefetcher_.next();
   const Slot& slot = slots_[lease.slot()];
+  const int64_t epoch = lease.batch() / steps_per_epoch_;
   const int64_t step = lease.batch() % steps_per_epoch_;
   int64_t count = options_.batch_size;
   if (options_.mode == Mode::evaluation) {
@@ -118,7 +119,7 @@ Batch Loader::next() {
           .mixes = slot.mixes,
           .indices = std::span(slot.indices).first(count),
           .bad = static_cast<int>(std::ranges::count(slot.was_bad, 1)),
-          .epoch = lease.batch() / steps_per_epoch_,
+          .epoch = epoch,
           .step = step,
           .lease = std::move(lease)};
 }
@@ -147,11 +148,13 @@ void Loader::fill_training(const Prefetcher::Task& task) {
 
   for (int i = task.begin; i < task.end; ++i) {
     const auto random_for = [&](RandomUse use) { return Random(options_.seed, use, epoch, first + i); };
+    int64_t index = order[first + i];
     const auto render = [&] {
       Random random = random_for(RandomUse::augment);
-      worker.transform.augment(worker.decoder, augmentation, random, slot.image(i));
+      worker.transform.augment(
+          worker.decoder, augmentation, random, slot.image(i),
+          augmentation.crop == Crop::boxes ? source_.boxes(index) : std::vector<ObjectBox>());
     };
-    int64_t index = order[first + i];
     slot.was_bad[i] = 0;
     for (Random substitutes = random_for(RandomUse::substitute); !try_image(index, worker.decoder, render);) {
       bad_images_.require_at_most(options_.max_bad_share);

@@ -25,6 +25,7 @@ struct Preprocessing {
 
 enum class Crop {
   resized,  ///< A random area and aspect ratio, scaled to size.
+  boxes,    ///< Likewise, but drawn as TensorFlow does it, to show a part of some object.
   padded,   ///< Evaluation's view, shifted at random by up to `padding` pixels.
   centre,   ///< Evaluation's view.
 };

@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "graph/passes.h"
 
 namespace kiln {
@@ -9,6 +11,10 @@ Program lower(Graph& graph) {
   for (const Node& node : graph.nodes()) {
     Step& step = (node.setup ? program.setup : program.steps).emplace_back(Step{.call = node.call, .layer = node.layer, .stream = node.stream});
     for (const Node::Operand& operand : node.operands) {
+      if (elements(operand.tensor.shape()) > std::numeric_limits<int32_t>::max()) {
+        throw TensorTooLarge(fmt::format("makes a tensor of 2^31 elements or more, {} in {}",
+                                         to_string(operand.tensor.shape()), node.layer));
+      }
       step.operands.push_back({operand.field, span_of(operand.tensor), operand.access});
     }
   }

@@ -20,6 +20,12 @@ using NodeIterator = std::list<Node>::iterator;
 /// The node that makes the only use of anything that `producer` writes, or the list's end.
 NodeIterator sole_consumer(Graph& graph, NodeIterator producer, std::span<const Tensor> kept = {});
 
+/// From `compile`, for a tensor of 2^31 elements or more, which not every engine of the libraries can index.
+class TensorTooLarge : public Error {
+ public:
+  using Error::Error;
+};
+
 /// Lets each node absorb the only consumer of its result. The graph's outputs and `kept` stay computed.
 void fuse(Graph& graph, std::span<const Tensor> kept = {});
 

@@ -116,11 +116,14 @@ void Trainer::submit_step() {
   cluster_.set_step(progress_.step + 1);
   const bool time_is_due =
       options_.checkpoint_minutes > 0 && since_saved_.seconds() >= 60 * options_.checkpoint_minutes;
-  const StepControl control{.lr = static_cast<float>(schedule_(progress_.step)),
-                            .stop = stop_() ? 1.0F : 0.0F,
-                            .save = time_is_due && cluster_.is_root() ? 1.0F : 0.0F};
+  StepControl control{.lr = static_cast<float>(schedule_(progress_.step)),
+                      .stop = stop_() ? 1.0F : 0.0F,
+                      .save = time_is_due && cluster_.is_root() ? 1.0F : 0.0F};
   for (int batch = 0; batch < options_.accumulation; ++batch) {
     if (in_flight_.size() == Plan::kMaxInFlight) collect();
+    control.noise = {.seed = options_.loader.seed,
+                     .batch = static_cast<uint32_t>(progress_.step * options_.accumulation + batch),
+                     .rank = static_cast<uint32_t>(cluster_.rank())};
     learner_.submit(inputs_of(in_flight_.emplace_back(loader_.next())), control);
   }
   ++progress_.step;
