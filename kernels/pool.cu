@@ -1,4 +1,5 @@
 // Launch: a thread for each vector of the tensor that is written. Overlapping windows meet in the cache.
+#include "kernels/block_sum.cuh"
 #include "kernels/pixel.cuh"
 #include "kernels/pool.h"
 
@@ -43,6 +44,29 @@ __global__ void __launch_bounds__(kBlockSize, kMinBlocks) average_pool_kernel(Av
   store_each<T, Width>(k.y, at.offset, [&](int i) { return k.factor * mean[i]; });
 }
 
+// The mean of a whole large image, as CondConv takes at every layer. Its few results would leave the card
+// idle at a thread each, so each vector gets a block.
+template <class T, int Width>
+__global__ void __launch_bounds__(kBlockSize, kMinBlocks) image_mean_kernel(AveragePool k) {
+  const int pixels = k.shape.rows.input * k.shape.columns.input;
+  const int64_t offset = int64_t{blockIdx.x} * Width;
+  const int64_t first = offset / k.shape.channels * pixels * k.shape.channels + offset % k.shape.channels;
+  float sum[Width] = {};
+  for (int64_t pixel = threadIdx.x; pixel < pixels; pixel += kBlockSize) {
+    const auto x = load<T, Width>(k.x, first + pixel * k.shape.channels);
+#pragma unroll
+    for (int i = 0; i < Width; ++i) sum[i] += x[i];
+  }
+#pragma unroll
+  for (int i = 0; i < Width; ++i) sum[i] = block_sum(sum[i]);
+  if (threadIdx.x == 0) store_each<T, Width>(k.y, offset, [&](int i) { return k.factor * sum[i] / static_cast<float>(pixels); });
+}
+
+bool is_mean_of_large_image(const PoolShape& shape) {
+  const auto whole = [](const PoolAxis& axis) { return axis.output == 1 && axis.size == axis.input && axis.padding == 0; };
+  return whole(shape.rows) && whole(shape.columns) && shape.rows.input * shape.columns.input >= kBlockSize / 2;
+}
+
 template <class T, int Width>
 __global__ void __launch_bounds__(kBlockSize, kMinBlocks) pool_gradient_kernel(PoolGradient k) {
   PixelVector at;
@@ -82,6 +106,9 @@ void enqueue(const MaxPool& kernel, CudaStream stream) {
 
 void enqueue(const AveragePool& kernel, CudaStream stream) {
   with_vector(kernel.shape.dtype, kernel.shape.channels, [&]<class T, int Width>() {
+    if (is_mean_of_large_image(kernel.shape)) {
+      return launch(image_mean_kernel<T, Width>, block_per_item(kernel.shape.batch * kernel.shape.channels / Width), stream, kernel);
+    }
     launch(average_pool_kernel<T, Width>, over_outputs(kernel.shape, Width), stream, kernel);
   });
 }

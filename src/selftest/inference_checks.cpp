@@ -57,7 +57,7 @@ double folding_error(const OpCase& op, Device& device, DType precision) {
 double changing_weights_error(Device& device, DType precision) {
   ShortRun run(device, precision);
   run.options.update.bn_momentum = 0.5F;
-  const TrainingPrograms programs = compile_training(run.classifier.objective(run.batch, 0), run.options);
+  const TrainingPrograms programs = run.compile();
   Learner learner(device, programs, run.options, true);
   learner.restore({programs.layout.initial_values(0)});
   const SyntheticBatch batch(device, run.classifier, run.batch);

@@ -116,6 +116,9 @@ void add_pools(std::vector<OpCase>& cases) {
     add("avg_pool_ceil", [](const auto& in) { return avg_pool(in[0], {.size = 2, .ceil_mode = true}); });
     add("global_avg_pool", [](const auto& in) { return global_avg_pool(in[0]); });
   }
+  for (const Shape& shape : {Shape{3, 5, 7, 24}, Shape{2, 23, 27, 16}}) {  // Each side of a change of kernel.
+    cases.push_back(make(fmt::format("global_avg_pool_{}x{}", shape[1], shape[2]), {{shape}}, [](const auto& in) { return global_avg_pool(in[0]); }));
+  }
   const std::vector<CaseInput> x{{{2, 9, 12, 4}}};
   cases.push_back(make("max_pool_gaps", x, [](const auto& in) {
     return max_pool(in[0], {.size = 2, .stride = 3, .ceil_mode = true});

@@ -1,3 +1,4 @@
+#include "engine/synthetic.h"
 #include "ops/internal.h"
 #include "selftest/checks.h"
 #include "selftest/short_run.h"
@@ -34,10 +35,30 @@ double all_reduce_error(Device& device, Cluster& cluster) {
   return relative_error(trial.run({doubled * 0.5F})[0], total);
 }
 
+// At a rate of 0 the weights stand still, so only dropout can move the loss. Returns how many replays of one
+// captured step drew as the first run did when they should not have, or the other way round.
+double noise_key_error(Device& device, Cluster&) {
+  ShortRun run(device, DType::fp32);
+  run.classifier.model = find_model("wrn_10_1");
+  run.classifier.options.drop_rate = 0.5F;
+  const TrainingPrograms programs = run.compile();
+  Learner learner(device, programs, run.options, true);
+  learner.restore({programs.layout.initial_values(0)});
+  const SyntheticBatch batch(device, run.classifier, run.batch);
+  const auto loss = [&](kernels::NoiseKey key) {
+    learner.submit(batch.inputs(), {.noise = key});
+    return learner.collect().value().sums[kLossSlot];
+  };
+  const float first = loss({});
+  double wrong = 0;
+  for (const kernels::NoiseKey key : {kernels::NoiseKey{.seed = 1}, {.batch = 1}, {.rank = 1}}) wrong += loss(key) == first ? 1 : 0;
+  return wrong + (loss({}) == first ? 0 : 1);
+}
+
 }  // namespace
 
 std::vector<Check> training_checks() {
-  std::vector<Check> checks{{"all_reduce", DType::fp32, tolerance_for(DType::fp32), all_reduce_error}};
+  std::vector<Check> checks{{"all_reduce", DType::fp32, tolerance_for(DType::fp32), all_reduce_error}, {"train_dropout_follows_its_key", DType::fp32, 0, noise_key_error}};
   for (const DType precision : kPrecisions) {
     const double drift = allowed_drift(precision);
     const auto add = [&](const char* name, double tolerance, const Change& change) {

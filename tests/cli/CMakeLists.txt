@@ -1,8 +1,8 @@
 # These run the programs as a user does.
-kiln_test(cli SOURCES commands_test.cpp process.cpp resume_test.cpp tiny_run.cpp
+kiln_test(cli SOURCES commands_test.cpp models_test.cpp process.cpp resume_test.cpp tiny_run.cpp
           LINK kiln_data kiln_io nlohmann_json::nlohmann_json)
 target_compile_definitions(cli_test PRIVATE PROGRAMS="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
-add_dependencies(cli_test kiln)
+add_dependencies(cli_test kiln kiln_tensor_train)
 if(KILN_CUDA)
   target_sources(cli_test PRIVATE cuda_test.cpp)
   add_dependencies(cli_test kiln_standin_program)

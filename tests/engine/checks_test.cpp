@@ -29,6 +29,7 @@ TEST_F(OnCpu, OpsMatchTheOracle) { expect_all_pass(op_checks()); }
 TEST_F(OnCpu, KernelsMatchTheOracle) { expect_all_pass(kernel_checks()); }
 TEST_F(OnCpu, UpdateMatchesTheOracle) { expect_all_pass(update_checks()); }
 TEST_F(OnCpu, OptimisationsLeaveTrainingAsItIs) { expect_all_pass(training_checks()); }
+TEST_F(OnCpu, FoldingLeavesInferenceAsItIs) { expect_all_pass(inference_checks()); }
 
 // Without batch norm, since that takes its statistics from each batch apart.
 TEST_F(OnCpu, AccumulationMatchesTheLargeBatch) {

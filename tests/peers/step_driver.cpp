@@ -3,25 +3,32 @@
 //   step_driver MODEL IN.safetensors OUT.safetensors
 //
 // IN holds the weights under timm's names, `images` [steps, batch, size, size, 3] from 0 to 255, and `labels`
-// [steps, batch]; its metadata has `classes`, `lr`, `weight_decay` and `smoothing`. OUT holds `losses`, and
+// [steps, batch]; its metadata has `classes`, `lr`, `weight_decay` and `smoothing`, and may have `leaky_slope`.
+// There is no dropout. OUT holds the first batch's `logits` in inference before any step, `losses`, and
 // for each step `<step>.gradient.<name>` and, as they are after it, `<step>.weight.<name>`.
 #include "base/log.h"
 #include "engine/execution.h"
 #include "kiln/batch.h"
+#include "tensor_train/tensor_train.h"
 #include "train/checkpoint.h"
 #include "train/flat_tensors.h"
 
 namespace kiln::train {
 namespace {
 
+Tensor small_tensor_train(const Scope& s, Tensor x, const ModelOptions&) {
+  return TensorTrainDense{.factors = {{4, 2}, {16, 1}, {3, 5}}, .rank = 3}(s, x);
+}
+
 io::TensorFile train_steps(const std::string& model, const io::TensorFile& in) {
   const auto setting = [&](const char* key) { return std::stof(in.metadata.at(key)); };
   const io::StoredTensor& images = in.tensors.at("images");
   const std::vector<float>& labels = in.tensors.at("labels").values;
   const auto batch = static_cast<int>(images.shape.at(1));
-  const Classifier classifier{.model = find_model(model),
-                              .options = {.classes = static_cast<int>(setting("classes"))},
+  Classifier classifier{.model = find_model(model),
+                              .options = {.classes = static_cast<int>(setting("classes")), .drop_rate = 0},
                               .image_size = static_cast<int>(images.shape.at(2))};
+  if (in.metadata.contains("leaky_slope")) classifier.options.leaky_slope = setting("leaky_slope");
 
   Cluster cluster;
   const Execution execution({.device = "cpu"}, cluster);
@@ -35,6 +42,13 @@ io::TensorFile train_steps(const std::string& model, const io::TensorFile& in) {
   io::TensorFile out;
   io::StoredTensor& losses = out.tensors["losses"] = {{images.shape[0]}, {}};
   const std::vector<uint8_t> pixels(images.values.begin(), images.values.end());
+  const std::unique_ptr<Plan> inference = learner.inference_plan(
+      compile_inference(classifier.logits(batch), programs.layout, options.trace, options.compile), learner.weights());
+  inference->submit(std::array<const void*, 1>{pixels.data()});
+  inference->collect();
+  const std::span<const float> logits = inference->output<float>(0);
+  out.tensors["logits"] = {{batch, classifier.options.classes}, {logits.begin(), logits.end()}};
+
   const std::vector<ImageMix> mixes(batch);
   for (int64_t step = 0; step < images.shape[0]; ++step) {
     std::vector<ClassTarget> targets(batch);
@@ -55,6 +69,7 @@ io::TensorFile train_steps(const std::string& model, const io::TensorFile& in) {
 int main(int argc, char** argv) {
   try {
     kiln::require(argc == 4, "usage: step_driver MODEL IN.safetensors OUT.safetensors");
+    kiln::register_model("tensor_train", {kiln::train::small_tensor_train});
     kiln::io::write_safetensors(argv[3],
                                 kiln::train::train_steps(argv[1], kiln::io::read_safetensors(argv[2])));
     return 0;

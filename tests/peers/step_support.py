@@ -18,6 +18,10 @@ def random_batches(steps, batch, size, classes):
     return images, torch.randint(0, classes, (steps, batch), generator=generator)
 
 
+def normalized(pixels):
+    return ((pixels.double() / 255 - MEAN) / STD).permute(0, 3, 1, 2)
+
+
 def kiln_steps(name, model, images, labels, folder, **settings):
     tensors = {key: value.float().contiguous() for key, value in model.state_dict().items()}
     tensors |= {"images": images.float(), "labels": labels.float()}
@@ -28,16 +32,18 @@ def kiln_steps(name, model, images, labels, folder, **settings):
 
 def torch_steps(model, images, labels, lr, weight_decay, smoothing):
     """Returns what kiln_steps does."""
-    model.double().train()
+    with torch.no_grad():
+        out = {"logits": model.double().eval()(normalized(images[0]))}
+    model.train()
     groups = [
         {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": weight_decay},
         {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0},
     ]
     optimizer = torch.optim.SGD(groups, lr=lr, momentum=0.9, nesterov=True)
-    out, losses = {}, []
+    losses = []
     for step, (pixels, targets) in enumerate(zip(images, labels, strict=True)):
         optimizer.zero_grad()
-        logits = model(((pixels.double() / 255 - MEAN) / STD).permute(0, 3, 1, 2))
+        logits = model(normalized(pixels))
         loss = torch.nn.functional.cross_entropy(logits, targets, label_smoothing=smoothing)
         loss.backward()
         losses.append(loss.item())

@@ -16,7 +16,7 @@ def test_five_resnet18_steps_match_pytorch(tmp_path):
     assert actual.keys() == expected.keys()
 
     worst = {"loss": (actual["losses"] / expected["losses"] - 1).abs().max().item()}
-    for key in expected.keys() - {"losses"}:
+    for key in expected.keys() - {"logits", "losses"}:
         _, kind, name = key.split(".", 2)
         # A weight is judged by how far it has moved, or its unchanged first value would hide any error.
         origin = first[name] if kind == "weight" else 0

@@ -1,0 +1,6 @@
+kiln_test(models SOURCES inference_test.cpp models_test.cpp LINK kiln_selftest)
+if(KILN_CUDA)
+  kiln_test(models_on_standin SOURCES standin_test.cpp LINK kiln_selftest kiln_standin)
+  target_include_directories(models_on_standin_test PRIVATE ../cuda)
+  set_target_properties(models_on_standin_test PROPERTIES KILN_GPU emulated_kernels)
+endif()

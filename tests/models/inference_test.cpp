@@ -1,0 +1,60 @@
+// What the passes make of whole models. The selftest checks the numbers.
+#include <map>
+
+#include "engine/classifier.h"
+#include "support/support.h"
+
+namespace kiln {
+namespace {
+
+using Counts = std::map<std::string_view, int>;
+
+Counts kernels_of(const std::vector<Step>& steps) {
+  Counts counts;
+  for (const Step& step : steps) ++counts[step.call.name()];
+  return counts;
+}
+
+Program inference(const Model& model, Target target, bool fuse = true) {
+  const Classifier classifier{.model = model, .image_size = 64};
+  return compile_inference(classifier.logits(2), classifier.layout(), {.target = target}, {.fuse = fuse});
+}
+
+TEST(Folding, LeavesNoPassForResNet50sBatchNorms) {
+  const Program program = inference(find_model("resnet50"), {.conv_epilogue = true});
+  EXPECT_EQ(kernels_of(program.setup), (Counts{{"batch_norm_coefficients", 53}, {"scale_rows", 53}}));
+  const Counts expected{{"normalize_images", 1}, {"conv_forward", 53}, {"max_pool", 1},
+                        {"average_pool", 1},     {"matmul", 1},        {"channel_affine", 1}};
+  EXPECT_EQ(kernels_of(program.steps), expected);
+}
+
+TEST(Folding, KeepsAPassForTheShiftWhereConvolutionsHaveNoEpilogue) {
+  const Program program = inference(find_model("resnet50"), {.min_conv_channels = 4});
+  EXPECT_EQ(kernels_of(program.setup), (Counts{{"batch_norm_coefficients", 53}, {"pad_channels", 1}, {"scale_rows", 53}}));
+  EXPECT_EQ(kernels_of(program.steps)["channel_affine"], 53 + 1);
+}
+
+TEST(Folding, IsOffWithoutFusion) {
+  const Program program = inference(find_model("resnet50"), {.conv_epilogue = true}, false);
+  EXPECT_TRUE(program.setup.empty());
+  EXPECT_EQ(kernels_of(program.steps)["batch_norm_coefficients"], 53);
+}
+
+TEST(Fusion, UpsamplingTakesOnHrNetsSums) {
+  const Program program = inference(find_model("hrnet_w18"), {});
+  EXPECT_EQ(kernels_of(program.steps)["upsample"], 1 + 4 * 3 + 3 * 6);
+  // What is left is the head's three sums, which come after an activation.
+  EXPECT_EQ(kernels_of(program.steps)["add_activate"], 3);
+}
+
+TEST(Fusion, ReshapesAroundATranspositionCostNothing) {
+  const auto forward = [](const Scope& s, Tensor x, const ModelOptions&) {
+    x = reshape(transpose(reshape(x, {2, 64, 192})), {384, 64});
+    return Dense{.features = 1000}(s / "fc", reshape(Dense{.features = 1, .bias = false}(s / "rows", x), {2, 192}));
+  };
+  EXPECT_EQ(kernels_of(inference({forward}, {}).steps)["convert"], 0);
+  EXPECT_EQ(kernels_of(inference({forward}, {}, false).steps)["convert"], 3);
+}
+
+}  // namespace
+}  // namespace kiln

@@ -1,0 +1,125 @@
+#include <cmath>
+#include <map>
+
+#include "engine/summary.h"
+#include "support/support.h"
+
+namespace kiln {
+namespace {
+
+using testing::fails_with;
+
+Classifier usual(const std::string& name, ModelOptions options = {}) {
+  const Model model = find_model(name);
+  options.classes = model.default_classes;
+  return {.model = model, .options = options, .image_size = model.default_image_size};
+}
+
+TEST(Models, HaveThePublishedParameterCounts) {
+  const std::map<std::string, int64_t> counts{
+      {"resnet18", 11'689'512},       {"resnet34", 21'797'672},       {"resnet50", 25'557'032},
+      {"resnet101", 44'549'160},      {"resnet152", 60'192'808},      {"resnet50c", 25'576'264},
+      {"resnet50d", 25'576'264},      {"resnet50s", 25'680'808},      {"resnet101c", 44'568'392},
+      {"resnet101d", 44'568'392},     {"resnetv2_50", 25'549'352},    {"darknet53", 41'609'928},
+      {"hrnet_w18", 21'299'004},      {"hrnet_w32", 41'232'680},      {"cifar_resnet20", 269'722},
+      {"cifar_resnet56", 853'018},    {"cifar_resnetv2_20", 272'538}, {"cifar_resnetv2_56", 855'834},
+      {"wrn_22_4", 4'298'970},        {"wrn_28_10", 36'479'194},      {"condconv_resnet56", 2'555'704}};
+  for (const auto& [name, count] : counts) EXPECT_EQ(usual(name).layout().trainable_count(), count) << name;
+}
+
+TEST(Models, NameTheLayerThatFollowsTheClassCount) {
+  for (const std::string& name : model_names()) {
+    const Classifier classifier = usual(name);
+    EXPECT_EQ(classifier.layout().at(classifier.model.head + ".bias").shape, Shape{classifier.options.classes}) << name;
+  }
+}
+
+TEST(Models, AliasesLeadToTimmsNames) {
+  const std::map<std::string, std::string> names{
+      {"resnet50v1_b", "resnet50"},   {"resnet50v1_c", "resnet50c"},   {"resnet50v1_d", "resnet50d"},
+      {"resnet101v1_b", "resnet101"}, {"resnet101v1_c", "resnet101c"}, {"resnet101v1_d", "resnet101d"},
+      {"hrnet_w18c", "hrnet_w18"},    {"hrnet_w32c", "hrnet_w32"},     {"wrn_10_2", "wrn_10_2"}};
+  for (const auto& [alias, name] : names) EXPECT_EQ(find_model(alias).name, name);
+}
+
+TEST(Models, ExplainWhatCannotBeBuilt) {
+  const auto refused = [](const char* name, std::string_view reason) {
+    return fails_with([&] { find_model(name); }, {name, reason});
+  };
+  for (const char* name : {"cifar_resnet21", "cifar_resnet2", "cifar_resnet1208", "cifar_resnetv2_22", "condconv_resnet-4"})
+    EXPECT_TRUE(refused(name, "6n + 2"));
+  EXPECT_TRUE(refused("wrn_20_4", "6n + 4"));
+  EXPECT_TRUE(refused("wrn_22_0", "widening"));
+  for (const char* name : {"wrn_22", "wrn_22_", "wrn_22_4x", "cifar_resnet", "cifar_resnet99999999998", "resnet"})
+    EXPECT_TRUE(refused(name, "unknown model"));
+
+  Classifier hrnet = usual("hrnet_w18");
+  hrnet.image_size = 100;
+  EXPECT_TRUE(fails_with([&] { hrnet.layout(); }, {"--img-size", "32", "100"}));
+  Classifier resized = usual("cifar_resnet8");
+  resized.normalization = {.per = Normalization::Per::position, .position_mean = {0}, .position_deviation = {1}};
+  EXPECT_TRUE(fails_with([&] { resized.layout(); }, {"per position", "[32, 32, 3]"}));
+  EXPECT_TRUE(fails_with([] { register_model("resnet50", {}); }, {"already", "resnet50"}));
+}
+
+TEST(Models, StartAsTheirRecipesSay) {
+  struct Case {
+    const char* model;
+    const char* parameter;
+    Init init;
+    ModelOptions options = {};
+  };
+  const auto variance = [](double value) { return Init::normal(std::sqrt(value)); };
+  const Case cases[] = {
+      {"resnet50d", "layer1.0.conv3.weight", variance(2.0 / 64)},
+      {"resnet50d", "layer1.0.bn3.weight", Init::constant(0)},
+      {"resnet50d", "layer1.0.bn3.weight", Init::constant(1), {.zero_init_last = false}},
+      {"resnet50d", "layer1.0.downsample.2.weight", Init::constant(1)},
+      {"resnet50d", "fc.weight", Init::normal(0.01)},
+      {"resnet18", "fc.weight", variance(1.0 / 512), {.dense_init = FanInit::lecun}},
+      {"resnetv2_50", "stages.0.blocks.0.conv3.weight", Init::normal(0)},
+      {"darknet53", "stages.0.blocks.0.conv2.bn.weight", Init::constant(0)},
+      {"hrnet_w18", "layer1.0.conv3.weight", variance(2.0 / 256)},
+      {"hrnet_w18", "layer1.0.bn3.weight", Init::constant(1)},
+      {"hrnet_w18", "classifier.weight", variance(1.0 / 2048)},
+      {"cifar_resnet20", "layer2.0.conv1.weight", variance(2.0 / (9 * 16))},
+      {"cifar_resnet20", "fc.weight", Init::uniform(std::sqrt(6.0 / (64 + 10)))},
+      {"wrn_22_4", "layer1.0.conv1.weight", variance(2.0 / (9 * (16 + 64)))},
+      {"wrn_22_4", "layer1.0.conv1.weight", variance(1.0 / (9 * 16)), {.conv_init = FanInit::lecun}},
+      {"condconv_resnet20", "layer2.0.conv1.weight", variance(2.0 / (9 * 16))},
+      // The fan-out is one expert's.
+      {"condconv_resnet20", "layer2.0.conv1.weight", variance(2.0 / (9 * 32)), {.conv_init = FanInit::he_out}},
+      {"condconv_resnet20", "layer2.0.conv1.routing.weight", Init::uniform(std::sqrt(6.0 / (16 + 5))), {.num_experts = 5}}};
+  for (const Case& expected : cases) {
+    const Init init = usual(expected.model, expected.options).layout().at(expected.parameter).init;
+    EXPECT_EQ(init.kind, expected.init.kind) << expected.model << " " << expected.parameter;
+    EXPECT_NEAR(init.scale, expected.init.scale, 1e-12) << expected.model << " " << expected.parameter;
+  }
+}
+
+TEST(Models, DropOutWhereTheirRecipesSay) {
+  const auto dropouts = [](const char* name, std::optional<float> rate) {
+    const Program step = compile_training(usual(name, {.drop_rate = rate}).objective(2, 0), {}).update;
+    return std::ranges::count(step.steps, "dropout", [](const Step& s) { return s.call.name(); });
+  };
+  // Forward and backward; but the image has no gradient.
+  EXPECT_EQ(dropouts("condconv_resnet8", {}), 2 * 7 - 1);
+  EXPECT_EQ(dropouts("condconv_resnet8", 0), 0);
+  EXPECT_EQ(dropouts("wrn_10_1", {}), 0);
+  EXPECT_EQ(dropouts("wrn_10_1", 0.3F), 2 * 3);
+  EXPECT_EQ(dropouts("resnet18", 0.3F), 2);
+}
+
+TEST(Summary, AccountsForEachLayer) {
+  const std::vector<LayerSummary> layers = summarize(usual("resnet50"));
+  const auto row = [&](size_t i) { return std::tuple(layers[i].name, layers[i].output, layers[i].parameters); };
+  using Row = decltype(row(0));
+  EXPECT_EQ(row(1), Row("conv1", {1, 112, 112, 64}, 64 * 7 * 7 * 3));
+  EXPECT_EQ(row(2), Row("bn1", {1, 112, 112, 64}, 128));
+  EXPECT_EQ(row(3), Row("(max_pool)", {1, 56, 56, 64}, 0));
+  EXPECT_EQ(row(layers.size() - 1), Row("fc", {1, 1000}, 2049 * 1000));
+  EXPECT_EQ(layers[1].flops, 2.0 * 112 * 112 * 64 * 7 * 7 * 3);
+}
+
+}  // namespace
+}  // namespace kiln
