@@ -32,8 +32,9 @@ def timm_probabilities(model, images):
     config = timm.data.resolve_model_data_config(model)
     transform = timm.data.create_transform(**config)
     mode = "RGB" if config["input_size"][0] == 3 else "L"
+    inputs = [transform(Image.open(image).convert(mode)) for image in images]
     with torch.no_grad():
-        return torch.cat([model.eval()(transform(Image.open(i).convert(mode))[None]).softmax(1) for i in images])
+        return model.eval()(torch.stack(inputs)).softmax(1)
 
 
 def predict(checkpoint, images, *flags):
@@ -48,12 +49,12 @@ def largest_difference(predictions, expected):
     return max(abs(guess["probability"] - row[guess["index"]].item()) for top, row in pairs for guess in top)
 
 
-def random_model(name, images, **arguments):
+def random_model(name, images):
     """With statistics that suit the images, so that its predictions depend on them."""
     torch.manual_seed(0)
     settings = {"input_size": (3, 64, 64), "crop_pct": 0.8, "interpolation": "bicubic"}
     settings |= {"mean": (0.3, 0.5, 0.6), "std": (0.4, 0.2, 0.3)}
-    model = timm.create_model(name, num_classes=3, zero_init_last=False, pretrained_cfg_overlay=settings, **arguments)
+    model = timm.create_model(name, num_classes=3, zero_init_last=False, pretrained_cfg_overlay=settings)
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     torch.optim.swa_utils.update_bn([torch.stack([transform(Image.open(i)) for i in images])], model)
     torch.nn.init.normal_(model.get_classifier().weight, std=0.03)
@@ -100,7 +101,8 @@ def test_a_bare_file_needs_its_model_named(saved, images, tmp_path):
 @pytest.mark.parametrize("flags", [("--bn-eps", 0.05), ("--in-chans", 1, "--mean", 0.4, "--std", 0.3)])
 def test_a_fine_tuned_export_gives_kilns_predictions_in_timm(saved, data, images, tmp_path, flags):
     run = ["--model", "resnet18", "--data", data, "-b", 6, "--epochs", 1, "--lr", 0.001]
-    kiln("train", *run, "--initial-checkpoint", saved[1], "--model-ema-decay", 0.9, *flags, "--output", tmp_path / "run")
+    run += ["--initial-checkpoint", saved[1], "--model-ema-decay", 0.9]
+    kiln("train", *run, *flags, "--output", tmp_path / "run")
     kiln("export", "--checkpoint", tmp_path / "run", "--use-ema", "--output", tmp_path / "timm")
     model = timm.create_model(f"local-dir:{tmp_path / 'timm'}", pretrained=True)
     assert model.pretrained_cfg["label_names"] == CLASSES
