@@ -70,25 +70,24 @@ std::string config_help(const Command& command) {
   return fmt::format("{}. Built in: {}", help, fmt::join(std::views::keys(command.built_in_configs), ", "));
 }
 
-// CLI11 would cut a line at a # inside quotes, keep comments inside a list, and leave \\ doubled.
-std::string without_comments_and_escapes(std::string_view toml, const std::string& path) {
+// CLI11 would cut a line at a # inside quotes, misread a list of several lines, and leave \\ doubled.
+std::string simplified(std::string_view toml, const std::string& path) {
   std::string text;
   char quote = 0;
+  bool in_list = false;
+  int line = 1;
   for (size_t i = 0; i < toml.size(); ++i) {
     if (quote == 0 && toml[i] == '#') i = toml.find('\n', i);
-    if (i == std::string_view::npos) break;
-    if (quote != 0 && toml[i] == '\n') break;
+    if (i == std::string_view::npos || (quote != 0 && toml[i] == '\n')) break;
     if (quote == '"' && toml.substr(i).starts_with("\\\\")) ++i;
-    if (toml[i] == quote) {
-      quote = 0;
-    } else if (quote == 0 && (toml[i] == '"' || toml[i] == '\'')) {
-      quote = toml[i];
-    }
-    text += toml[i];
+    const char c = toml[i];
+    if (quote == 0 && (c == '[' || c == ']')) in_list = c == '[';
+    if (quote == 0 ? c == '"' || c == '\'' : c == quote) quote = quote == 0 ? c : '\0';
+    if (c == '\n') ++line;
+    text += in_list && (c == '\n' || c == '\r') ? ' ' : c;
   }
-  if (quote == 0) return text;
-  throw UsageError(
-      fmt::format("{}: line {} lacks a closing quote", path, std::ranges::count(text, '\n') + 1));
+  if (quote != 0) throw UsageError(fmt::format("{}: line {} lacks a closing quote", path, line));
+  return text;
 }
 
 std::set<std::string> overridden_keys(const CLI::App& app, const Command& command) {
@@ -104,7 +103,7 @@ std::set<std::string> overridden_keys(const CLI::App& app, const Command& comman
 // Gives the file's values to the flags that the command line left alone.
 void apply_config(CLI::App& app, const Command& command, const std::string& path) {
   const auto built_in = command.built_in_configs.find(path);
-  std::istringstream text(without_comments_and_escapes(
+  std::istringstream text(simplified(
       built_in != command.built_in_configs.end() ? std::string(built_in->second) : read_text(path), path));
   const std::set<std::string> overridden = overridden_keys(app, command);
   std::set<std::string> seen;
