@@ -77,14 +77,15 @@ std::string simplified(std::string_view toml, const std::string& path) {
   bool in_list = false;
   int line = 1;
   for (size_t i = 0; i < toml.size(); ++i) {
-    if (quote == 0 && toml[i] == '#') i = toml.find('\n', i);
+    if (quote == 0 && toml[i] == '#') i = toml.find_first_of("\r\n", i);
     if (i == std::string_view::npos || (quote != 0 && toml[i] == '\n')) break;
     if (quote == '"' && toml.substr(i).starts_with("\\\\")) ++i;
     const char c = toml[i];
     if (quote == 0 && (c == '[' || c == ']')) in_list = c == '[';
     if (quote == 0 ? c == '"' || c == '\'' : c == quote) quote = quote == 0 ? c : '\0';
     if (c == '\n') ++line;
-    text += in_list && (c == '\n' || c == '\r') ? ' ' : c;
+    const char line_end = in_list ? ' ' : '\n';
+    text += c == '\n' || c == '\r' ? line_end : c;
   }
   if (quote != 0) throw UsageError(fmt::format("{}: line {} lacks a closing quote", path, line));
   return text;
