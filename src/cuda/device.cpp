@@ -48,8 +48,8 @@ class EventFence : public Fence {
   void wait() override {
     cudaError_t status = cudaSuccess;
     const auto done = [&] {
-      if (communicator_ != nullptr) communicator_->check_health();
       status = cudaEventQuery(event_.get());
+      if (communicator_ != nullptr) communicator_->check_health();
       return status != cudaErrorNotReady;
     };
     cluster_.wait_until(std::cref(done), "the GPU's step and its NCCL allreduce");

@@ -111,7 +111,8 @@ TEST_F(TwoRanks, DISABLED_SwapTwoBucketsOnOne) {
   const auto first = std::ranges::find(steps, Stream::comm, &Step::stream);
   if (cluster_.rank() == 1)
     std::iter_swap(first, std::ranges::find(first + 1, steps.end(), Stream::comm, &Step::stream));
-  EXPECT_THROW(run.run(gpu, programs), Error);
+  run.run(gpu, programs);
+  FAIL() << "the job went on";
 }
 
 // Run alone, as cuda.ACallThatNeverReturnsEndsTheJob.
