@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <vector>
 
 #include "kiln/tensor.h"
 
@@ -12,6 +13,24 @@ Tensor operator*(Tensor x, float factor);
 Tensor relu(Tensor x);
 Tensor leaky_relu(Tensor x, float slope);
 Tensor cast(Tensor x, DType dtype);
+
+/// In training, zeroes each element with probability `rate` and scales the others up to keep the mean.
+Tensor dropout(Tensor x, float rate);
+
+/// softmax(x / temperature) along the last axis.
+Tensor softmax(Tensor x, float temperature = 1);
+
+/// The same elements in the same order.
+Tensor reshape(Tensor x, const Shape& shape);
+/// Swaps the last two axes.
+Tensor transpose(Tensor x);
+
+/// Repeats each pixel `factor` times down and across.
+Tensor upsample_nearest(Tensor x, int factor);
+
+/// Takes the channels of `x` as one equal group for each expert, and adds the groups up with each sample's own
+/// `shares`, which is [batch, experts].
+Tensor mix_experts(Tensor x, Tensor shares);
 
 /// Adds zero channels on either side; a negative count drops channels.
 Tensor pad_channels(Tensor x, int before, int after);
@@ -27,7 +46,7 @@ struct ConvGeometry {
 /// Cross-correlates `x` with `filter`, which is [out, height, width, in].
 Tensor conv2d(Tensor x, Tensor filter, ConvGeometry geometry = {});
 
-/// x * transpose(weight), for `x` [batch, ...] taken as a matrix and `weight` [out, in].
+/// x * transpose(weight), for `x` [batch, ...] and `weight` [out, ...], both taken as matrices.
 Tensor linear(Tensor x, Tensor weight);
 
 /// All fp32, one value a channel.
@@ -61,10 +80,21 @@ struct ClassScores {
 /// Softmax cross-entropy of `logits` [batch, classes] against `targets`, a ClassTarget for each sample.
 ClassScores cross_entropy(Tensor logits, Tensor targets, float smoothing = 0);
 
-/// On the scale from 0 to 1. One-channel images use the first entries.
+/// Means and deviations are on the scale from 0 to 1.
 struct Normalization {
+  enum class Per {
+    channel,
+    position,
+    image,  ///< Each image's own mean and deviation, the latter at least 1 / sqrt(values) grey levels.
+  };
+
+  /// For Per::channel. One-channel images use the first entries.
   std::array<float, 3> mean{0.485F, 0.456F, 0.406F};
   std::array<float, 3> deviation{0.229F, 0.224F, 0.225F};
+  Per per = Per::channel;
+  /// For Per::position: [height, width, channels]. A deviation below one grey level is taken as one.
+  std::vector<float> position_mean = {};
+  std::vector<float> position_deviation = {};
 };
 
 /// uint8 images to the run's precision. `mixes`, if given, holds an ImageMix for each sample.

@@ -8,6 +8,7 @@ namespace kiln::cli {
 Command train_command();
 Command eval_command();
 Command predict_command();
+Command export_command();
 Command models_command();
 Command data_check_command();
 Command data_preview_command();
@@ -17,8 +18,5 @@ Command bench_data_command();
 Command bench_allreduce_command();
 Command plan_command();
 Command selftest_command();
-
-/// Runs the program and returns its exit status.
-int run(int argc, const char* const* argv);
 
 }  // namespace kiln::cli

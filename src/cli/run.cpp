@@ -6,16 +6,15 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "comm/world.h"
+#include "kiln/command_line.h"
 
 namespace kiln::cli {
 namespace {
 
 std::vector<Command> all_commands() {
-  return {train_command(),      eval_command(),
-          predict_command(),    models_command(),
-          data_check_command(), data_preview_command(),
-          data_pack_command(),  bench_step_command(),
-          bench_data_command(), bench_allreduce_command(),
+  return {train_command(),      eval_command(),       predict_command(),         export_command(),
+          models_command(),     data_check_command(), data_preview_command(),    data_pack_command(),
+          bench_step_command(), bench_data_command(), bench_allreduce_command(),
 #ifdef KILN_CUDA
           plan_command(),
 #endif
@@ -30,8 +29,10 @@ void report(const std::exception& error) {
 }
 
 }  // namespace
+}  // namespace kiln::cli
 
-int run(int argc, const char* const* argv) {
+int kiln::run_command_line(int argc, const char* const* argv) {
+  using namespace cli;
   std::signal(SIGXFSZ, SIG_IGN);  // A file past its size limit is then an error like any other.
   log::set_quiet(launched_rank() != 0);
   int status = 0;
@@ -45,5 +46,3 @@ int run(int argc, const char* const* argv) {
   leave_world(status);
   return status;
 }
-
-}  // namespace kiln::cli

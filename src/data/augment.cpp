@@ -26,6 +26,18 @@ std::optional<Rect> random_rect(Size image, Interval scale, Interval ratio, Rand
   return std::nullopt;
 }
 
+bool covers_a_tenth(Rect crop, const ObjectBox& box, Size image) {
+  const auto share = [](double begin, double end, double crop_begin, double crop_end) {
+    return end > begin ? std::max(std::min(end, crop_end) - std::max(begin, crop_begin), 0.0) / (end - begin)
+                       : 0;
+  };
+  const double width = image.width;
+  const double height = image.height;
+  return share(box.left * width, box.right * width, crop.left, crop.right()) *
+             share(box.top * height, box.bottom * height, crop.top, crop.bottom()) >=
+         0.1;
+}
+
 void paint(MutableView image, Color color) {
   for (int x = 0; x < image.width; ++x) std::copy_n(color.begin(), image.channels, image.at(x, 0));
   for (int y = 1; y < image.height; ++y) std::memcpy(image.row(y), image.row(0), image.row_bytes());
@@ -72,6 +84,30 @@ Rect random_crop(Size image, Interval scale, Interval ratio, Random& random) {
   const int width = std::clamp(rounded(image.height * ratio.high), 1, image.width);
   const int height = std::clamp(rounded(image.width / ratio.low), 1, image.height);
   return {(image.width - width) / 2, (image.height - height) / 2, width, height};
+}
+
+Rect random_crop_of_object(Size image, std::span<const ObjectBox> boxes, Interval scale, Interval ratio,
+                           Random& random) {
+  constexpr std::array<ObjectBox, 1> kWholeImage{};
+  if (boxes.empty()) boxes = kWholeImage;
+  for (int attempt = 0; attempt < 100; ++attempt) {
+    const double aspect = random.uniform(ratio.low, ratio.high);
+    const auto height_at = [&](double share) {
+      return std::sqrt(share * static_cast<double>(image.area()) / aspect);
+    };
+    const double least = std::ceil(height_at(scale.low));
+    const double most =
+        std::floor(std::min({height_at(scale.high), 1.0 * image.height, image.width / aspect}));
+    if (least > most) continue;
+    const auto height =
+        static_cast<int>(least) + static_cast<int>(random.below(static_cast<int>(most - least) + 1));
+    const int width = std::clamp(rounded(height * aspect), 1, image.width);
+    const Rect crop{static_cast<int>(random.below(image.width - width + 1)),
+                    static_cast<int>(random.below(image.height - height + 1)), width, height};
+    if (std::ranges::any_of(boxes, [&](const ObjectBox& box) { return covers_a_tenth(crop, box, image); }))
+      return crop;
+  }
+  return {0, 0, image.width, image.height};
 }
 
 void random_shift(ImageView from, MutableView to, int padding, Color background, bool flip, Random& random) {

@@ -53,12 +53,18 @@ void Transform::resized_crop(Decoder& image, Rect crop, MutableView to, bool fli
   resizer_.resize(window.view, window.box, to, flip);
 }
 
-void Transform::augment(Decoder& image, const Augmentation& augmentation, Random& random, MutableView to) {
+void Transform::augment(Decoder& image, const Augmentation& augmentation, Random& random, MutableView to,
+                        std::span<const ObjectBox> boxes) {
   const bool flip = random.chance(augmentation.hflip);
   switch (augmentation.crop) {
     case Crop::resized:
       resized_crop(image, random_crop(image.size(), augmentation.scale, augmentation.ratio, random), to,
                    flip);
+      break;
+    case Crop::boxes:
+      resized_crop(image,
+                   random_crop_of_object(image.size(), boxes, augmentation.scale, augmentation.ratio, random),
+                   to, flip);
       break;
     case Crop::padded:
       centre_crop(image, unshifted_.reset(to.shape()));

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <span>
 #include <vector>
 
 #include "base/random.h"
@@ -21,7 +22,8 @@ class Transform {
   void centre_crop(Decoder& image, MutableView to, bool flip = false);
 
   /// Everything but the mixing, which needs the whole batch.
-  void augment(Decoder& image, const Augmentation& augmentation, Random& random, MutableView to);
+  void augment(Decoder& image, const Augmentation& augmentation, Random& random, MutableView to,
+               std::span<const ObjectBox> boxes = {});
 
  private:
   void resized_crop(Decoder& image, Rect crop, MutableView to, bool flip);

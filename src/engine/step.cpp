@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "engine/buckets.h"
+#include "ops/fold.h"
 #include "ops/internal.h"
 #include "runtime/plan.h"
 
@@ -31,9 +32,12 @@ Tensor mean_of(const std::vector<Tensor>& terms) {
   return sum * (1.0F / static_cast<float>(terms.size()));
 }
 
-TensorSettings settings_for(Role role, const UpdateOptions& options) {
-  if (role == Role::statistic) return {.rate = options.bn_momentum};
-  return {.rate = 1, .weight_decay = role == Role::weight || options.decay_affine ? options.weight_decay : 0};
+TensorSettings settings_for(const Parameter& parameter, const UpdateOptions& options) {
+  if (parameter.role == Role::statistic) return {.rate = options.bn_momentum};
+  const Decayed needed = parameter.role == Role::affine ? Decayed::all
+                         : parameter.shape.size() < 4   ? Decayed::weights
+                                                        : Decayed::filters;
+  return {.rate = 1, .weight_decay = options.decayed >= needed ? options.weight_decay : 0};
 }
 
 // A traced and differentiated batch, with everything that it yields delivered to the gradient buffer.
@@ -43,6 +47,7 @@ class BatchGraph {
       : options_(options), graph_(in_training(options.trace)), objective_(trace(graph_)), layout_(graph_) {
     layout_.bind(graph_);
     control_ = graph_.value(graph_.input(records<StepControl>(1))).home->offset;
+    graph_.value(graph_.noise_key()).home = Span{Region::inputs, control_ + offsetof(StepControl, noise), sizeof(kernels::NoiseKey)};
     std::vector<Tensor> reported{objective_.loss, control(offsetof(StepControl, stop)),
                                  control(offsetof(StepControl, save))};
     reported.insert(reported.end(), objective_.metrics.begin(), objective_.metrics.end());
@@ -106,8 +111,7 @@ class BatchGraph {
       deliver(value, value.dtype() == DType::fp32 ? Region::gradients : Region::half_gradients,
               parameter.offset);
       std::fill_n(chunk_settings_.begin() + parameter.offset / kChunkSize,
-                  kernels::ceil_div(parameter.count(), kChunkSize),
-                  settings_for(parameter.role, options_.update));
+                  kernels::ceil_div(parameter.count(), kChunkSize), settings_for(parameter, options_.update));
     }
   }
 
@@ -193,7 +197,11 @@ Program compile_inference(const TraceOutputs& trace, const ParameterLayout& layo
   Graph graph(std::move(trace_options));
   for (const Tensor output : trace(graph)) graph.output(output);
   layout.bind(graph);
-  if (options.fuse) fuse(graph);
+  if (options.fuse) {
+    fuse(graph);
+    fold_into_convolutions(graph);
+    extract_setup(graph);
+  }
   return compile(graph, options);
 }
 

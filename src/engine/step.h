@@ -3,6 +3,7 @@
 
 #include "graph/parameters.h"
 #include "graph/passes.h"
+#include "kernels/noise.h"
 #include "kernels/update.h"
 
 namespace kiln {
@@ -16,11 +17,18 @@ struct Objective {
 /// Declares a task's inputs on the graph, and records its forward pass.
 using TraceObjective = std::function<Objective(Graph&)>;
 
+/// Each takes in the one before.
+enum class Decayed {
+  filters,  ///< Of convolutions.
+  weights,  ///< The matrices of dense layers too.
+  all,      ///< Biases and batch norm's scale and shift too.
+};
+
 struct UpdateOptions {
   Sgd rule;
   float weight_decay = 0;
-  bool decay_affine = false;  ///< Whether biases and BN's scale and shift decay too.
-  float max_norm = 0;         ///< 0 for no clipping.
+  Decayed decayed = Decayed::weights;
+  float max_norm = 0;  ///< 0 for no clipping.
   float bn_momentum = 0.1F;
   float average_decay = 0;  ///< 0 for no EMA.
   bool average_statistics = true;
@@ -47,6 +55,7 @@ struct StepControl {
   // Set to 1, these reach every rank in the same step's report, with no collective of their own.
   float stop = 0;
   float save = 0;
+  kernels::NoiseKey noise = {};
 };
 
 struct TrainingPrograms {
