@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/internal.h"
+
 namespace kiln {
 
 std::vector<LayerSummary> summarize(const Classifier& classifier) {
@@ -18,12 +20,13 @@ std::vector<LayerSummary> summarize(const Classifier& classifier) {
   std::vector<LayerSummary> rows;
   std::string layer;
   int64_t parameters = 0;
-  for (const Node& node : graph.nodes()) {
+  for (Node& node : graph.nodes()) {
     for (const Node::Operand& operand : node.operands) parameters += std::exchange(uncounted[operand.tensor.id()], 0);
     // Work on parameters alone, such as batch norm's coefficients, belongs to the row that follows.
     if (std::ranges::none_of(node.operands, [&](const Node::Operand& in) { return from_image[in.tensor.id()]; })) continue;
     const Tensor result = std::ranges::find(node.operands, Access::write, &Node::Operand::access)->tensor;
     from_image[result.id()] = true;
+    if (result_of_reshape(node)) continue;
 
     if (rows.empty() || node.layer != layer) {
       layer = node.layer;

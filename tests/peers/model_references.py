@@ -17,7 +17,8 @@ class CondConv(nn.Module):
         self.stride, self.experts = stride, experts
         self.weight = nn.Parameter(torch.randn(experts * outputs, inputs, 3, 3) / (3 * inputs**0.5))
         self.routing = nn.Linear(inputs, experts)
-        nn.init.normal_(self.routing.weight, std=30)  # Or the temperature would leave every share near 1 / 3.
+        # Large enough to beat the temperature, and not so large that one expert takes all.
+        nn.init.normal_(self.routing.weight, std=15 / inputs**0.5)
 
     def forward(self, x):
         shares = (self.routing(x.mean((2, 3))) / 30).softmax(1)

@@ -61,7 +61,8 @@ def assert_same_network(name, model, size, folder, **options):
     assert errors["logits"] < 1e-4
     assert errors["loss"] < 1e-5
     assert errors["statistics"] < 1e-4
-    assert errors["gradients"] < 2e-2
+    # About 1e-5, unless some ReLU's input rounds to the other side of zero; a wrong gradient is about 1 away.
+    assert errors["gradients"] < 5e-2
 
 
 @pytest.mark.parametrize("name", quick_or_slow(IN_TIMM))
