@@ -12,9 +12,11 @@ using OwnModel = TinyRun;
 const std::string kTensorTrain = PROGRAMS "/kiln_tensor_train";
 
 TEST(ModelSummary, FollowsItsFlags) {
-  EXPECT_NE(run({kKiln, "models", "resnet50v1_d"}).out.find("resnet50d: 25576264 parameters"), std::string::npos);
-  const Json summary = Json::parse(
-      run({kKiln, "models", "wrn_10_2", "--img-size", "28", "--in-chans", "1", "--num-classes", "7", "--json"}).out);
+  EXPECT_NE(run({kKiln, "models", "resnet50v1_d"}).out.find("resnet50d: 25576264 parameters"),
+            std::string::npos);
+  const Json summary = Json::parse(run({kKiln, "models", "wrn_10_2", "--img-size", "28", "--in-chans", "1",
+                                        "--num-classes", "7", "--json"})
+                                       .out);
   EXPECT_EQ(summary["layers"].front()["output"], Json({1, 28, 28, 1}));
   EXPECT_EQ(summary["layers"].back()["output"], Json({1, 7}));
   EXPECT_TRUE(is_refused(run({kKiln, "models", "wrn_11_2"}), {"wrn_11_2", "6n + 4"}));
@@ -26,10 +28,12 @@ TEST_F(OwnModel, IsSummarisedTrainedAndEvaluatedByName) {
   for (const Json& layer : summary["layers"]) parameters += layer["parameters"].get<int64_t>();
   EXPECT_EQ(parameters, (27 * 32 + 64) + (288 * 128 + 256) + (185'600 + 1536) + 2 * 1536 + 1537 * 10);
 
-  const Arguments flags{"--model", "tt_convnet", "--img-size", "32", "--epochs", "2", "--lr", "0.01"};
+  const Arguments flags{"--device", "cpu",      "--model", "tt_convnet", "--img-size",
+                        "32",       "--epochs", "2",       "--lr",       "0.01"};
   ASSERT_TRUE(succeeds(run(train("run", flags, kTensorTrain))));
   EXPECT_GT(log_of("run")["val_top1"].back(), 90);
-  EXPECT_NEAR(Json::parse(run(eval("run", {}, kTensorTrain)).out)["loss"], log_of("run")["val_loss"].back(), 1e-5);
+  EXPECT_NEAR(Json::parse(run(eval("run", {"--device", "cpu"}, kTensorTrain)).out)["loss"],
+              log_of("run")["val_loss"].back(), 1e-5);
   EXPECT_TRUE(is_refused(run(eval("run")), {"unknown model 'tt_convnet'"}));
 }
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <map>
 
@@ -17,20 +18,22 @@ Classifier usual(const std::string& name, ModelOptions options = {}) {
 
 TEST(Models, HaveThePublishedParameterCounts) {
   const std::map<std::string, int64_t> counts{
-      {"resnet18", 11'689'512},       {"resnet34", 21'797'672},       {"resnet50", 25'557'032},
-      {"resnet101", 44'549'160},      {"resnet152", 60'192'808},      {"resnet50c", 25'576'264},
-      {"resnet50d", 25'576'264},      {"resnet50s", 25'680'808},      {"resnet101c", 44'568'392},
-      {"resnet101d", 44'568'392},     {"resnetv2_50", 25'549'352},    {"darknet53", 41'609'928},
-      {"hrnet_w18", 21'299'004},      {"hrnet_w32", 41'232'680},      {"cifar_resnet20", 269'722},
-      {"cifar_resnet56", 853'018},    {"cifar_resnetv2_20", 272'538}, {"cifar_resnetv2_56", 855'834},
-      {"wrn_22_4", 4'298'970},        {"wrn_28_10", 36'479'194},      {"condconv_resnet56", 2'555'704}};
+      {"resnet18", 11'689'512},    {"resnet34", 21'797'672},       {"resnet50", 25'557'032},
+      {"resnet101", 44'549'160},   {"resnet152", 60'192'808},      {"resnet50c", 25'576'264},
+      {"resnet50d", 25'576'264},   {"resnet50s", 25'680'808},      {"resnet101c", 44'568'392},
+      {"resnet101d", 44'568'392},  {"resnetv2_50", 25'549'352},    {"darknet53", 41'609'928},
+      {"hrnet_w18", 21'299'004},   {"hrnet_w32", 41'232'680},      {"cifar_resnet20", 269'722},
+      {"cifar_resnet56", 853'018}, {"cifar_resnetv2_20", 272'538}, {"cifar_resnetv2_56", 855'834},
+      {"wrn_22_4", 4'298'970},     {"wrn_28_10", 36'479'194},      {"condconv_resnet56", 2'555'704}};
   for (const auto& [name, count] : counts) EXPECT_EQ(usual(name).layout().trainable_count(), count) << name;
 }
 
 TEST(Models, NameTheLayerThatFollowsTheClassCount) {
   for (const std::string& name : model_names()) {
     const Classifier classifier = usual(name);
-    EXPECT_EQ(classifier.layout().at(classifier.model.head + ".bias").shape, Shape{classifier.options.classes}) << name;
+    EXPECT_EQ(classifier.layout().at(classifier.model.head + ".bias").shape,
+              Shape{classifier.options.classes})
+        << name;
   }
 }
 
@@ -46,18 +49,21 @@ TEST(Models, ExplainWhatCannotBeBuilt) {
   const auto refused = [](const char* name, std::string_view reason) {
     return fails_with([&] { find_model(name); }, {name, reason});
   };
-  for (const char* name : {"cifar_resnet21", "cifar_resnet2", "cifar_resnet1208", "cifar_resnetv2_22", "condconv_resnet-4"})
+  for (const char* name :
+       {"cifar_resnet21", "cifar_resnet2", "cifar_resnet1208", "cifar_resnetv2_22", "condconv_resnet-4"})
     EXPECT_TRUE(refused(name, "6n + 2"));
   EXPECT_TRUE(refused("wrn_20_4", "6n + 4"));
   EXPECT_TRUE(refused("wrn_22_0", "widening"));
-  for (const char* name : {"wrn_22", "wrn_22_", "wrn_22_4x", "cifar_resnet", "cifar_resnet99999999998", "resnet"})
+  for (const char* name :
+       {"wrn_22", "wrn_22_", "wrn_22_4x", "cifar_resnet", "cifar_resnet99999999998", "resnet"})
     EXPECT_TRUE(refused(name, "unknown model"));
 
   Classifier hrnet = usual("hrnet_w18");
   hrnet.image_size = 100;
   EXPECT_TRUE(fails_with([&] { hrnet.layout(); }, {"--img-size", "32", "100"}));
   Classifier resized = usual("cifar_resnet8");
-  resized.normalization = {.per = Normalization::Per::position, .position_mean = {0}, .position_deviation = {1}};
+  resized.normalization = {
+      .per = Normalization::Per::position, .position_mean = {0}, .position_deviation = {1}};
   EXPECT_TRUE(fails_with([&] { resized.layout(); }, {"per position", "[32, 32, 3]"}));
   EXPECT_TRUE(fails_with([] { register_model("resnet50", {}); }, {"already", "resnet50"}));
 }
@@ -88,8 +94,14 @@ TEST(Models, StartAsTheirRecipesSay) {
       {"wrn_22_4", "layer1.0.conv1.weight", variance(1.0 / (9 * 16)), {.conv_init = FanInit::lecun}},
       {"condconv_resnet20", "layer2.0.conv1.weight", variance(2.0 / (9 * 16))},
       // The fan-out is one expert's.
-      {"condconv_resnet20", "layer2.0.conv1.weight", variance(2.0 / (9 * 32)), {.conv_init = FanInit::he_out}},
-      {"condconv_resnet20", "layer2.0.conv1.routing.weight", Init::uniform(std::sqrt(6.0 / (16 + 5))), {.num_experts = 5}}};
+      {"condconv_resnet20",
+       "layer2.0.conv1.weight",
+       variance(2.0 / (9 * 32)),
+       {.conv_init = FanInit::he_out}},
+      {"condconv_resnet20",
+       "layer2.0.conv1.routing.weight",
+       Init::uniform(std::sqrt(6.0 / (16 + 5))),
+       {.num_experts = 5}}};
   for (const Case& expected : cases) {
     const Init init = usual(expected.model, expected.options).layout().at(expected.parameter).init;
     EXPECT_EQ(init.kind, expected.init.kind) << expected.model << " " << expected.parameter;
@@ -112,7 +124,9 @@ TEST(Models, DropOutWhereTheirRecipesSay) {
 
 TEST(Summary, AccountsForEachLayer) {
   const std::vector<LayerSummary> layers = summarize(usual("resnet50"));
-  const auto row = [&](size_t i) { return std::tuple(layers[i].name, layers[i].output, layers[i].parameters); };
+  const auto row = [&](size_t i) {
+    return std::tuple(layers[i].name, layers[i].output, layers[i].parameters);
+  };
   using Row = decltype(row(0));
   EXPECT_EQ(row(1), Row("conv1", {1, 112, 112, 64}, 64 * 7 * 7 * 3));
   EXPECT_EQ(row(2), Row("bn1", {1, 112, 112, 64}, 128));

@@ -24,7 +24,9 @@ class CondConv(nn.Module):
         shares = (self.routing(x.mean((2, 3))) / 30).softmax(1)
         filters = torch.einsum("ne,eoihw->noihw", shares, self.weight.unflatten(0, (self.experts, -1)))
         pairs = zip(x, filters, strict=True)
-        return torch.stack([functional.conv2d(sample, own, stride=self.stride, padding=1) for sample, own in pairs])
+        return torch.stack(
+            [functional.conv2d(sample, own, stride=self.stride, padding=1) for sample, own in pairs]
+        )
 
 
 class Block(nn.Module):
@@ -32,12 +34,13 @@ class Block(nn.Module):
         super().__init__()
         self.conv1, self.bn1 = conv(inputs, width, stride), nn.BatchNorm2d(width)
         self.conv2, self.bn2 = conv(width, width), nn.BatchNorm2d(width)
+        self.relu = nn.ReLU()
 
     def forward(self, x):
-        y = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu()))
+        y = self.bn2(self.conv2(self.relu(self.bn1(self.conv1(x)))))
         if y.shape != x.shape:
             x = functional.pad(functional.avg_pool2d(x, 2), (0, 0, 0, 0, y.shape[1] // 4, y.shape[1] // 4))
-        return (x + y).relu()
+        return self.relu(x + y)
 
 
 class PreActivationBlock(nn.Module):
@@ -46,10 +49,11 @@ class PreActivationBlock(nn.Module):
         self.bn1, self.conv1 = nn.BatchNorm2d(inputs), conv3x3(inputs, width, stride)
         self.bn2, self.conv2 = nn.BatchNorm2d(width), conv3x3(width, width)
         self.downsample = nn.Conv2d(inputs, width, 1, stride, bias=False) if first else None
+        self.relu = nn.ReLU()
 
     def forward(self, x):
-        p = self.bn1(x).relu()
-        return self.conv2(self.bn2(self.conv1(p)).relu()) + (self.downsample(p) if self.downsample else x)
+        p = self.relu(self.bn1(x))
+        return self.conv2(self.relu(self.bn2(self.conv1(p)))) + (self.downsample(p) if self.downsample else x)
 
 
 def add_stages(net, blocks, widening, make_block):
@@ -94,5 +98,7 @@ class TensorTrain(nn.Module):
 
     def forward(self, x):
         first, middle, last = (core.weight for core in self.cores)
-        matrix = torch.einsum("ari,bsrj,csk->abcijk", first.view(2, 3, 4), middle.view(1, 3, 3, 16), last.view(5, 3, 3))
+        matrix = torch.einsum(
+            "ari,bsrj,csk->abcijk", first.view(2, 3, 4), middle.view(1, 3, 3, 16), last.view(5, 3, 3)
+        )
         return x.permute(0, 2, 3, 1).flatten(1) @ matrix.reshape(10, 192).T + self.bias

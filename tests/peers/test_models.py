@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import model_references as references
@@ -22,10 +23,34 @@ def quick_or_slow(names):
     return [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in names]
 
 
+@contextmanager
+def clearing_corners(model):
+    """A ReLU's input that rounds to the other side of zero in fp32 moves gradients by whole percents.
+
+    So a forward pass in this context nudges the bias that feeds each ReLU until no input is near zero.
+    """
+    norms = []
+
+    def nudge(_, inputs):
+        shifts = torch.linspace(0, 0.02, 8)
+        clearances = torch.stack([(inputs[0] + shift).abs().amin((0, 2, 3)) for shift in shifts])
+        best = shifts[clearances.argmax(0)]
+        norms[-1].bias += best
+        return inputs[0] + best[:, None, None]
+
+    with ExitStack() as hooks:
+        for module in model.modules():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                hooks.enter_context(module.register_forward_pre_hook(lambda norm, _: norms.append(norm)))
+            elif isinstance(module, torch.nn.ReLU | torch.nn.LeakyReLU):
+                hooks.enter_context(module.register_forward_pre_hook(nudge))
+        yield
+
+
 def randomise_norms(model, images):
     """Running statistics near the real ones keep the signal alive, so every layer shows in the logits."""
     norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
-    with torch.no_grad():
+    with torch.no_grad(), clearing_corners(model):
         for norm in norms:
             norm.weight.uniform_(0.2, 0.6)
             norm.bias.normal_(0.2, 0.2)
@@ -61,14 +86,15 @@ def assert_same_network(name, model, size, folder, **options):
     assert errors["logits"] < 1e-4
     assert errors["loss"] < 1e-5
     assert errors["statistics"] < 1e-4
-    # About 1e-5, unless some ReLU's input rounds to the other side of zero; a wrong gradient is about 1 away.
-    assert errors["gradients"] < 5e-2
+    assert errors["gradients"] < 1e-3
 
 
 @pytest.mark.parametrize("name", quick_or_slow(IN_TIMM))
 def test_logits_and_gradients_match_timm(name, tmp_path):
     torch.manual_seed(0)
-    model = timm.create_model(name, num_classes=CLASSES, **({} if "hrnet" in name else {"zero_init_last": False}))
+    model = timm.create_model(
+        name, num_classes=CLASSES, **({} if "hrnet" in name else {"zero_init_last": False})
+    )
     # 36 makes the maps odd, where the d variant's pool hangs over the edge.
     assert_same_network(name, model, 64 if "hrnet" in name else 36, tmp_path, leaky_slope=0.01)
 
