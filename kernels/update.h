@@ -60,7 +60,7 @@ struct CheckGradients {
   KILN_HOST_DEVICE void decide(float sum_of_squares) const {
     UpdateState& s = *state;
     s.gradient_norm = sqrtf(sum_of_squares);
-    s.skip = __builtin_isnan(sum_of_squares - sum_of_squares) ? 1 : 0;
+    s.skip = sum_of_squares < INFINITY ? 0 : 1;  // NaN compares false.
     if (s.skip != 0) {
       ++s.skipped;
       s.steps_at_scale = 0;
