@@ -48,12 +48,13 @@ class EventFence : public Fence {
   void wait() override {
     cudaError_t status = cudaSuccess;
     const auto done = [&] {
-      if (communicator_ != nullptr) communicator_->check_health();
       status = cudaEventQuery(event_.get());
+      if (communicator_ != nullptr) communicator_->check_health();
       return status != cudaErrorNotReady;
     };
     cluster_.wait_until(std::cref(done), "the GPU's step and its NCCL allreduce");
     check(status, "finish a step");
+    cudaGetLastError();  // Or a "not ready" could be blamed on the next launch.
   }
 
  private:
