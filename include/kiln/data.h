@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "kiln/batch.h"
 
@@ -17,6 +18,14 @@ struct ImageShape {
 
   int64_t bytes() const { return int64_t{width} * height * channels; }
   bool operator==(const ImageShape&) const = default;
+};
+
+/// Where an object is, in fractions of the upright image's width and height.
+struct ObjectBox {
+  float left = 0;
+  float top = 0;
+  float right = 1;
+  float bottom = 1;
 };
 
 /// Images numbered from 0, read in any order and from many threads at once.
@@ -35,6 +44,9 @@ class Source {
   /// The bytes of a JPEG, PNG, WebP, BMP or GIF file, held in `buffer` or in the source's own memory.
   /// Throwing a kiln::Error with the reason marks this image as bad; any other exception ends the run.
   virtual std::string_view read(int64_t index, std::string& buffer) const = 0;
+
+  /// The objects that `--crop boxes` keeps in view, if they are known. It may throw as `read` does.
+  virtual std::vector<ObjectBox> boxes(int64_t /*index*/) const { return {}; }
 
   /// If set, `read` returns bare pixels of this shape instead: rows from the top, channels interleaved.
   virtual std::optional<ImageShape> raw_shape() const { return std::nullopt; }

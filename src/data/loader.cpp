@@ -148,11 +148,13 @@ void Loader::fill_training(const Prefetcher::Task& task) {
 
   for (int i = task.begin; i < task.end; ++i) {
     const auto random_for = [&](RandomUse use) { return Random(options_.seed, use, epoch, first + i); };
+    int64_t index = order[first + i];
     const auto render = [&] {
       Random random = random_for(RandomUse::augment);
-      worker.transform.augment(worker.decoder, augmentation, random, slot.image(i));
+      worker.transform.augment(
+          worker.decoder, augmentation, random, slot.image(i),
+          augmentation.crop == Crop::boxes ? source_.boxes(index) : std::vector<ObjectBox>());
     };
-    int64_t index = order[first + i];
     slot.was_bad[i] = 0;
     for (Random substitutes = random_for(RandomUse::substitute); !try_image(index, worker.decoder, render);) {
       bad_images_.require_at_most(options_.max_bad_share);

@@ -123,6 +123,38 @@ def test_every_format_gives_the_same_evaluation(twins, tmp_path):
     assert results == dict.fromkeys(twins, results["folder"])
 
 
+def test_the_box_crop_shows_a_tenth_of_the_object(tmp_path):
+    """Red and green hold each pixel's coordinates, so a crop's corners say where it was taken."""
+    x, y = np.meshgrid(np.arange(256), np.arange(256))
+    ramp = encode(Image.fromarray(np.dstack([x, y, 0 * x]).astype(np.uint8)), "PNG")
+
+    def crops(box):
+        example = Example()
+        example.features.feature.add(key="image/class/label").value.ints.value.append(1)
+        example.features.feature.add(key="image/encoded").value.bytes.value.append(ramp)
+        for side, value in box.items():
+            example.features.feature.add(key=f"image/object/bbox/{side}").value.floats.value.append(value)
+        shard = tmp_path / f"train-{len(box)}"
+        with shard.open("wb") as file:
+            for _ in range(300):
+                RecordWriter(file).write(example.SerializeToString())
+        samples = preview(shard, 128, "--crop", "boxes", "--scale", 0.05, 1, "--hflip", 0)
+        corners = np.array([[*p[0, 0, :2], *(p[-1, -1, :2] + 1.0)] for *_, p in samples]) / 256
+        return corners[:, :2], corners[:, 2:]
+
+    def cover(begin, end):
+        return (end.clip([0.7, 0.1], [0.9, 0.4]) - begin.clip([0.7, 0.1], [0.9, 0.4])).prod(1) / 0.06
+
+    begin, end = crops({})
+    width, height = (end - begin).T
+    assert 0.095 < (width * height).min() < 0.13 and (width * height).max() > 0.8
+    assert 0.73 < (width / height).min() < 0.78 and 1.29 < (width / height).max() < 1.36
+    assert cover(begin, end).min() == 0
+    begin, end = crops({"xmin": 0.7, "ymin": 0.1, "xmax": 0.9, "ymax": 0.4})
+    assert 0.08 < cover(begin, end).min() < 0.2
+    assert 0.045 < (end - begin).prod(1).min() < 0.09
+
+
 def test_packed_shards_are_read_by_tensorboard_and_protobuf(twins):
     shards = sorted(twins["packed"].glob("train-*"))
     assert [shard.name for shard in shards] == [f"train-0000{i}-of-00003" for i in range(3)]

@@ -1,6 +1,7 @@
 #include "data/formats/tfrecord.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
@@ -25,11 +26,14 @@ constexpr int kEntry = 1;
 constexpr int kKey = 1;
 constexpr int kFeature = 2;
 constexpr int kBytesList = 1;
+constexpr int kFloatList = 2;
 constexpr int kInt64List = 3;
 constexpr int kValue = 1;
 
 constexpr std::string_view kImageKey = "image/encoded";
 constexpr std::string_view kLabelKey = "image/class/label";
+constexpr std::string_view kBoxPrefix = "image/object/bbox/";
+constexpr std::array<std::string_view, 4> kBoxSides{"xmin", "ymin", "xmax", "ymax"};
 constexpr auto kDelimited = protozero::pbf_wire_type::length_delimited;
 
 uint32_t masked_crc(std::string_view bytes) { return std::rotr(crc32c(bytes), 15) + 0xA282EAD8; }
@@ -61,25 +65,60 @@ std::optional<int64_t> first_integer(std::optional<std::string_view> list) {
   return packed.empty() ? std::nullopt : std::optional(packed.front());
 }
 
-// `record` is the payload and its checksum. The result has an image.
-Example parse_record(std::string_view record) {
+std::vector<float> floats(std::string_view list) {
+  std::vector<float> values;
+  for (pbf_reader reader(list.data(), list.size()); reader.next(kValue);) {
+    if (reader.wire_type() == protozero::pbf_wire_type::fixed32) {
+      values.push_back(reader.get_float());
+    } else {
+      require(reader.wire_type() == kDelimited, "the record has a damaged list of floats");
+      const protozero::data_view packed = reader.get_view();
+      for (size_t at = 0; at + sizeof(float) <= packed.size(); at += sizeof(float))
+        values.push_back(std::bit_cast<float>(little_endian<uint32_t>(packed.data() + at)));
+    }
+  }
+  return values;
+}
+
+// `record` is the payload and its checksum. Calls visit(key, feature) for each of its features.
+void for_features(std::string_view record, const auto& visit) {
   require(ends_with_its_checksum(record), "the record fails its checksum");
-  Example example;
   try {
     const std::string_view features =
         field(record.substr(0, record.size() - kChecksumBytes), kFeatures).value_or("");
     for (pbf_reader entries(features.data(), features.size()); entries.next(kEntry, kDelimited);) {
       const protozero::data_view view = entries.get_view();
       const std::string_view entry(view.data(), view.size());
-      const std::optional<std::string_view> key = field(entry, kKey);
-      if (key == kImageKey) example.image = field(field(field(entry, kFeature), kBytesList), kValue);
-      if (key == kLabelKey) example.label = first_integer(field(field(entry, kFeature), kInt64List));
+      visit(field(entry, kKey).value_or(""), field(entry, kFeature));
     }
   } catch (const protozero::exception&) {
     fail("the record is not a tf.Example");
   }
+}
+
+// The result has an image.
+Example parse_record(std::string_view record) {
+  Example example;
+  for_features(record, [&](std::string_view key, std::optional<std::string_view> feature) {
+    if (key == kImageKey) example.image = field(field(feature, kBytesList), kValue);
+    if (key == kLabelKey) example.label = first_integer(field(feature, kInt64List));
+  });
   require(example.image.has_value(), "the record has no {}", kImageKey);
   return example;
+}
+
+std::vector<ObjectBox> parse_boxes(std::string_view record) {
+  std::array<std::vector<float>, kBoxSides.size()> sides;
+  for_features(record, [&](std::string_view key, std::optional<std::string_view> feature) {
+    if (!key.starts_with(kBoxPrefix)) return;
+    const size_t side = std::ranges::find(kBoxSides, key.substr(kBoxPrefix.size())) - kBoxSides.begin();
+    if (side < sides.size()) sides[side] = floats(field(feature, kFloatList).value_or(""));
+  });
+  for (const std::vector<float>& side : sides)
+    require(side.size() == sides[0].size(), "the lists under {} differ in length", kBoxPrefix);
+  std::vector<ObjectBox> boxes(sides[0].size());
+  for (size_t i = 0; i < boxes.size(); ++i) boxes[i] = {sides[0][i], sides[1][i], sides[2][i], sides[3][i]};
+  return boxes;
 }
 
 Index scan(const InputFile& file) {
@@ -139,6 +178,11 @@ class TfRecordSplit : public ShardSplit {
 
   std::string_view read(int64_t index, std::string& buffer) const override {
     return parse_record(ShardSplit::read(index, buffer)).image.value_or("");
+  }
+
+  std::vector<ObjectBox> boxes(int64_t index) const override {
+    std::string buffer;
+    return parse_boxes(ShardSplit::read(index, buffer));
   }
 };
 
