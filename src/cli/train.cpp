@@ -48,6 +48,7 @@ const std::map<std::string, Decayed> kDecayed{
 
 std::vector<std::string> names_of(const auto& choices) {
   std::vector<std::string> names;
+  names.reserve(choices.size());
   for (const auto& [name, choice] : choices) names.push_back(name);
   return names;
 }
