@@ -22,9 +22,11 @@ struct KernelList {
 };
 
 /// Both back ends register this list, so a kernel that one of them lacks fails to link.
-using HandWritten = KernelList<AddActivate, ActivationGradient, Convert, Dropout, ScaleRows, PadChannels, Transpose, Upsample, Softmax, SoftmaxGradient, MixExperts, MixExpertsGradient, ChannelMoments,
-                               ChannelAffine, ChannelGradientSums, BatchNormGradient, RawMoments,
-                               BatchNormCoefficients, AffineGradients, MaxPool, AveragePool, PoolGradient,
-                               CrossEntropy, MeasureImages, NormalizeImages, CheckGradients, Update<Sgd>>;
+using HandWritten =
+    KernelList<AddActivate, ActivationGradient, Convert, Dropout, ScaleRows, PadChannels, Transpose, Upsample,
+               Softmax, SoftmaxGradient, MixExperts, MixExpertsGradient, ChannelMoments, ChannelAffine,
+               ChannelGradientSums, BatchNormGradient, RawMoments, BatchNormCoefficients, AffineGradients,
+               MaxPool, AveragePool, PoolGradient, CrossEntropy, MeasureImages, NormalizeImages,
+               CheckGradients, Update<Sgd>>;
 
 }  // namespace kiln::kernels

@@ -54,7 +54,9 @@ struct Dropout {
     return noise_block(*key, site, static_cast<uint32_t>(offset / NoiseBlock::kSize));
   }
 
-  KILN_HOST_DEVICE float factor(uint32_t draw) const { return static_cast<float>(draw) >= rate * 65536 ? 1 / (1 - rate) : 0; }
+  KILN_HOST_DEVICE float factor(uint32_t draw) const {
+    return static_cast<float>(draw) >= rate * 65536 ? 1 / (1 - rate) : 0;
+  }
 };
 
 /// y[row, column] = scale[row] * x[row, column]: a batch norm's scale, folded into a filter.

@@ -50,14 +50,16 @@ __global__ void __launch_bounds__(kBlockSize) mix_experts_gradient_kernel(MixExp
 void enqueue(const MixExperts& kernel, CudaStream stream) {
   const ExpertShape& shape = kernel.shape;
   with_vector(shape.dtype, shape.channels, [&]<class T, int Width>() {
-    launch(mix_experts_kernel<T, Width>, thread_per_vector(shape.batch, int64_t{shape.pixels} * shape.channels / Width), stream, kernel);
+    launch(mix_experts_kernel<T, Width>,
+           thread_per_vector(shape.batch, int64_t{shape.pixels} * shape.channels / Width), stream, kernel);
   });
 }
 
 void enqueue(const MixExpertsGradient& kernel, CudaStream stream) {
   const ExpertShape& shape = kernel.shape;
   with_vector(shape.dtype, shape.channels, [&]<class T, int Width>() {
-    launch(mix_experts_gradient_kernel<T, Width>, block_per_item(shape.batch * shape.experts), stream, kernel);
+    launch(mix_experts_gradient_kernel<T, Width>, block_per_item(shape.batch * shape.experts), stream,
+           kernel);
   });
 }
 

@@ -13,7 +13,9 @@ struct ExpertShape {
   int experts;
   int channels;
 
-  KILN_HOST_DEVICE int64_t in_y(int64_t image, int pixel) const { return (image * pixels + pixel) * channels; }
+  KILN_HOST_DEVICE int64_t in_y(int64_t image, int pixel) const {
+    return (image * pixels + pixel) * channels;
+  }
   KILN_HOST_DEVICE int64_t in_x(int64_t image, int pixel, int expert) const {
     return in_y(image, pixel) * experts + expert * channels;
   }

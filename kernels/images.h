@@ -25,7 +25,8 @@ struct MeasureImages {
     const auto values = static_cast<double>(count);
     const double mean = static_cast<double>(sum) / values;
     // The floor keeps a blank image finite.
-    const double scale = 1 / sqrt(fmax(static_cast<double>(sum_of_squares) / values - mean * mean, 1 / values));
+    const double scale =
+        1 / sqrt(fmax(static_cast<double>(sum_of_squares) / values - mean * mean, 1 / values));
     maps[image] = {static_cast<float>(scale), static_cast<float>(-mean * scale)};
   }
 };

@@ -19,7 +19,8 @@ __device__ T warp_sum(T value) {
 
 __device__ inline float warp_max(float value) {
 #pragma unroll
-  for (int lanes = kWarpSize / 2; lanes > 0; lanes /= 2) value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, lanes));
+  for (int lanes = kWarpSize / 2; lanes > 0; lanes /= 2)
+    value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, lanes));
   return value;
 }
 

@@ -1,4 +1,5 @@
-// Random bits that are a function of their place alone, so backward can draw them again and need not store them.
+// Random bits that are a function of their place alone, so backward can draw them again and need not store
+// them.
 #pragma once
 
 #include <cstdint>
@@ -20,7 +21,9 @@ struct NoiseBlock {
   static constexpr int kSize = 8;
   uint64_t low, high;
 
-  KILN_HOST_DEVICE uint32_t operator[](int i) const { return (i < 4 ? low : high) >> (16 * (i % 4)) & 0xFFFF; }
+  KILN_HOST_DEVICE uint32_t operator[](int i) const {
+    return (i < 4 ? low : high) >> (16 * (i % 4)) & 0xFFFF;
+  }
 };
 
 /// Philox4x32-10 (Salmon et al., 2011) of the counter (block, site, batch, rank).

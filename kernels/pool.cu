@@ -59,12 +59,16 @@ __global__ void __launch_bounds__(kBlockSize, kMinBlocks) image_mean_kernel(Aver
   }
 #pragma unroll
   for (int i = 0; i < Width; ++i) sum[i] = block_sum(sum[i]);
-  if (threadIdx.x == 0) store_each<T, Width>(k.y, offset, [&](int i) { return k.factor * sum[i] / static_cast<float>(pixels); });
+  if (threadIdx.x == 0)
+    store_each<T, Width>(k.y, offset, [&](int i) { return k.factor * sum[i] / static_cast<float>(pixels); });
 }
 
 bool is_mean_of_large_image(const PoolShape& shape) {
-  const auto whole = [](const PoolAxis& axis) { return axis.output == 1 && axis.size == axis.input && axis.padding == 0; };
-  return whole(shape.rows) && whole(shape.columns) && shape.rows.input * shape.columns.input >= kBlockSize / 2;
+  const auto whole = [](const PoolAxis& axis) {
+    return axis.output == 1 && axis.size == axis.input && axis.padding == 0;
+  };
+  return whole(shape.rows) && whole(shape.columns) &&
+         shape.rows.input * shape.columns.input >= kBlockSize / 2;
 }
 
 template <class T, int Width>
@@ -107,7 +111,8 @@ void enqueue(const MaxPool& kernel, CudaStream stream) {
 void enqueue(const AveragePool& kernel, CudaStream stream) {
   with_vector(kernel.shape.dtype, kernel.shape.channels, [&]<class T, int Width>() {
     if (is_mean_of_large_image(kernel.shape)) {
-      return launch(image_mean_kernel<T, Width>, block_per_item(kernel.shape.batch * kernel.shape.channels / Width), stream, kernel);
+      return launch(image_mean_kernel<T, Width>,
+                    block_per_item(kernel.shape.batch * kernel.shape.channels / Width), stream, kernel);
     }
     launch(average_pool_kernel<T, Width>, over_outputs(kernel.shape, Width), stream, kernel);
   });

@@ -25,7 +25,8 @@ __global__ void __launch_bounds__(kBlockSize) transpose_kernel(Transpose k) {
   __syncthreads();  // A warp stores what the other warps loaded.
   for (int column = first; column < kSide; column += kBlockSize / kSide) {
     if (top + lane < k.rows && left + column < k.columns)
-      static_cast<T*>(k.y)[start + (left + column) * k.rows + top + lane] = static_cast<T>(tile[lane][column]);
+      static_cast<T*>(k.y)[start + (left + column) * k.rows + top + lane] =
+          static_cast<T>(tile[lane][column]);
   }
 }
 
@@ -43,7 +44,8 @@ __global__ void __launch_bounds__(kBlockSize) upsample_kernel(Upsample k) {
 
 void enqueue(const Transpose& kernel, CudaStream stream) {
   const int64_t tiles = kernel.matrices * ceil_div(kernel.rows, kSide) * ceil_div(kernel.columns, kSide);
-  with_type(kernel.dtype, [&]<class T>() { launch(transpose_kernel<T>, block_per_item(tiles), stream, kernel); });
+  with_type(kernel.dtype,
+            [&]<class T>() { launch(transpose_kernel<T>, block_per_item(tiles), stream, kernel); });
 }
 
 void enqueue(const Upsample& kernel, CudaStream stream) {

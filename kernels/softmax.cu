@@ -11,7 +11,8 @@ template <class Visit>
 __device__ void for_own_columns(const SoftmaxShape& shape, Visit visit) {
   const int64_t row = item_index() / kWarpSize;
   if (row >= shape.rows) return;
-  for (int c = static_cast<int>(threadIdx.x) % kWarpSize; c < shape.columns; c += kWarpSize) visit(row * shape.columns + c);
+  for (int c = static_cast<int>(threadIdx.x) % kWarpSize; c < shape.columns; c += kWarpSize)
+    visit(row * shape.columns + c);
 }
 
 template <class T>

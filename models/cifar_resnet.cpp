@@ -15,13 +15,15 @@ Tensor plain_conv(const Parts& parts, const Scope& s, Tensor x, int channels, in
 Tensor conditional_conv(const Parts& parts, const Scope& s, Tensor x, int channels, int stride) {
   constexpr float kTemperature = 30;
   const ModelOptions& options = parts.options();
-  const Dense routing{.features = options.num_experts, .init = options.dense_init.value_or(FanInit::glorot_uniform)};
+  const Dense routing{.features = options.num_experts,
+                      .init = options.dense_init.value_or(FanInit::glorot_uniform)};
   (s / "routing").enter();
   const Tensor summary = dropout(global_avg_pool(x), options.drop_rate.value_or(0.2F));
   const Tensor shares = softmax(routing(s / "routing", summary), kTemperature);
 
   const Init init = init_for(parts.conv_init(), {channels, 3, 3, x.channels()});
-  const Tensor filters = s.parameter("weight", {options.num_experts * channels, 3, 3, x.channels()}, Role::weight, init);
+  const Tensor filters =
+      s.parameter("weight", {options.num_experts * channels, 3, 3, x.channels()}, Role::weight, init);
   return mix_experts(conv2d(x, filters, {.stride = stride, .padding = 1}), shares);
 }
 
@@ -45,7 +47,8 @@ struct CifarResNet {
         x = block(parts, s / numbered("layer", stage + 1) / index, x, 16 << stage,
                   stage > 0 && index == 0 ? 2 : 1);
     }
-    if (conv == conditional_conv) return parts.classifier(s / "fc", global_avg_pool(x), {});  // Its dropout is elsewhere.
+    if (conv == conditional_conv)
+      return parts.classifier(s / "fc", global_avg_pool(x), {});  // Its dropout is elsewhere.
     return parts.pooled_classifier(s / "fc", x, {});
   }
 };

@@ -20,7 +20,8 @@ Tensor four_blocks(const Parts& parts, const Scope& s, Tensor x, ResidualBlock b
 Tensor carry(const Parts& parts, const Scope& s, const Branches& branches, int from, int to) {
   Tensor x = branches[from];
   const int channels = branches[to].channels();
-  if (from > to) return upsample_nearest(parts.listed_conv_bn(s, x, {.channels = channels}), 1 << (from - to));
+  if (from > to)
+    return upsample_nearest(parts.listed_conv_bn(s, x, {.channels = channels}), 1 << (from - to));
   const int last = to - from - 1;
   for (int step = 0; step < last; ++step) x = relu(parts.listed_conv_bn(s / step, x, halving(x.channels())));
   return parts.listed_conv_bn(s / last, x, halving(channels));
@@ -29,7 +30,8 @@ Tensor carry(const Parts& parts, const Scope& s, const Branches& branches, int f
 Branches exchange_module(const Parts& parts, const Scope& s, Branches branches) {
   const int count = static_cast<int>(branches.size());
   for (int i = 0; i < count; ++i)
-    branches[i] = four_blocks(parts, s / "branches" / i, branches[i], {.bottleneck = false, .width = branches[i].channels()});
+    branches[i] = four_blocks(parts, s / "branches" / i, branches[i],
+                              {.bottleneck = false, .width = branches[i].channels()});
   Branches fused;
   for (int to = 0; to < count; ++to) {
     Tensor sum = branches[to];
@@ -68,7 +70,8 @@ struct HrNet {
     const Parts parts(options, FanInit::he_out);
     const Branches branches = trunk(parts, s, x, width);
     const auto widened = [&](int i) {
-      return ResidualBlock{.bottleneck = true, .width = 32 << i}(parts, s / "incre_modules" / i / 0, branches[i]);
+      return ResidualBlock{.bottleneck = true, .width = 32 << i}(parts, s / "incre_modules" / i / 0,
+                                                                 branches[i]);
     };
     x = widened(0);
     for (int i = 1; i < 4; ++i) {

@@ -8,8 +8,8 @@ namespace kiln {
 namespace {
 
 std::vector<ModelFamily>& families() {
-  static std::vector<ModelFamily> all{models::resnets(), models::resnets_v2(), models::darknets(), models::hrnets(),
-                                      models::cifar_resnets(), models::wide_resnets()};
+  static std::vector<ModelFamily> all{models::resnets(), models::resnets_v2(),    models::darknets(),
+                                      models::hrnets(),  models::cifar_resnets(), models::wide_resnets()};
   return all;
 }
 

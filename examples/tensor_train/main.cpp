@@ -28,6 +28,7 @@ Tensor tt_convnet(const Scope& s, Tensor x, const kiln::ModelOptions& options) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  kiln::register_model("tt_convnet", {.forward = tt_convnet, .default_classes = 10, .default_image_size = 32});
+  kiln::register_model("tt_convnet",
+                       {.forward = tt_convnet, .default_classes = 10, .default_image_size = 32});
   return kiln::run_command_line(argc, argv);
 }

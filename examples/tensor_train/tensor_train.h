@@ -28,8 +28,9 @@ struct TensorTrainDense {
     for (int k = 0; k < count; ++k) {
       const auto [in, out] = factors[k];
       const kiln::Shape shape{out * (k + 1 < count ? rank : 1), (k > 0 ? rank : 1) * in};
-      const kiln::Tensor core = (s / "cores" / k).parameter("weight", shape, kiln::Role::weight,
-                                                            kiln::init_for(kiln::FanInit::glorot_normal, shape));
+      const kiln::Tensor core = (s / "cores" / k)
+                                    .parameter("weight", shape, kiln::Role::weight,
+                                               kiln::init_for(kiln::FanInit::glorot_normal, shape));
       const int64_t size = kiln::elements(x.shape());
       x = transpose(reshape(x, {batch, in, size / batch / in}));
       x = linear(reshape(x, {size / shape[1], shape[1]}), core);

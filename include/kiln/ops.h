@@ -28,8 +28,8 @@ Tensor transpose(Tensor x);
 /// Repeats each pixel `factor` times down and across.
 Tensor upsample_nearest(Tensor x, int factor);
 
-/// Takes the channels of `x` as one equal group for each expert, and adds the groups up with each sample's own
-/// `shares`, which is [batch, experts].
+/// Takes the channels of `x` as one equal group for each expert, and adds the groups up with each sample's
+/// own `shares`, which is [batch, experts].
 Tensor mix_experts(Tensor x, Tensor shares);
 
 /// Adds zero channels on either side; a negative count drops channels.

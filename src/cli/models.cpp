@@ -22,15 +22,16 @@ LayerSummary total_of(const std::vector<LayerSummary>& layers) {
 
 void list_models(Flags flags) {
   Json rows = Json::array();
-  if (!flags.json) fmt::print("{:<22}{:>12}{:>9}{:>9}{:>7}\n", "model", "parameters", "GFLOP", "classes", "image");
+  if (!flags.json)
+    fmt::print("{:<22}{:>12}{:>9}{:>9}{:>7}\n", "model", "parameters", "GFLOP", "classes", "image");
   for (const std::string& name : model_names()) {
     flags.workload.model = name;
     const Classifier classifier = flags.workload.classifier();
     const LayerSummary total = total_of(summarize(classifier));
     rows.push_back({{"name", name}, {"parameters", total.parameters}, {"flops", total.flops}});
     if (flags.json) continue;
-    fmt::print("{:<22}{:>12}{:>9.2f}{:>9}{:>7}\n", name, total.parameters, 1e-9 * total.flops, classifier.options.classes,
-               classifier.image_size);
+    fmt::print("{:<22}{:>12}{:>9.2f}{:>9}{:>7}\n", name, total.parameters, 1e-9 * total.flops,
+               classifier.options.classes, classifier.image_size);
   }
   if (flags.json) print_json(rows);
 }
@@ -42,23 +43,31 @@ void describe_model(const Flags& flags) {
   if (flags.json) {
     Json rows = Json::array();
     for (const LayerSummary& layer : layers) {
-      rows.push_back({{"name", layer.name}, {"output", layer.output}, {"parameters", layer.parameters}, {"flops", layer.flops}});
+      rows.push_back({{"name", layer.name},
+                      {"output", layer.output},
+                      {"parameters", layer.parameters},
+                      {"flops", layer.flops}});
     }
-    return print_json({{"name", classifier.model.name}, {"parameters", total.parameters}, {"flops", total.flops}, {"layers", rows}});
+    return print_json({{"name", classifier.model.name},
+                       {"parameters", total.parameters},
+                       {"flops", total.flops},
+                       {"layers", rows}});
   }
   fmt::print("{:<38}{:<22}{:>12}{:>10}\n", "layer", "output", "parameters", "MFLOP");
   for (const LayerSummary& layer : layers) {
-    fmt::print("{:<38}{:<22}{:>12}{:>10.2f}\n", layer.name, to_string(layer.output), layer.parameters, 1e-6 * layer.flops);
+    fmt::print("{:<38}{:<22}{:>12}{:>10.2f}\n", layer.name, to_string(layer.output), layer.parameters,
+               1e-6 * layer.flops);
   }
-  fmt::print("\n{}: {} parameters, {:.3f} GFLOP an image (a multiply-add counts as two)\n", classifier.model.name,
-             total.parameters, 1e-9 * total.flops);
+  fmt::print("\n{}: {} parameters, {:.3f} GFLOP an image (a multiply-add counts as two)\n",
+             classifier.model.name, total.parameters, 1e-9 * total.flops);
 }
 
 }  // namespace
 
 Command models_command() {
   const auto flags = std::make_shared<Flags>();
-  FlagGroup model{"Model", {{"name", &flags->workload.model, "The model to describe; without one, all are listed"}}};
+  FlagGroup model{"Model",
+                  {{"name", &flags->workload.model, "The model to describe; without one, all are listed"}}};
   for (const Flag& flag : flags->workload.group().flags) {
     const std::string key = key_of(flag);
     if (key == "img-size" || key == "in-chans" || key == "num-classes") model.flags.push_back(flag);

@@ -45,7 +45,9 @@ void run(const kernels::Dropout& k) {
     }
     TileReader read(k.dtype, k.x);
     const float* x = read(offset, length);
-    TileWriter(k.dtype, k.y).each(offset, length, [&draws, x, k](int i) { return k.factor(draws[i]) * x[i]; });
+    TileWriter(k.dtype, k.y).each(offset, length, [&draws, x, k](int i) {
+      return k.factor(draws[i]) * x[i];
+    });
   });
 }
 
@@ -53,7 +55,9 @@ void run(const kernels::ScaleRows& k) {
   for_tiles(k.rows * k.columns, [&](int64_t offset, int length) {
     TileReader read(k.dtype, k.x);
     const float* x = read(offset, length);
-    TileWriter(k.dtype, k.y).each(offset, length, [&](int i) { return k.scale[(offset + i) / k.columns] * x[i]; });
+    TileWriter(k.dtype, k.y).each(offset, length, [&](int i) {
+      return k.scale[(offset + i) / k.columns] * x[i];
+    });
   });
 }
 

@@ -14,7 +14,8 @@ float share_of(const kernels::ExpertShape& shape, const void* shares, int64_t im
 template <class Body>
 void for_pieces(const kernels::ExpertShape& shape, const Body& body) {
   for (int pixel = 0; pixel < shape.pixels; ++pixel) {
-    for (int first = 0; first < shape.channels; first += kTile) body(pixel, first, std::min(kTile, shape.channels - first));
+    for (int first = 0; first < shape.channels; first += kTile)
+      body(pixel, first, std::min(kTile, shape.channels - first));
   }
 }
 

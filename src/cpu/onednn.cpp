@@ -165,9 +165,9 @@ ConvPrimitive make_primitive(const kernels::Convolution& call, DType dtype) {
                      .filter = Desc(filter_dims, type, Tag::ohwi)};
   if (call.shift != nullptr) conv.shift = Desc({s.out_channels}, dnnl::memory::data_type::f32, Tag::x);
 
-  const auto forward =
-      describe<dnnl::convolution_forward>(nullptr, epilogue_of(call), dnnl::prop_kind::forward_training, direct, conv.x,
-                                          any_filter, conv.shift, conv.y, strides, padding, padding);
+  const auto forward = describe<dnnl::convolution_forward>(
+      nullptr, epilogue_of(call), dnnl::prop_kind::forward_training, direct, conv.x, any_filter, conv.shift,
+      conv.y, strides, padding, padding);
   const auto adopt = [&](const auto& desc, const Desc& blocked_filter) {
     conv.primitive = dnnl::primitive(desc);
     conv.blocked_filter = blocked_filter;
@@ -177,8 +177,8 @@ ConvPrimitive make_primitive(const kernels::Convolution& call, DType dtype) {
     adopt(forward, forward.weights_desc());
     conv.y_role = DNNL_ARG_DST;
   } else if (call.pass == ConvPass::data_gradient) {
-    const auto desc = describe<dnnl::convolution_backward_data>(&forward, {}, direct, conv.x, any_filter, conv.y,
-                                                                strides, padding, padding);
+    const auto desc = describe<dnnl::convolution_backward_data>(&forward, {}, direct, conv.x, any_filter,
+                                                                conv.y, strides, padding, padding);
     adopt(desc, desc.weights_desc());
     conv.x_role = DNNL_ARG_DIFF_SRC;
   } else {
@@ -211,13 +211,16 @@ Launch prepare_convolution(const kernels::Convolution& call, Workspace& workspac
   }
   if (call.residual != nullptr && call.residual != y.own) {
     const auto count = static_cast<int64_t>(conv.y.get_size() / size_of(dtype));
-    stages.then([=, at = stages.resolver()] { convert(call.shape.dtype, call.residual, dtype, at(y), count); });
+    stages.then(
+        [=, at = stages.resolver()] { convert(call.shape.dtype, call.residual, dtype, at(y), count); });
   }
-  std::vector<Stages::Argument> arguments{{conv.x_role, conv.x, x},
-                       {conv.y_role, conv.y, y},
-                       {conv.filter_role, conv.blocked_filter, blocked},
-                       {DNNL_ARG_SCRATCHPAD, conv.scratchpad, stages.scratch(conv.scratchpad.get_size())}};
-  if (call.shift != nullptr) arguments.push_back({DNNL_ARG_BIAS, conv.shift, {const_cast<float*>(call.shift)}});
+  std::vector<Stages::Argument> arguments{
+      {conv.x_role, conv.x, x},
+      {conv.y_role, conv.y, y},
+      {conv.filter_role, conv.blocked_filter, blocked},
+      {DNNL_ARG_SCRATCHPAD, conv.scratchpad, stages.scratch(conv.scratchpad.get_size())}};
+  if (call.shift != nullptr)
+    arguments.push_back({DNNL_ARG_BIAS, conv.shift, {const_cast<float*>(call.shift)}});
   stages.then(stages.execution(conv.primitive, arguments));
   return stages.build();
 }

@@ -15,14 +15,17 @@ void transpose(const kernels::Transpose& k) {
     const Bits* x = static_cast<const Bits*>(k.x) + start;
     Bits* y = static_cast<Bits*>(k.y) + start;
     for (int64_t column = 0; column < k.columns; ++column) {
-      for (int64_t row = top; row < std::min(top + kBand, k.rows); ++row) y[column * k.rows + row] = x[row * k.columns + column];
+      for (int64_t row = top; row < std::min(top + kBand, k.rows); ++row)
+        y[column * k.rows + row] = x[row * k.columns + column];
     }
   });
 }
 
 }  // namespace
 
-void run(const kernels::Transpose& k) { k.dtype == DType::fp32 ? transpose<float>(k) : transpose<uint16_t>(k); }
+void run(const kernels::Transpose& k) {
+  k.dtype == DType::fp32 ? transpose<float>(k) : transpose<uint16_t>(k);
+}
 
 void run(const kernels::Upsample& k) {
   parallel_for(k.batch * k.height, [&](int64_t line) {

@@ -9,7 +9,8 @@ namespace {
 // Calls body(offset, length) for each tile of a row.
 template <class Body>
 void along_row(const kernels::SoftmaxShape& shape, int64_t row, const Body& body) {
-  for (int first = 0; first < shape.columns; first += kTile) body(row * shape.columns + first, std::min(kTile, shape.columns - first));
+  for (int first = 0; first < shape.columns; first += kTile)
+    body(row * shape.columns + first, std::min(kTile, shape.columns - first));
 }
 
 }  // namespace
@@ -30,7 +31,9 @@ void run(const kernels::Softmax& k) {
     });
     along_row(k.shape, row, [&](int64_t offset, int length) {
       const float* x = read(offset, length);
-      TileWriter(k.shape.dtype, k.y).each(offset, length, [&](int i) { return weight(x[i]) / static_cast<float>(sum); });
+      TileWriter(k.shape.dtype, k.y).each(offset, length, [&](int i) {
+        return weight(x[i]) / static_cast<float>(sum);
+      });
     });
   });
 }

@@ -104,7 +104,8 @@ std::unique_ptr<Plan> Learner::inference_plan(Program program, const Weights& we
   const size_t arena = program.extent(Region::arena);
   regions[Region::arena] = arena <= region_bytes_.at(Region::arena) ? regions_.at(Region::arena)
                                                                     : device_.allocate(arena, Memory::device);
-  return std::make_unique<Plan>(device_, std::move(program), std::move(regions), capture_, weights.revision());
+  return std::make_unique<Plan>(device_, std::move(program), std::move(regions), capture_,
+                                weights.revision());
 }
 
 }  // namespace kiln

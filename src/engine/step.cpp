@@ -47,7 +47,8 @@ class BatchGraph {
       : options_(options), graph_(in_training(options.trace)), objective_(trace(graph_)), layout_(graph_) {
     layout_.bind(graph_);
     control_ = graph_.value(graph_.input(records<StepControl>(1))).home->offset;
-    graph_.value(graph_.noise_key()).home = Span{Region::inputs, control_ + offsetof(StepControl, noise), sizeof(kernels::NoiseKey)};
+    graph_.value(graph_.noise_key()).home =
+        Span{Region::inputs, control_ + offsetof(StepControl, noise), sizeof(kernels::NoiseKey)};
     std::vector<Tensor> reported{objective_.loss, control(offsetof(StepControl, stop)),
                                  control(offsetof(StepControl, save))};
     reported.insert(reported.end(), objective_.metrics.begin(), objective_.metrics.end());

@@ -12,7 +12,8 @@ std::vector<LayerSummary> summarize(const Classifier& classifier) {
   classifier.logits(1)(graph);
   std::vector<int64_t> uncounted(graph.value_count());
   for (const TracedParameter& parameter : graph.parameters()) {
-    if (parameter.spec.role != Role::statistic) uncounted[parameter.tensor.id()] = elements(parameter.spec.shape);
+    if (parameter.spec.role != Role::statistic)
+      uncounted[parameter.tensor.id()] = elements(parameter.spec.shape);
   }
   std::vector<bool> from_image(graph.value_count());
   from_image[graph.inputs().front().id()] = true;
@@ -21,9 +22,12 @@ std::vector<LayerSummary> summarize(const Classifier& classifier) {
   std::string layer;
   int64_t parameters = 0;
   for (Node& node : graph.nodes()) {
-    for (const Node::Operand& operand : node.operands) parameters += std::exchange(uncounted[operand.tensor.id()], 0);
+    for (const Node::Operand& operand : node.operands)
+      parameters += std::exchange(uncounted[operand.tensor.id()], 0);
     // Work on parameters alone, such as batch norm's coefficients, belongs to the row that follows.
-    if (std::ranges::none_of(node.operands, [&](const Node::Operand& in) { return from_image[in.tensor.id()]; })) continue;
+    if (std::ranges::none_of(node.operands,
+                             [&](const Node::Operand& in) { return from_image[in.tensor.id()]; }))
+      continue;
     const Tensor result = std::ranges::find(node.operands, Access::write, &Node::Operand::access)->tensor;
     from_image[result.id()] = true;
     if (result_of_reshape(node)) continue;

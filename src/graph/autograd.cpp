@@ -22,13 +22,14 @@ Gradients::Gradients(Tensor result, Tensor seed, std::span<const Tensor> sources
   mark_wanted(graph, sources);
   add(result, seed);
 
-  std::vector<Node*> forward;
-  for (Node& node : graph.nodes()) forward.push_back(&node);
-  for (auto node = forward.rbegin(); node != forward.rend(); ++node) {
-    if (!has_gradient(**node)) continue;
-    graph.set_layer((*node)->layer);
-    graph.check(bool((*node)->backward), "{} has no gradient", (*node)->call.name());
-    (*node)->backward(**node, *this);
+  // A list of its own, since the rules append to the graph's.
+  std::deque<Node*> last_first;
+  for (Node& node : graph.nodes()) last_first.push_front(&node);
+  for (Node* node : last_first) {
+    if (!has_gradient(*node)) continue;
+    graph.set_layer(node->layer);
+    graph.check(bool(node->backward), "{} has no gradient", node->call.name());
+    node->backward(*node, *this);
   }
 }
 

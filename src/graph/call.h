@@ -70,7 +70,8 @@ class Call {
   /// Lets an output take the memory of an input of its size.
   template <class T, class U>
   void may_overwrite(T* Kernel::*output, const U* Kernel::*input) const {
-    std::ranges::find(node_->operands, field_of(output), &Node::Operand::field)->may_overwrite = field_of(input);
+    std::ranges::find(node_->operands, field_of(output), &Node::Operand::field)->may_overwrite =
+        field_of(input);
   }
 
   /// Sets the gradient rule: rule(Call<Kernel> forward, Gradients&). It runs after fusion.

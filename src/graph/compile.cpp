@@ -9,7 +9,8 @@ Program lower(Graph& graph) {
   Program program{.constants = graph.constants()};
   const auto span_of = [&](Tensor tensor) { return graph.value(tensor).home.value(); };
   for (const Node& node : graph.nodes()) {
-    Step& step = (node.setup ? program.setup : program.steps).emplace_back(Step{.call = node.call, .layer = node.layer, .stream = node.stream});
+    Step& step = (node.setup ? program.setup : program.steps)
+                     .emplace_back(Step{.call = node.call, .layer = node.layer, .stream = node.stream});
     for (const Node::Operand& operand : node.operands) {
       if (elements(operand.tensor.shape()) > std::numeric_limits<int32_t>::max()) {
         throw TensorTooLarge(fmt::format("makes a tensor of 2^31 elements or more, {} in {}",

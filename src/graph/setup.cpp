@@ -16,7 +16,8 @@ void extract_setup(Graph& graph) {
   std::vector<bool> from_setup(graph.value_count());
   const auto suits_setup = [&](const Node::Operand& operand) {
     const std::optional<Span>& home = graph.value(operand.tensor).home;
-    if (operand.access == Access::read) return from_setup[operand.tensor.id()] || (home && holds_still(home->region));
+    if (operand.access == Access::read)
+      return from_setup[operand.tensor.id()] || (home && holds_still(home->region));
     return operand.access == Access::write && !home;
   };
   size_t derived_bytes = 0;

@@ -53,7 +53,8 @@ Call<Dropout> drop(Tensor x, const Dropout& kernel) {
 }
 
 void dropout_backward(Call<Dropout> forward, Gradients& gradients) {
-  gradients.add(forward[&Dropout::x], drop(gradients.of(forward[&Dropout::y]), forward.kernel())[&Dropout::y]);
+  gradients.add(forward[&Dropout::x],
+                drop(gradients.of(forward[&Dropout::y]), forward.kernel())[&Dropout::y]);
 }
 
 }  // namespace
@@ -104,7 +105,8 @@ Tensor dropout(Tensor x, float rate) {
   Graph& graph = x.graph();
   graph.check(rate >= 0 && rate < 1, "dropout takes a rate from 0 to below 1, not {}", rate);
   if (rate == 0 || !graph.options().training) return x;
-  const Dropout kernel{.dtype = x.dtype(), .count = elements(x.shape()), .rate = rate, .site = graph.next_noise_site()};
+  const Dropout kernel{
+      .dtype = x.dtype(), .count = elements(x.shape()), .rate = rate, .site = graph.next_noise_site()};
   return drop(x, kernel).backward(dropout_backward)[&Dropout::y];
 }
 

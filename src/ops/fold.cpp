@@ -15,7 +15,8 @@ using kernels::ScaleRows;
 
 Tensor scaled(Tensor filter, Tensor scale) {
   const int64_t rows = filter.shape()[0];
-  return emit(filter.graph(), ScaleRows{.dtype = filter.dtype(), .rows = rows, .columns = elements(filter.shape()) / rows})
+  return emit(filter.graph(),
+              ScaleRows{.dtype = filter.dtype(), .rows = rows, .columns = elements(filter.shape()) / rows})
       .reads(&ScaleRows::x, filter)
       .reads(&ScaleRows::scale, scale)
       .writes(&ScaleRows::y, type_of(filter));
@@ -27,7 +28,8 @@ void take_epilogue(Call<Convolution> conv, Call<ChannelAffine> affine) {
   conv.reads(&Convolution::shift, affine[&ChannelAffine::shift]).reads(&Convolution::residual, residual);
   conv.writes(&Convolution::result, affine[&ChannelAffine::y]);
   // A convolution reads a pixel of x after it has written that pixel's neighbours.
-  if (residual && residual != conv[&Convolution::x]) conv.may_overwrite(&Convolution::result, &Convolution::residual);
+  if (residual && residual != conv[&Convolution::x])
+    conv.may_overwrite(&Convolution::result, &Convolution::residual);
 }
 
 }  // namespace

@@ -29,12 +29,15 @@ LevelMap level_map(float mean, float deviation) { return {1 / (255 * deviation),
 Tensor position_maps(Tensor images, const Normalization& normalization) {
   const Shape image(images.shape().begin() + 1, images.shape().end());
   const int64_t count = elements(image);
-  images.graph().check(std::ssize(normalization.position_mean) == count && std::ssize(normalization.position_deviation) == count,
-      "normalisation per position has statistics for {} values, and a {} image has {}; keep the --img-size and --in-chans that they were measured at",
-      normalization.position_mean.size(), to_string(image), count);
+  images.graph().check(std::ssize(normalization.position_mean) == count &&
+                           std::ssize(normalization.position_deviation) == count,
+                       "normalisation per position has statistics for {} values, and a {} image has {}; keep "
+                       "the --img-size and --in-chans that they were measured at",
+                       normalization.position_mean.size(), to_string(image), count);
   std::vector<LevelMap> maps(count);
   for (int64_t i = 0; i < count; ++i)
-    maps[i] = level_map(normalization.position_mean[i], std::max(normalization.position_deviation[i], 1.0F / 255));
+    maps[i] =
+        level_map(normalization.position_mean[i], std::max(normalization.position_deviation[i], 1.0F / 255));
   return images.graph().constant(records<LevelMap>(count), std::as_bytes(std::span(maps)));
 }
 
@@ -62,9 +65,11 @@ Tensor normalize_images(Tensor images, const Normalization& normalization, Tenso
                          .width = static_cast<int>(shape[2]),
                          .channels = images.channels(),
                          .y_channels = images.channels()};
-  for (int c = 0; c < kernel.channels; ++c) kernel.by_channel[c] = level_map(normalization.mean[c], normalization.deviation[c]);
+  for (int c = 0; c < kernel.channels; ++c)
+    kernel.by_channel[c] = level_map(normalization.mean[c], normalization.deviation[c]);
   using Per = Normalization::Per;
-  const Tensor by_position = normalization.per == Per::position ? position_maps(images, normalization) : Tensor();
+  const Tensor by_position =
+      normalization.per == Per::position ? position_maps(images, normalization) : Tensor();
   const Tensor by_image = normalization.per == Per::image ? image_maps(images) : Tensor();
   const auto call =
       emit(graph, kernel).reads(&NormalizeImages::images, images).reads(&NormalizeImages::mixes, mixes);

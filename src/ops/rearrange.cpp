@@ -42,11 +42,13 @@ Tensor result_of_reshape(Node& node) {
 
 Tensor reshape(Tensor x, const Shape& shape) {
   check_floating("reshape", x);
-  x.graph().check(elements(shape) == elements(x.shape()), "cannot reshape {} to {}", to_string(x.shape()), to_string(shape));
+  x.graph().check(elements(shape) == elements(x.shape()), "cannot reshape {} to {}", to_string(x.shape()),
+                  to_string(shape));
   if (shape == x.shape()) return x;
   const Tensor y = x.graph().temporary({x.dtype(), shape});
   const Call<Convert> copy(copy_into(y, x));
-  copy.backward([x, y](Call<Convert>, Gradients& gradients) { gradients.add(x, reshape(gradients.of(y), x.shape())); });
+  copy.backward(
+      [x, y](Call<Convert>, Gradients& gradients) { gradients.add(x, reshape(gradients.of(y), x.shape())); });
   copy.node().absorb = absorb_transpose;
   return y;
 }
@@ -58,7 +60,8 @@ Tensor transpose(Tensor x) {
   const int64_t rows = shape.end()[-2];
   const int64_t columns = shape.back();
   std::swap(shape.end()[-2], shape.back());
-  const Transpose kernel{.dtype = x.dtype(), .matrices = elements(shape) / (rows * columns), .rows = rows, .columns = columns};
+  const Transpose kernel{
+      .dtype = x.dtype(), .matrices = elements(shape) / (rows * columns), .rows = rows, .columns = columns};
   const auto call = emit(x.graph(), kernel).reads(&Transpose::x, x).backward(transpose_backward);
   call.node().absorb = absorb_reshape<Transpose, &Transpose::y>;
   return call.writes(&Transpose::y, {x.dtype(), shape});

@@ -109,12 +109,16 @@ Array transpose(const Array& x) {
   const int64_t columns = x.shape.back();
   const Array matrices = reshape(x, {elements(shape) / (rows * columns), 1, rows, columns});
   return reshape(generate({matrices.shape[0], 1, columns, rows},
-                          [&](int64_t n, int64_t, int64_t column, int64_t row) { return matrices.at(n, 0, row, column); }), shape);
+                          [&](int64_t n, int64_t, int64_t column, int64_t row) {
+                            return matrices.at(n, 0, row, column);
+                          }),
+                 shape);
 }
 
 Array upsample_nearest(const Array& image, int factor) {
-  return generate({image.shape[0], image.shape[1] * factor, image.shape[2] * factor, image.shape[3]},
-                  [&](int64_t n, int64_t y, int64_t x, int64_t c) { return image.at(n, y / factor, x / factor, c); });
+  return generate(
+      {image.shape[0], image.shape[1] * factor, image.shape[2] * factor, image.shape[3]},
+      [&](int64_t n, int64_t y, int64_t x, int64_t c) { return image.at(n, y / factor, x / factor, c); });
 }
 
 Array mix_experts(const Array& image, const Array& shares) {
@@ -123,7 +127,8 @@ Array mix_experts(const Array& image, const Array& shares) {
   shape[3] /= experts;
   return generate(shape, [&](int64_t n, int64_t y, int64_t x, int64_t c) {
     Real sum;
-    for (int64_t e = 0; e < experts; ++e) sum += shares.values[n * experts + e] * image.at(n, y, x, e * shape[3] + c);
+    for (int64_t e = 0; e < experts; ++e)
+      sum += shares.values[n * experts + e] * image.at(n, y, x, e * shape[3] + c);
     return sum;
   });
 }
@@ -249,7 +254,8 @@ Scores cross_entropy(const Array& logits, const std::vector<ClassTarget>& target
 Array normalize_images(const Array& images, const Normalization& normalization,
                        const std::vector<ImageMix>& mixes) {
   const int64_t count = elements(images.shape) / images.shape[0];
-  const ChannelStatistics of_images = channel_statistics(transpose(reshape(images, {images.shape[0], count})));
+  const ChannelStatistics of_images =
+      channel_statistics(transpose(reshape(images, {images.shape[0], count})));
   return generate(images.shape, [&](int64_t n, int64_t y, int64_t x, int64_t c) {
     const auto normalized = [&](int64_t image) {
       if (normalization.per == Normalization::Per::image) {

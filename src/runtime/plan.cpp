@@ -46,7 +46,8 @@ Plan::~Plan() {
 }
 
 size_t Plan::own_bytes(const Program& program) {
-  return (1 + kMaxInFlight) * program.extent(Region::inputs) + program.extent(Region::outputs) + program.extent(Region::derived) + program.constants.size();
+  return (1 + kMaxInFlight) * program.extent(Region::inputs) + program.extent(Region::outputs) +
+         program.extent(Region::derived) + program.constants.size();
 }
 
 std::byte* Plan::address(const Span& span) const { return regions_.at(span.region).get() + span.offset; }

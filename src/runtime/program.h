@@ -82,8 +82,8 @@ struct Program {
   std::vector<Step> setup;
   std::vector<Step> steps;
   std::vector<std::byte> constants;  ///< The content of their region.
-  std::vector<Span> inputs;   ///< Uploaded before each run, in the order that they were declared.
-  std::vector<Span> outputs;  ///< Read back after each run.
+  std::vector<Span> inputs;          ///< Uploaded before each run, in the order that they were declared.
+  std::vector<Span> outputs;         ///< Read back after each run.
 
   /// How large the region must be.
   size_t extent(Region region) const;

@@ -12,40 +12,55 @@ using Kind = CaseInput::Kind;
 // A convolution's result is rounded, and now its scaled filter too.
 constexpr double kFoldingAllowance = 2;
 
-// `tail` takes the convolution's result, its input, a batch norm and a bias.
+// What a case builds its tail from.
+template <class Operand>
+struct Convolved {
+  const std::vector<Operand>& in;
+  Operand x;
+  Operand y;
+
+  Operand norm(const Operand& operand) const { return batch_norm(operand, {in[2], in[3], in[4], in[5]}); }
+  Operand biased() const { return add_bias(y, in[3]); }
+};
+
 template <class Tail>
 OpCase after_conv(const char* name, int channels, int kernel, Tail tail) {
   const Shape vector{channels};
-  const auto formula = [=](const auto& in) {
-    const auto norm = [&](const auto& y) { return batch_norm(y, {in[2], in[3], in[4], in[5]}); };
+  const auto formula = [=]<class Operand>(const std::vector<Operand>& in) {
     const auto x = in[0] * 2;  // A temporary, whose memory a result may take.
-    return tail(conv2d(x, in[1], {.padding = kernel / 2}), x, norm, in[3]) * 2;
+    return tail(Convolved<Operand>{in, x, conv2d(x, in[1], {.padding = kernel / 2})}) * 2;
   };
   return {.name = name,
-          .inputs = {{{3, 9, 7, channels}}, {{channels, kernel, kernel, channels}, Kind::activation, 0, 0.2},
-                     {vector, Kind::vector, 1, 0.5}, {vector, Kind::vector, 0, 0.5},
-                     {vector, Kind::constant, 0.5, 0.5}, {vector, Kind::constant, 4, 0.5}},
+          .inputs = {{{3, 9, 7, channels}},
+                     {{channels, kernel, kernel, channels}, Kind::activation, 0, 0.2},
+                     {vector, Kind::vector, 1, 0.5},
+                     {vector, Kind::vector, 0, 0.5},
+                     {vector, Kind::constant, 0.5, 0.5},
+                     {vector, Kind::constant, 4, 0.5}},
           .trace = formula,
           .oracle = formula,
           .training = false};
 }
 
 std::vector<OpCase> folding_cases() {
-  return {after_conv("fold_bn", 3, 3, [](auto y, auto, auto norm, auto) { return norm(y); }),
-          after_conv("fold_bn_leaky_relu", 18, 3, [](auto y, auto, auto norm, auto) { return leaky_relu(norm(y), 0.1F); }),
-          after_conv("fold_bn_add_relu", 32, 1, [](auto y, auto x, auto norm, auto) { return relu(norm(y) + x * 0.5F); }),
-          after_conv("fold_bn_add_own_input", 16, 3, [](auto y, auto x, auto norm, auto) { return relu(norm(y) + x); }),
-          after_conv("fold_bias_then_bn", 8, 1, [](auto y, auto, auto norm, auto bias) { return norm(add_bias(y, bias)); }),
-          after_conv("fold_not_a_residual", 8, 3, [](auto y, auto x, auto norm, auto) { return norm(x) + y; }),
-          after_conv("fold_not_a_shared_result", 8, 3, [](auto y, auto, auto norm, auto) { return relu(norm(y)) + y; })};
+  return {
+      after_conv("fold_bn", 3, 3, [](const auto& c) { return c.norm(c.y); }),
+      after_conv("fold_bn_leaky_relu", 18, 3, [](const auto& c) { return leaky_relu(c.norm(c.y), 0.1F); }),
+      after_conv("fold_bn_add_relu", 32, 1, [](const auto& c) { return relu(c.norm(c.y) + c.x * 0.5F); }),
+      after_conv("fold_bn_add_own_input", 16, 3, [](const auto& c) { return relu(c.norm(c.y) + c.x); }),
+      after_conv("fold_bias_then_bn", 8, 1, [](const auto& c) { return c.norm(c.biased()); }),
+      after_conv("fold_not_a_residual", 8, 3, [](const auto& c) { return c.norm(c.x) + c.y; }),
+      after_conv("fold_not_a_shared_result", 8, 3, [](const auto& c) { return relu(c.norm(c.y)) + c.y; })};
 }
 
 double folding_error(const OpCase& op, Device& device, DType precision) {
   const std::vector<Values> inputs = case_inputs(op, precision);
   Trial trial(device, precision, false);
   std::vector<Tensor> operands;
+  operands.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    operands.push_back(trial.feed(op.inputs[i].shape, inputs[i], op.inputs[i].kind == Kind::activation ? precision : DType::fp32));
+    operands.push_back(trial.feed(op.inputs[i].shape, inputs[i],
+                                  op.inputs[i].kind == Kind::activation ? precision : DType::fp32));
   }
   const Tensor y = op.trace(operands);
   fuse(trial.graph());
@@ -66,8 +81,10 @@ double changing_weights_error(Device& device, DType precision) {
   std::vector<std::unique_ptr<Plan>> plans;
   for (const Weights* weights : {&learner.weights(), &learner.average().value()}) {
     for (const bool fused : {true, false}) {
-      plans.push_back(learner.inference_plan(
-          compile_inference(run.classifier.logits(run.batch), programs.layout, run.options.trace, {.fuse = fused, .poison = true}), *weights));
+      plans.push_back(
+          learner.inference_plan(compile_inference(run.classifier.logits(run.batch), programs.layout,
+                                                   run.options.trace, {.fuse = fused, .poison = true}),
+                                 *weights));
     }
   }
   const auto logits = [&](size_t index) {
@@ -78,7 +95,8 @@ double changing_weights_error(Device& device, DType precision) {
   };
   double error = 0;
   const auto compare = [&] {
-    for (const size_t folded : {0, 2, 0}) error = worse(error, relative_error(logits(folded), logits(folded + 1)));
+    for (const size_t folded : {0, 2, 0})
+      error = worse(error, relative_error(logits(folded), logits(folded + 1)));
   };
   for (int step = 0; step < 2; ++step) {
     compare();
@@ -99,7 +117,8 @@ std::vector<Check> inference_checks() {
   for (const DType precision : kPrecisions) {
     const double tolerance = kFoldingAllowance * tolerance_for(precision);
     for (const OpCase& op : folding_cases()) {
-      checks.push_back({op.name, precision, tolerance, [=](Device& device, Cluster&) { return folding_error(op, device, precision); }});
+      checks.push_back({op.name, precision, tolerance,
+                        [=](Device& device, Cluster&) { return folding_error(op, device, precision); }});
     }
     checks.push_back({"fold_follows_the_weights", precision, tolerance,
                       [=](Device& device, Cluster&) { return changing_weights_error(device, precision); }});

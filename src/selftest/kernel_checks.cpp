@@ -135,7 +135,7 @@ std::vector<Check> kernel_checks() {
       {.partner = 2, .weight = 0.7F}, {}, {.partner = 0, .left = 3, .top = 5, .right = 23, .bottom = 9}};
   std::vector<Check> checks;
   for (const DType precision : kPrecisions) {
-    const auto add = [&](const char* name, double tolerance, auto error, auto... arguments) {
+    const auto add = [&](const char* name, double tolerance, auto error, const auto&... arguments) {
       checks.push_back({name, precision, tolerance,
                         [=](Device& device, Cluster&) { return error(device, precision, arguments...); }});
     };

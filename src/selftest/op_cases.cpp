@@ -58,18 +58,24 @@ void add_rearrangements(std::vector<OpCase>& cases) {
     return reshape(linear(reshape(transpose(reshape(in[0], {3, 5, 8})), {24, 5}), in[1]), {3, 48});
   }));
   for (const int channels : {3, 18, 24}) {
-    cases.push_back(make(fmt::format("upsample_add_relu_c{}", channels), {{{2, 3, 5, channels}}, {{2, 12, 20, channels}}},
+    cases.push_back(make(fmt::format("upsample_add_relu_c{}", channels),
+                         {{{2, 3, 5, channels}}, {{2, 12, 20, channels}}},
                          [](const auto& in) { return relu(in[1] + upsample_nearest(in[0], 4)); }));
   }
-  cases.push_back(make("upsample", {{{3, 5, 2, 4}}}, [](const auto& in) { return upsample_nearest(in[0], 3); }));
+  cases.push_back(
+      make("upsample", {{{3, 5, 2, 4}}}, [](const auto& in) { return upsample_nearest(in[0], 3); }));
 }
 
 void add_routing(std::vector<OpCase>& cases) {
-  cases.push_back(make("softmax_temperature", {{{11, 3}, Kind::activation, 0, 20}}, [](const auto& in) { return softmax(in[0], 30); }));
+  cases.push_back(make("softmax_temperature", {{{11, 3}, Kind::activation, 0, 20}},
+                       [](const auto& in) { return softmax(in[0], 30); }));
   // Far from zero, where a softmax that forgot the maximum overflows.
-  cases.push_back(make("softmax_wide", {{{3, 2101}, Kind::activation, 100}}, [](const auto& in) { return softmax(in[0]); }));
-  for (const Shape& shape : {Shape{2, 5, 7, 5}, Shape{4, 7, 5, 18}, Shape{2, 13, 11, 16}, Shape{2, 1, 2, 2052}}) {
-    cases.push_back(make(fmt::format("mix_experts_c{}", shape[3]), {{{shape[0], shape[1], shape[2], 3 * shape[3]}}, {{shape[0], 3}}},
+  cases.push_back(make("softmax_wide", {{{3, 2101}, Kind::activation, 100}},
+                       [](const auto& in) { return softmax(in[0]); }));
+  for (const Shape& shape :
+       {Shape{2, 5, 7, 5}, Shape{4, 7, 5, 18}, Shape{2, 13, 11, 16}, Shape{2, 1, 2, 2052}}) {
+    cases.push_back(make(fmt::format("mix_experts_c{}", shape[3]),
+                         {{{shape[0], shape[1], shape[2], 3 * shape[3]}}, {{shape[0], 3}}},
                          [](const auto& in) { return mix_experts(in[0], in[1]); }));
   }
 }
@@ -117,7 +123,8 @@ void add_pools(std::vector<OpCase>& cases) {
     add("global_avg_pool", [](const auto& in) { return global_avg_pool(in[0]); });
   }
   for (const Shape& shape : {Shape{3, 5, 7, 24}, Shape{2, 23, 27, 16}}) {  // Each side of a change of kernel.
-    cases.push_back(make(fmt::format("global_avg_pool_{}x{}", shape[1], shape[2]), {{shape}}, [](const auto& in) { return global_avg_pool(in[0]); }));
+    cases.push_back(make(fmt::format("global_avg_pool_{}x{}", shape[1], shape[2]), {{shape}},
+                         [](const auto& in) { return global_avg_pool(in[0]); }));
   }
   const std::vector<CaseInput> x{{{2, 9, 12, 4}}};
   cases.push_back(make("max_pool_gaps", x, [](const auto& in) {

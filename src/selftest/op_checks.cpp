@@ -47,6 +47,7 @@ Values case_weights(int64_t count, DType precision) {
 CaseResults run_oracle(const OpCase& op, const std::vector<Values>& inputs, DType precision) {
   const reference::Tape tape(op.training);
   std::vector<reference::Array> arrays;
+  arrays.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) arrays.push_back(variables(op.inputs[i].shape, inputs[i]));
   const reference::Array y = op.oracle(arrays);
   const Values weights = case_weights(elements(y.shape), precision);

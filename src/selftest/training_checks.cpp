@@ -51,14 +51,16 @@ double noise_key_error(Device& device, Cluster&) {
   };
   const float first = loss({});
   double wrong = 0;
-  for (const kernels::NoiseKey key : {kernels::NoiseKey{.seed = 1}, {.batch = 1}, {.rank = 1}}) wrong += loss(key) == first ? 1 : 0;
+  for (const kernels::NoiseKey key : {kernels::NoiseKey{.seed = 1}, {.batch = 1}, {.rank = 1}})
+    wrong += loss(key) == first ? 1 : 0;
   return wrong + (loss({}) == first ? 0 : 1);
 }
 
 }  // namespace
 
 std::vector<Check> training_checks() {
-  std::vector<Check> checks{{"all_reduce", DType::fp32, tolerance_for(DType::fp32), all_reduce_error}, {"train_dropout_follows_its_key", DType::fp32, 0, noise_key_error}};
+  std::vector<Check> checks{{"all_reduce", DType::fp32, tolerance_for(DType::fp32), all_reduce_error},
+                            {"train_dropout_follows_its_key", DType::fp32, 0, noise_key_error}};
   for (const DType precision : kPrecisions) {
     const double drift = allowed_drift(precision);
     const auto add = [&](const char* name, double tolerance, const Change& change) {

@@ -58,7 +58,8 @@ Tensor Trial::feed(const Shape& shape, const Values& values, DType dtype) {
 
 std::vector<Values> Trial::run(const std::vector<Tensor>& results, const CompileOptions& options) {
   const kernels::NoiseKey key{reference::kNoiseSeed, reference::kNoiseBatch, reference::kNoiseRank};
-  graph_.value(graph_.noise_key()).home = graph_.value(feed_bytes(records<kernels::NoiseKey>(1), std::vector{key})).home;
+  graph_.value(graph_.noise_key()).home =
+      graph_.value(feed_bytes(records<kernels::NoiseKey>(1), std::vector{key})).home;
   for (const Tensor result : results) graph_.output(cast(result, DType::fp32));
   const Program program = compile(graph_, options);
   Plan plan(device_, program,

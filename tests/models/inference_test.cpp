@@ -30,7 +30,8 @@ TEST(Folding, LeavesNoPassForResNet50sBatchNorms) {
 
 TEST(Folding, KeepsAPassForTheShiftWhereConvolutionsHaveNoEpilogue) {
   const Program program = inference(find_model("resnet50"), {.min_conv_channels = 4});
-  EXPECT_EQ(kernels_of(program.setup), (Counts{{"batch_norm_coefficients", 53}, {"pad_channels", 1}, {"scale_rows", 53}}));
+  EXPECT_EQ(kernels_of(program.setup),
+            (Counts{{"batch_norm_coefficients", 53}, {"pad_channels", 1}, {"scale_rows", 53}}));
   EXPECT_EQ(kernels_of(program.steps)["channel_affine"], 53 + 1);
 }
 
@@ -50,7 +51,8 @@ TEST(Fusion, UpsamplingTakesOnHrNetsSums) {
 TEST(Fusion, ReshapesAroundATranspositionCostNothing) {
   const auto forward = [](const Scope& s, Tensor x, const ModelOptions&) {
     x = reshape(transpose(reshape(x, {2, 64, 192})), {384, 64});
-    return Dense{.features = 1000}(s / "fc", reshape(Dense{.features = 1, .bias = false}(s / "rows", x), {2, 192}));
+    return Dense{.features = 1000}(s / "fc",
+                                   reshape(Dense{.features = 1, .bias = false}(s / "rows", x), {2, 192}));
   };
   EXPECT_EQ(kernels_of(inference({forward}, {}).steps)["convert"], 0);
   EXPECT_EQ(kernels_of(inference({forward}, {}, false).steps)["convert"], 3);

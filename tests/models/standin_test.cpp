@@ -10,7 +10,9 @@ TEST_P(OneStep, MatchesTheCpu) {
   const auto step_on = [&](Device& device) {
     const Model model = find_model(GetParam());
     ShortRun run(device, DType::fp32);
-    run.classifier = {.model = model, .options = {.classes = 10, .drop_rate = 0.2F}, .image_size = model.default_image_size > 32 ? 32 : 8};
+    run.classifier = {.model = model,
+                      .options = {.classes = 10, .drop_rate = 0.2F},
+                      .image_size = model.default_image_size > 32 ? 32 : 8};
     run.options.update.average_decay = 0;
     run.batch = 4;
     run.steps = 1;
@@ -22,7 +24,8 @@ TEST_P(OneStep, MatchesTheCpu) {
 
 std::string model_of(const ::testing::TestParamInfo<std::string>& info) { return info.param; }
 
-INSTANTIATE_TEST_SUITE_P(Small, OneStep, ::testing::Values("cifar_resnet8", "condconv_resnet8", "wrn_10_2"), model_of);
+INSTANTIATE_TEST_SUITE_P(Small, OneStep, ::testing::Values("cifar_resnet8", "condconv_resnet8", "wrn_10_2"),
+                         model_of);
 INSTANTIATE_TEST_SUITE_P(Slow, OneStep, ::testing::ValuesIn(model_names()), model_of);
 
 }  // namespace

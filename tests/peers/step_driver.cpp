@@ -3,9 +3,9 @@
 //   step_driver MODEL IN.safetensors OUT.safetensors
 //
 // IN holds the weights under timm's names, `images` [steps, batch, size, size, 3] from 0 to 255, and `labels`
-// [steps, batch]; its metadata has `classes`, `lr`, `weight_decay` and `smoothing`, and may have `leaky_slope`.
-// There is no dropout. OUT holds the first batch's `logits` in inference before any step, `losses`, and
-// for each step `<step>.gradient.<name>` and, as they are after it, `<step>.weight.<name>`.
+// [steps, batch]; its metadata has `classes`, `lr`, `weight_decay` and `smoothing`, and may have
+// `leaky_slope`. There is no dropout. OUT holds the first batch's `logits` in inference before any step,
+// `losses`, and for each step `<step>.gradient.<name>` and, as they are after it, `<step>.weight.<name>`.
 #include "base/log.h"
 #include "engine/execution.h"
 #include "kiln/batch.h"
@@ -26,8 +26,8 @@ io::TensorFile train_steps(const std::string& model, const io::TensorFile& in) {
   const std::vector<float>& labels = in.tensors.at("labels").values;
   const auto batch = static_cast<int>(images.shape.at(1));
   Classifier classifier{.model = find_model(model),
-                              .options = {.classes = static_cast<int>(setting("classes")), .drop_rate = 0},
-                              .image_size = static_cast<int>(images.shape.at(2))};
+                        .options = {.classes = static_cast<int>(setting("classes")), .drop_rate = 0},
+                        .image_size = static_cast<int>(images.shape.at(2))};
   if (in.metadata.contains("leaky_slope")) classifier.options.leaky_slope = setting("leaky_slope");
 
   Cluster cluster;
@@ -43,7 +43,8 @@ io::TensorFile train_steps(const std::string& model, const io::TensorFile& in) {
   io::StoredTensor& losses = out.tensors["losses"] = {{images.shape[0]}, {}};
   const std::vector<uint8_t> pixels(images.values.begin(), images.values.end());
   const std::unique_ptr<Plan> inference = learner.inference_plan(
-      compile_inference(classifier.logits(batch), programs.layout, options.trace, options.compile), learner.weights());
+      compile_inference(classifier.logits(batch), programs.layout, options.trace, options.compile),
+      learner.weights());
   inference->submit(std::array<const void*, 1>{pixels.data()});
   inference->collect();
   const std::span<const float> logits = inference->output<float>(0);
