@@ -46,6 +46,14 @@ void print_frozen(const ParameterLayout& layout, const NameFilter& is_frozen) {
   log::info("Frozen: {} parameters, which leaves {} to train", count, layout.trainable_count() - count);
 }
 
+// A plan for the live weights and one for their EMA, which needs a 16-bit copy of its own.
+size_t validation_bytes(const TrainingPrograms& training, const Program& scores) {
+  const bool has_average = training.update.extent(Region::average) > 0;
+  const size_t arena = scores.extent(Region::arena);
+  const size_t plan = Plan::own_bytes(scores) + (arena > training.update.extent(Region::arena) ? arena : 0);
+  return has_average ? 2 * plan + training.update.extent(Region::half_weights) : plan;
+}
+
 void print_summary(const TrainOptions& options, const data::Dataset& dataset,
                    const TrainingPrograms& programs, int global_batch) {
   const ModelCard& card = options.card;
@@ -86,9 +94,16 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
   const auto compile_at = [&](int batch) {
     return compile_training(classifier.objective(batch, options.smoothing), step);
   };
-  require_fit(
-      options.loader.batch_size, [&](int batch) { return compile_at(batch).device_bytes(); },
-      execution.device->free_bytes());
+  const auto scores_at = [&](int batch, const ParameterLayout& layout) {
+    return compile_inference(classifier.scores(batch, options.smooth_validation ? options.smoothing : 0),
+                             layout, execution.trace_options(), execution.compile);
+  };
+  const auto bytes_at = [&](int batch) {
+    const TrainingPrograms training = compile_at(batch);
+    return training.device_bytes() +
+           (dataset.validation ? validation_bytes(training, scores_at(batch, training.layout)) : 0);
+  };
+  require_fit(options.loader.batch_size, bytes_at, execution.device->free_bytes());
   const TrainingPrograms programs = compile_at(options.loader.batch_size);
   print_summary(options, dataset, programs, global_batch);
   if (step.trace.frozen) print_frozen(programs.layout, step.trace.frozen);
@@ -99,6 +114,7 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
            .dataset = dataset,
            .execution = execution,
            .layout = programs.layout,
+           .scores = scores_at(options.loader.batch_size, programs.layout),
            .learner = learner,
            .folder = folder.get(),
            .stop = stop},

@@ -53,14 +53,9 @@ Trainer::Trainer(const Parts& parts, Progress progress)
       loader_(*parts.dataset.train, for_execution(options_.loader, parts.execution)),
       update_(learner_.update_state()) {
   if (!parts.dataset.validation) return;
-  const Execution& execution = parts.execution;
-  evaluator_.emplace(*parts.dataset.validation, options_.loader, execution);
-  const float smoothing = options_.smooth_validation ? options_.smoothing : 0;
-  const Program scores =
-      compile_inference(options_.card.classifier().scores(options_.loader.batch_size, smoothing), layout_,
-                        execution.trace_options(), execution.compile);
-  scorers_.push_back(learner_.inference_plan(scores, learner_.weights()));
-  if (learner_.average()) scorers_.push_back(learner_.inference_plan(scores, *learner_.average()));
+  evaluator_.emplace(*parts.dataset.validation, options_.loader, parts.execution);
+  scorers_.push_back(learner_.inference_plan(parts.scores, learner_.weights()));
+  if (learner_.average()) scorers_.push_back(learner_.inference_plan(parts.scores, *learner_.average()));
 }
 
 void Trainer::run() {

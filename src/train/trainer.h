@@ -19,6 +19,7 @@ class Trainer {
     const data::Dataset& dataset;
     const Execution& execution;
     const ParameterLayout& layout;
+    const Program& scores;  ///< Of a validation batch.
     Learner& learner;
     RunFolder* folder;  ///< Null except on rank 0.
     const StopRequest& stop;

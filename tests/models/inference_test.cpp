@@ -50,9 +50,10 @@ TEST(Fusion, UpsamplingTakesOnHrNetsSums) {
 
 TEST(Fusion, ReshapesAroundATranspositionCostNothing) {
   const auto forward = [](const Scope& s, Tensor x, const ModelOptions&) {
-    x = reshape(transpose(reshape(x, {2, 64, 192})), {384, 64});
+    const int64_t batch = x.shape()[0];
+    x = reshape(transpose(reshape(x, {batch, 64, 192})), {batch * 192, 64});
     return Dense{.features = 1000}(s / "fc",
-                                   reshape(Dense{.features = 1, .bias = false}(s / "rows", x), {2, 192}));
+                                   reshape(Dense{.features = 1, .bias = false}(s / "rows", x), {batch, 192}));
   };
   EXPECT_EQ(kernels_of(inference({forward}, {}).steps)["convert"], 0);
   EXPECT_EQ(kernels_of(inference({forward}, {}, false).steps)["convert"], 3);
