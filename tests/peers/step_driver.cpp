@@ -37,7 +37,10 @@ io::TensorFile train_steps(const std::string& model, const io::TensorFile& in) {
   const TrainingPrograms programs =
       compile_training(classifier.objective(batch, setting("smoothing")), options);
   Learner learner(*execution.device, programs, options, false);
-  learner.restore({Checkpoint(in, "the input").flat(programs.layout)});
+  io::TensorFile weights = in;
+  weights.tensors.erase("images");
+  weights.tensors.erase("labels");
+  learner.restore({Checkpoint(std::move(weights), "the input").flat(programs.layout)});
 
   io::TensorFile out;
   io::StoredTensor& losses = out.tensors["losses"] = {{images.shape[0]}, {}};
