@@ -31,7 +31,7 @@ TEST_F(Resume, AfterTwentyKillsIsBitIdentical) {
     std::filesystem::remove(at("killed/next.safetensors.partial"));
     Process process(train("killed", flags));
     if (!process.run_until([&] { return std::filesystem::exists(at("killed/args.json")); })) break;
-    std::this_thread::sleep_for(std::chrono::duration<double>(random.uniform(0, 6 * seconds_per_step)));
+    std::this_thread::sleep_for(std::chrono::duration<double>(random.uniform(0, 4 * seconds_per_step)));
     // Every other kill waits for a save to be under way, or for as long as a few should have taken.
     const Stopwatch waited;
     process.run_until([&] {
