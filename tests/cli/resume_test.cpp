@@ -19,29 +19,33 @@ const Arguments kStateful{
     "--grad-accum-steps", "2",    "--warmup-epochs", "1"};
 
 TEST_F(Resume, AfterTwentyKillsIsBitIdentical) {
-  const Arguments flags = kStateful + Arguments{"--epochs", "20", "--checkpoint-every", "2"};
+  const Arguments flags = kStateful + Arguments{"--epochs", "30", "--checkpoint-every", "2"};
   const Stopwatch whole;
   ASSERT_TRUE(succeeds(run(train("whole", flags))));
-  const double seconds_per_step = whole.seconds() / (20 * kStepsPerEpoch);
+  const double seconds_per_step = whole.seconds() / (30 * kStepsPerEpoch);
 
   Random random(1, RandomUse::synthetic);
-  int kills = 0;
-  for (; kills < 20; ++kills) {
-    std::filesystem::remove(at("killed/args.json"));
+  const auto saved_at = [&] {
+    std::error_code absent;
+    return std::filesystem::last_write_time(at("killed/last.safetensors"), absent);
+  };
+  for (int kills = 0; kills < 20; ++kills) {
     std::filesystem::remove(at("killed/next.safetensors.partial"));
+    const auto before = saved_at();
     Process process(train("killed", flags));
-    if (!process.run_until([&] { return std::filesystem::exists(at("killed/args.json")); })) break;
-    std::this_thread::sleep_for(std::chrono::duration<double>(random.uniform(0, 4 * seconds_per_step)));
-    // Every other kill waits for a save to be under way, or for as long as a few should have taken.
+    // Each attempt gets as far as one new checkpoint, however busy the machine is.
+    ASSERT_TRUE(process.run_until([&] { return saved_at() > before; }))
+        << "the run ended after " << kills << " kills";
+    std::this_thread::sleep_for(std::chrono::duration<double>(random.uniform(0, 2 * seconds_per_step)));
+    // Every other kill waits for a save to be under way, or for as long as two should have taken.
     const Stopwatch waited;
     process.run_until([&] {
       return kills % 2 == 0 || std::filesystem::exists(at("killed/next.safetensors.partial")) ||
-             waited.seconds() > 6 * seconds_per_step;
+             waited.seconds() > 4 * seconds_per_step;
     });
     ::kill(process.pid(), SIGKILL);
-    process.wait();
+    EXPECT_EQ(process.wait().status, -SIGKILL);
   }
-  EXPECT_EQ(kills, 20);
   ASSERT_TRUE(succeeds(run(train("killed", flags)), {"Resuming"}));
   expect_same_run("killed", "whole");
 }
