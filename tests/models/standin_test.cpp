@@ -13,6 +13,9 @@ TEST_P(OneStep, MatchesTheCpu) {
     run.classifier = {.model = model,
                       .options = {.classes = 10, .drop_rate = 0.2F},
                       .image_size = model.default_image_size > 32 ? 32 : 8};
+    // These are deep and start with every branch on, so at this size batch norm amplifies rounding, layer
+    // after layer, past any tolerance. A large epsilon bounds its gain.
+    if (GetParam().starts_with("hrnet") || GetParam() == "cifar_resnet110") run.classifier.bn_epsilon = 10;
     run.options.update.average_decay = 0;
     run.batch = 4;
     run.steps = 1;
