@@ -19,11 +19,15 @@ function(kiln_expose_headers target scope name)
   target_include_directories(${target} ${scope} ${root})
 endfunction()
 
-# kiln_layer(<name> SOURCES ... [PUBLIC <libraries>] [PRIVATE <libraries>]) makes kiln_<name>.
+# kiln_layer(<name> [COLD] SOURCES ... [PUBLIC <libraries>] [PRIVATE <libraries>]) makes kiln_<name>.
+# COLD is for code that sets work up and does none of it, and builds it in half the time.
 function(kiln_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg COLD "" "SOURCES;PUBLIC;PRIVATE")
   add_library(kiln_${name} STATIC ${arg_SOURCES})
   kiln_expose_headers(kiln_${name} PUBLIC ${name})
   kiln_warnings(kiln_${name})
+  if(arg_COLD)
+    target_compile_options(kiln_${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endif()
   target_link_libraries(kiln_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()

@@ -1,7 +1,9 @@
+#include "kernels/channelwise.h"
+
 #include <cstring>
 
-#include "cpu/loops.h"
 #include "cpu/tile.h"
+#include "kernels/channel_totals.h"
 
 namespace kiln::cpu {
 namespace {

@@ -1,8 +1,10 @@
+#include "kernels/elementwise.h"
+
 #include <cstring>
 #include <span>
 
-#include "cpu/loops.h"
 #include "cpu/tile.h"
+#include "kernels/images.h"
 
 namespace kiln::cpu {
 

@@ -1,6 +1,7 @@
+#include "kernels/experts.h"
+
 #include <numeric>
 
-#include "cpu/loops.h"
 #include "cpu/tile.h"
 
 namespace kiln::cpu {

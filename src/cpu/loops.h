@@ -1,4 +1,5 @@
 // The CPU's version of each hand-written kernel. Results do not depend on the number of threads.
+// Only the device includes this, so a new kernel does not rebuild the other loops.
 #pragma once
 
 #include "kernels/all.h"

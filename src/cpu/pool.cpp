@@ -1,6 +1,7 @@
+#include "kernels/pool.h"
+
 #include <utility>
 
-#include "cpu/loops.h"
 #include "cpu/tile.h"
 
 namespace kiln::cpu {

@@ -1,4 +1,5 @@
-#include "cpu/loops.h"
+#include "kernels/rearrange.h"
+
 #include "cpu/tile.h"
 
 namespace kiln::cpu {

@@ -1,6 +1,7 @@
+#include "kernels/softmax.h"
+
 #include <numeric>
 
-#include "cpu/loops.h"
 #include "cpu/tile.h"
 
 namespace kiln::cpu {

@@ -2,8 +2,6 @@
 
 #include <numeric>
 
-#include "cpu/loops.h"
-
 namespace kiln::cpu {
 
 void run(const kernels::CheckGradients& k) {

@@ -1,4 +1,4 @@
-kiln_layer(engine
+kiln_layer(engine COLD
   SOURCES buckets.cpp classifier.cpp devices.cpp execution.cpp fit.cpp learner.cpp scaling.cpp step.cpp
           summary.cpp synthetic.cpp weights.cpp
   PUBLIC kiln_ops kiln_models)

@@ -1,3 +1,3 @@
-kiln_layer(graph
+kiln_layer(graph COLD
   SOURCES arena.cpp autograd.cpp compile.cpp fuse.cpp graph.cpp parameters.cpp schedule.cpp setup.cpp
   PUBLIC kiln_runtime)
