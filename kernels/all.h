@@ -27,6 +27,6 @@ using HandWritten =
                Softmax, SoftmaxGradient, MixExperts, MixExpertsGradient, ChannelMoments, ChannelAffine,
                ChannelGradientSums, BatchNormGradient, RawMoments, BatchNormCoefficients, AffineGradients,
                MaxPool, AveragePool, PoolGradient, CrossEntropy, MeasureImages, NormalizeImages,
-               CheckGradients, Update<Sgd>>;
+               CheckGradients, MeasureChunks, TotalNorms, Update>;
 
 }  // namespace kiln::kernels

@@ -1,32 +1,42 @@
 #include <algorithm>
 
-#include "kernels/last_block.cuh"
+#include "kernels/block_sum.cuh"
 #include "kernels/update.cuh"
 
 namespace kiln::kernels {
 namespace {
 
-__global__ void __launch_bounds__(kBlockSize) check_gradients_kernel(CheckGradients k) {
-  __shared__ float warp_sums[kBlockSize / kWarpSize];
+// This thread's share of the elements from `begin` to `end`, which `gradients` starts with.
+template <class T>
+__device__ float sum_of_squares(const CheckGradients& k, const void* gradients, int64_t begin, int64_t end) {
   // Every block has read the scale by the time that the last one changes it.
   const float loss_scale = k.state->loss_scale;
   const int64_t step = static_cast<int64_t>(gridDim.x) * kBlockSize * kUpdateWidth;
   float sum = 0;
 #pragma unroll 4
-  for (int64_t offset = item_index() * kUpdateWidth; offset < k.count; offset += step) {
-    const auto gradient = load<float, kUpdateWidth>(k.gradients, offset);
-    const float factor = k.norm_factor(offset, loss_scale);
+  for (int64_t offset = item_index() * kUpdateWidth; offset < end - begin; offset += step) {
+    const auto gradient = load<T, kUpdateWidth>(gradients, offset);
+    const float factor = k.norm_factor(begin + offset, loss_scale);
 #pragma unroll
     for (int i = 0; i < kUpdateWidth; ++i) sum += (gradient[i] * factor) * (gradient[i] * factor);
   }
+  return sum;
+}
+
+__global__ void __launch_bounds__(kBlockSize) check_gradients_kernel(CheckGradients k) {
+  __shared__ float warp_sums[kBlockSize / kWarpSize];
+  const int64_t split = k.half_begin < k.count ? k.half_begin : k.count;
+  float sum = sum_of_squares<float>(k, k.gradients, 0, split);
+  sum += k.half_dtype == DType::fp16 ? sum_of_squares<__half>(k, k.half_gradients, split, k.count)
+                                     : sum_of_squares<__nv_bfloat16>(k, k.half_gradients, split, k.count);
 
   sum = warp_sum(sum);
   if (threadIdx.x % kWarpSize == 0) warp_sums[threadIdx.x / kWarpSize] = sum;
   __syncthreads();  // Thread 0 reads every warp's sum.
   if (threadIdx.x == 0) {
-    float block_sum = 0;
-    for (const float part : warp_sums) block_sum += part;
-    k.partials[blockIdx.x] = block_sum;
+    float of_block = 0;
+    for (const float part : warp_sums) of_block += part;
+    k.partials[blockIdx.x] = of_block;
   }
   if (!is_last_block(k.ticket) || threadIdx.x >= kWarpSize) return;
 
@@ -35,6 +45,23 @@ __global__ void __launch_bounds__(kBlockSize) check_gradients_kernel(CheckGradie
     total += __ldcg(k.partials + block);
   total = warp_sum(total);
   if (threadIdx.x == 0) k.decide(total);
+}
+
+// A block a tensor. A thread overwrites only the chunks that it has read.
+__global__ void __launch_bounds__(kBlockSize) total_norms_kernel(TotalNorms k) {
+  if (k.state->skip != 0) return;
+  const int first = k.first_chunks[blockIdx.x] + static_cast<int>(threadIdx.x);
+  const int end = k.first_chunks[blockIdx.x + 1];
+  TensorNorms sums;
+#pragma unroll 4
+  for (int chunk = first; chunk < end; chunk += kBlockSize) {
+    sums.weight += k.norms[chunk].weight;
+    sums.gradient += k.norms[chunk].gradient;
+    sums.direction += k.norms[chunk].direction;
+  }
+  const TensorNorms norms{sqrtf(block_sum(sums.weight)), sqrtf(block_sum(sums.gradient)),
+                          sqrtf(block_sum(sums.direction))};
+  for (int chunk = first; chunk < end; chunk += kBlockSize) k.norms[chunk] = norms;
 }
 
 }  // namespace
@@ -46,6 +73,12 @@ void enqueue(const CheckGradients& kernel, CudaStream stream) {
   launch(check_gradients_kernel, {dim3(blocks), dim3(kBlockSize)}, stream, kernel);
 }
 
-void enqueue(const Update<Sgd>& kernel, CudaStream stream) { enqueue_update(kernel, stream); }
+void enqueue(const MeasureChunks& kernel, CudaStream stream) { kernel.rule.code->cuda.measure(kernel, stream); }
+
+void enqueue(const TotalNorms& kernel, CudaStream stream) {
+  launch(total_norms_kernel, block_per_item(kernel.tensors), stream, kernel);
+}
+
+void enqueue(const Update& kernel, CudaStream stream) { kernel.rule.code->cuda.update(kernel, stream); }
 
 }  // namespace kiln::kernels

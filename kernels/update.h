@@ -1,17 +1,21 @@
 // The update: two launches over the flat buffers, for any number of tensors. The first decides, on the
-// device, whether the step counts and how to scale it; the second applies it.
+// device, whether the step counts and how to scale it; the second applies it. A rule that takes per-tensor
+// norms has two more between them.
 //
 // Bytes a parameter, for momentum with a 16-bit copy and an EMA: 4 in the check; then 16 read (gradient,
 // weight, velocity, average) and 14 written (weight, velocity, average, copy). 34 in all.
 #pragma once
 
-#include "kernels/common.h"
-#include "kiln/rule.h"
+#include "kernels/rule.h"
 
 namespace kiln::kernels {
 
 /// Tensors start at multiples of this in the flat buffers, so a chunk belongs to one tensor.
 inline constexpr int kChunkSize = 64;
+
+/// For a kernel's `half_begin`: the gradients are all in fp32. Otherwise those from that element on are in
+/// `half_gradients`, which starts with that element.
+inline constexpr int64_t kNoHalfGradients = INT64_MAX;
 
 /// Lives on the device from step to step.
 struct UpdateState {
@@ -24,7 +28,7 @@ struct UpdateState {
   float gradient_norm = 0;    ///< Of the latest step, unscaled and before clipping.
   float gradient_factor = 0;  ///< Unscales, averages and clips.
   float average_decay = 0;
-  float unused = 0;
+  int32_t moves_average = 0;  ///< Whether the latest update is one that the EMA follows.
 };
 
 /// A fixed scale has min == max.
@@ -46,8 +50,12 @@ struct CheckGradients {
   float mean_factor;        ///< 1 / the number of batches that were summed.
   float max_norm;           ///< 0 for no clipping.
   float average_decay;
+  int32_t average_interval = 1;
   LossScalePolicy policy;
+  int64_t half_begin = kNoHalfGradients;
+  DType half_dtype;
   const float* gradients;
+  const void* half_gradients;
   float* partials;   ///< Scratch, kMaxPartials.
   unsigned* ticket;  ///< See last_block.cuh.
   UpdateState* state;
@@ -73,6 +81,9 @@ struct CheckGradients {
     s.hopeless_steps = 0;
     const auto updates = static_cast<float>(++s.updates);
     s.average_decay = fminf(average_decay, (1 + updates) / (10 + updates));
+    // One move stands for all those left out, so that the average reaches as far back.
+    if (average_interval > 1) s.average_decay = powf(s.average_decay, static_cast<float>(average_interval));
+    s.moves_average = s.updates % average_interval == 0 ? 1 : 0;
     if (++s.steps_at_scale >= policy.growth_interval) {
       s.steps_at_scale = 0;
       s.loss_scale = fminf(s.loss_scale * 2, policy.max);
@@ -84,28 +95,68 @@ struct TensorSettings {
   /// A factor on the learning rate, or a statistic's momentum. 0 leaves the tensor alone.
   float rate = 0;
   float weight_decay = 0;
+
+  bool operator==(const TensorSettings&) const = default;
+
+  KILN_HOST_DEVICE StepScalars scalars(float lr, const UpdateState& state) const {
+    return {lr * rate, weight_decay, static_cast<int32_t>(state.updates)};
+  }
 };
 
-/// Applies `Rule` to the trainable elements, and moves the running statistics before them toward the batch
+/// Each trainable chunk's share of the squares of its tensor's norms. Reads the gradient and the weight, and
+/// the moments if the rule has a `direction`.
+struct MeasureChunks {
+  static constexpr const char* kName = "measure_chunks";
+  ErasedRule rule;
+  int64_t count;
+  int64_t trainable_begin;
+  int64_t half_begin = kNoHalfGradients;
+  DType half_dtype;
+  DType moment_dtype = DType::fp32;
+  const float* lr;
+  const UpdateState* state;
+  const TensorSettings* chunk_settings;
+  const uint8_t* chunk_lengths;  ///< How many of each chunk's elements are not padding.
+  const float* gradients;
+  const void* half_gradients;
+  const float* weights;
+  const void* moments;
+  TensorNorms* squares;  ///< One for each chunk.
+};
+
+/// Replaces each chunk's squares with the norms of its whole tensor, so that the update needs no index.
+struct TotalNorms {
+  static constexpr const char* kName = "total_norms";
+  int tensors;
+  const UpdateState* state;
+  const int32_t* first_chunks;  ///< Of each tensor, and then the end of the last.
+  TensorNorms* norms;
+};
+
+/// Applies the rule to the trainable elements, and moves the running statistics before them toward the batch
 /// statistics that sit in their place in `gradients`. A skipped step writes nothing.
-template <class Rule>
 struct Update {
   static constexpr const char* kName = "update";
-  static constexpr int kSlots = sizeof(typename Rule::State) / sizeof(float);
-  Rule rule;
+  ErasedRule rule;
   int64_t count;  ///< A multiple of kChunkSize.
   int64_t trainable_begin;
   float mean_factor;
   bool average_statistics;  ///< If not, the EMA takes the live running statistics.
+  int64_t half_begin = kNoHalfGradients;
   DType half_dtype;
+  DType moment_dtype = DType::fp32;  ///< Or bf16, which is rounded stochastically.
   const float* lr;
   const UpdateState* state;
   const TensorSettings* chunk_settings;
+  const TensorNorms* norms;  ///< One for each chunk, if the rule takes them.
   const float* gradients;
+  const void* half_gradients;
   float* weights;
-  float* moments;      ///< [kSlots][count].
+  void* moments;       ///< [slots][count].
   void* half_weights;  ///< May be left out.
   float* average;      ///< May be left out.
+
+  KILN_HOST_DEVICE bool moves_average() const { return average != nullptr && state->moves_average != 0; }
 
   KILN_HOST_DEVICE float follow(float statistic, float batch_sum, float momentum) const {
     return statistic + momentum * (batch_sum * mean_factor - statistic);
@@ -121,6 +172,8 @@ KILN_HOST_DEVICE inline float move_average(float average, float weight, float de
 }
 
 void enqueue(const CheckGradients& kernel, CudaStream stream);
-void enqueue(const Update<Sgd>& kernel, CudaStream stream);
+void enqueue(const MeasureChunks& kernel, CudaStream stream);
+void enqueue(const TotalNorms& kernel, CudaStream stream);
+void enqueue(const Update& kernel, CudaStream stream);
 
 }  // namespace kiln::kernels

@@ -1,6 +1,10 @@
 // An optimizer rule describes one element. The fused update around it owns unscaling, clipping, skipped
-// steps, the 16-bit copy of the weights, the EMA, and the storage of `State`.
+// steps, the 16-bit copy of the weights, the EMA, and the storage of `State`. kiln/custom_rule.h says what
+// a rule may hold, and kiln/rules.h has more examples.
 #pragma once
+
+#include <cmath>
+#include <cstdint>
 
 #include "kiln/host_device.h"
 
@@ -10,6 +14,19 @@ namespace kiln {
 struct StepScalars {
   float lr;
   float weight_decay;
+  int32_t count = 1;  ///< Of the updates so far, this one included and skipped ones not.
+
+  /// What a moving average that started at 0 is divided by, to take out its bias.
+  KILN_HOST_DEVICE float bias_correction(float beta) const { return 1 - powf(beta, static_cast<float>(count)); }
+};
+
+/// L2 norms over the element's whole tensor, before this update. A rule asks for them by taking them.
+struct TensorNorms {
+  float weight = 0;
+  float gradient = 0;   ///< Unscaled and clipped.
+  float direction = 0;  ///< Of what the rule's `direction` returns, if it has one.
+
+  bool operator==(const TensorNorms&) const = default;
 };
 
 /// Momentum, Nesterov's or the classical kind, with weight decay added to the gradient.

@@ -64,18 +64,22 @@ int bench(const Flags& flags) {
   if (!execution.cluster.is_root()) return 0;
   const double images_per_s = batch * execution.cluster.size() / timing.median;
   const size_t bytes_per_image = programs.update.bytes_moved() / batch;
+  const UpdateCost update = update_cost(programs.update, programs.layout, options.update);
   if (flags.json) {
     print_json({{"images_per_s", images_per_s},
                 {"peak_bytes", programs.device_bytes()},
                 {"bytes_per_image", bytes_per_image},
                 {"spread", timing.spread},
                 {"launches", programs.update.steps.size()},
+                {"update_launches", update.launches},
+                {"update_bytes_per_parameter", update.bytes_moved},
                 {"device", execution.description()}});
   } else {
     fmt::print("{:.1f} images/s (a step takes {:.2f} ms, spread {:.1f}%); {} held, {} moved an image\n",
                images_per_s, 1000 * timing.median, 100 * timing.spread,
                log::format_bytes(static_cast<double>(programs.device_bytes())),
                log::format_bytes(static_cast<double>(bytes_per_image)));
+    fmt::print("The update is {}: {}\n", options.update.rule.name(), update.description());
   }
   return 0;
 }
@@ -90,6 +94,7 @@ Command bench_step_command() {
       .example = "kiln bench step --model resnet50 -b 256 --precision bf16 --json",
       .groups =
           {flags->workload.group(),
+           flags->workload.optimizer.group(),
            {"Benchmark",
             {{"--steps", &flags->steps, "Steps to time [50 on a GPU, 5 on the CPU]", {1, 1'000'000}},
              {"--warmup", &flags->warmup, "Steps before those [10 on a GPU, 1 on the CPU]", {0, 1'000'000}},

@@ -67,8 +67,10 @@ Classifier WorkloadFlags::classifier() const {
 }
 
 void WorkloadFlags::configure(UpdateOptions& update) const {
-  update.weight_decay = 1e-4F;
-  update.average_decay = no_average ? 0 : 0.9999F;
+  const kernels::LossScalePolicy loss_scale = update.loss_scale;
+  update = OptimizerFlags(optimizer).resolve();
+  update.loss_scale = loss_scale;
+  if (no_average) update.average_decay = 0;
 }
 
 }  // namespace kiln::cli

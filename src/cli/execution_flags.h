@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/command.h"
+#include "cli/optimizer_flags.h"
 #include "engine/classifier.h"
 #include "engine/execution.h"
 
@@ -37,10 +38,12 @@ struct WorkloadFlags {
   std::optional<int> classes;
   int channels = 3;
   bool no_average = false;
+  /// Those of a typical run, so that the step measured is one that people train with.
+  OptimizerFlags optimizer{0.9999F};
 
   FlagGroup group();
   Classifier classifier() const;
-  /// The update of a typical run, so that the step measured is one that people train with.
+  /// Sets all but the loss scale.
   void configure(UpdateOptions& update) const;
 };
 

@@ -28,12 +28,19 @@ struct Flags {
 
 std::string bytes_text(size_t bytes) { return log::format_bytes(static_cast<double>(bytes)); }
 
+UpdateOptions update_of(const WorkloadFlags& workload) {
+  UpdateOptions update;
+  workload.configure(update);
+  return update;
+}
+
 class Planner {
  public:
   explicit Planner(const Flags& flags)
       : flags_(flags),
         card_(*std::ranges::find(cuda::kCards, flags.target, &cuda::Card::key)),
         precision_(parse_precision(flags.precision).value()),
+        update_(update_of(flags.workload)),
         programs_(compile_if_it_fits()),
         program_(programs_.update) {
     convolutions_ = cuda::plan_convolutions(program_, card_);
@@ -60,6 +67,8 @@ class Planner {
             {"flops_per_image", flops_ / batch},
             {"roofline_images_per_s", batch / seconds_},
             {"convolutions_planned", convolutions_.distinct},
+            {"update_launches", update_cost_.launches},
+            {"update_bytes_per_parameter", update_cost_.bytes_moved},
             {"modelled_scaling", scaling()},
             {"steps", steps}};
   }
@@ -77,6 +86,7 @@ class Planner {
                bytes_text(program_.bytes_moved() / batch), 1e-9 * flops_ / batch);
     fmt::print("  arena {}, {} an image; {} in all\n", bytes_text(program_.extent(Region::arena)),
                bytes_text(program_.extent(Region::arena) / batch), bytes_text(programs_.device_bytes()));
+    fmt::print("  the update is {}: {}\n", update_.rule.name(), update_cost_.description());
     fmt::print("  roofline {:.2f} ms a step, a ceiling of {:.0f} images/s\n", 1e3 * seconds_,
                batch / seconds_);
     fmt::print("  cuDNN has a plan for all {} distinct convolutions, within {} of workspace\n",
@@ -100,10 +110,10 @@ class Planner {
                                   .target = cuda::kTarget,
                                   .sync_bn_ranks = flags_.sync_bn ? ranks : 0},
                         .compile = {.fuse = !flags_.no_fuse},
+                        .update = update_,
                         .ranks = ranks,
                         .compress = flags_.compress,
                         .bucket_bytes = static_cast<size_t>(flags_.bucket_mb * (1 << 20))};
-    flags_.workload.configure(options.update);
     return compile_training(flags_.workload.classifier().objective(batch, 0.1F), options);
   }
 
@@ -135,9 +145,11 @@ class Planner {
   const Flags& flags_;
   const cuda::Card& card_;
   DType precision_;
+  UpdateOptions update_;
   TrainingPrograms programs_;
   const Program& program_;
   cuda::ConvolutionPlans convolutions_;
+  UpdateCost update_cost_ = update_cost(program_, programs_.layout, update_);
   double seconds_ = 0;
   double flops_ = 0;
 };
@@ -157,6 +169,7 @@ Command plan_command() {
           .summary = "List a CUDA training step's launches, bytes and roofline; needs no GPU",
           .example = "kiln plan --model resnet50 -b 256 --precision bf16 --target h100 --ranks 64",
           .groups = {flags->workload.group(),
+                     flags->workload.optimizer.group(),
                      {"Plan",
                       {{"--precision", &flags->precision, "Of activations", {}, {"fp32", "bf16", "fp16"}},
                        {"--target", &flags->target, "The card to plan for", {}, {"h100", "a100"}},

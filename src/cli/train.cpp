@@ -10,6 +10,7 @@
 #include "cli/execution_flags.h"
 #include "cli/json.h"
 #include "cli/model_flags.h"
+#include "cli/optimizer_flags.h"
 #include "cli/recipes.h"
 #include "comm/world.h"
 #include "train/start.h"
@@ -27,9 +28,7 @@ struct Flags {
   AugmentationFlags augmentation;
   ExecutionFlags execution;
   int64_t seed = 42;
-  std::string optimizer = "nesterov";
-  std::string decayed = "weights";
-  bool ema_live_bn = false;
+  OptimizerFlags optimizer;
   std::string conv_init;
   std::string dense_init;
   bool no_zero_init_last = false;
@@ -43,8 +42,6 @@ const std::map<std::string, FanInit> kInits{{"he_in", FanInit::he_in},
                                             {"lecun", FanInit::lecun},
                                             {"glorot_normal", FanInit::glorot_normal},
                                             {"glorot_uniform", FanInit::glorot_uniform}};
-const std::map<std::string, Decayed> kDecayed{
-    {"filters", Decayed::filters}, {"weights", Decayed::weights}, {"all", Decayed::all}};
 
 std::vector<std::string> names_of(const auto& choices) {
   std::vector<std::string> names;
@@ -95,30 +92,14 @@ FlagGroup preprocessing_flags(CardFlags& card) {
   return group;
 }
 
-FlagGroup optimizer_flags(Flags& flags) {
-  train::TrainOptions& train = flags.train;
-  UpdateOptions& update = train.update;
-  return {"Optimizer",
-          {{"--opt", &flags.optimizer, "As in timm, sgd is nesterov", {}, {"nesterov", "sgd", "momentum"}},
-           {"--momentum", &update.rule.momentum, "Of the optimizer", kFraction},
-           {"--weight-decay", &update.weight_decay, "Added to the gradient, times the weight", kNotNegative},
-           {"--decay-on",
-            &flags.decayed,
-            "Convolutions alone, dense layers too, or batch norm and biases too",
-            {},
-            names_of(kDecayed)},
-           {"--clip-grad", &update.max_norm, "Largest norm of the gradient; 0 is off", kNotNegative},
-           {"--smoothing", &train.smoothing, "Label smoothing", kFraction},
+FlagGroup loss_flags(train::TrainOptions& train) {
+  return {"Loss",
+          {{"--smoothing", &train.smoothing, "Label smoothing", kFraction},
            {"--smooth-val-loss", &train.smooth_validation, "Apply it to the validation loss too"},
            {"--loss-scale",
             &train.loss_scale,
             "A fixed scale, or 0 for a dynamic one [0 in fp16, else 1]",
-            {0, 1e12}},
-           {"--model-ema-decay", &update.average_decay, "Keep and validate an EMA of the weights; 0 is off",
-            kFraction},
-           {"--model-ema-live-bn", &flags.ema_live_bn,
-            "Give the EMA the live running statistics, not their average"},
-           {"--bn-momentum", &update.bn_momentum, "The batch's share in the running statistics", kFraction}}};
+            {0, 1e12}}}};
 }
 
 FlagGroup schedule_flags(train::ScheduleOptions& schedule) {
@@ -169,7 +150,8 @@ std::vector<FlagGroup> all_flags(Flags& flags) {
           dataset_flags(flags.dataset, Splits::both),
           model_flags(flags),
           transfer_flags(flags.train),
-          optimizer_flags(flags),
+          loss_flags(flags.train),
+          flags.optimizer.group(),
           schedule_flags(flags.train.schedule),
           preprocessing_flags(flags.card),
           flags.augmentation.group(),
@@ -221,9 +203,6 @@ train::ModelCard card_of(const Flags& flags, const data::Dataset& dataset, Clust
 train::TrainOptions resolve(Flags& flags, const data::Dataset& dataset, Cluster& cluster) {
   train::TrainOptions options = flags.train;
   options.settings = settings_of(flags);
-  options.update.rule.nesterov = flags.optimizer != "momentum";
-  options.update.decayed = kDecayed.at(flags.decayed);
-  options.update.average_statistics = !flags.ema_live_bn;
   const train::ModelCard& card = options.card = card_of(flags, dataset, cluster);
 
   data::LoaderOptions& loader = options.loader;
@@ -252,6 +231,7 @@ int run_training(Flags& flags) {
   const train::StopRequest stop(flags.time_limit.empty() ? 0
                                                          : parse_duration(flags.time_limit, "--time-limit"));
   check_early(flags.train);
+  flags.train.update = flags.optimizer.resolve();
   world().set_timeout(flags.timeout_seconds);
   const Execution execution = flags.execution.open();
   const data::Dataset dataset = data::open_dataset(flags.dataset);

@@ -22,10 +22,11 @@ namespace {
 // MPI counts are ints.
 constexpr size_t kMaxCount = size_t{1} << 30;
 
-void add_bf16(void* terms, void* sums, int* count, MPI_Datatype*) {
+template <float (*widen)(uint16_t), uint16_t (*narrow)(float)>
+void add_halves(void* terms, void* sums, int* count, MPI_Datatype*) {
   auto* sum = static_cast<uint16_t*>(sums);
   std::transform(sum, sum + *count, static_cast<const uint16_t*>(terms), sum,
-                 [](uint16_t a, uint16_t b) { return to_bf16(from_bf16(a) + from_bf16(b)); });
+                 [](uint16_t a, uint16_t b) { return narrow(widen(a) + widen(b)); });
 }
 
 class MpiCluster : public Cluster {
@@ -42,7 +43,8 @@ class MpiCluster : public Cluster {
     MPI_Comm_rank(host, &local_rank_);
     MPI_Comm_size(host, &local_size_);
     MPI_Comm_free(&host);
-    MPI_Op_create(add_bf16, /*commute=*/1, &bf16_sum_);
+    MPI_Op_create(add_halves<from_bf16, to_bf16>, /*commute=*/1, &bf16_sum_);
+    MPI_Op_create(add_halves<from_fp16, to_fp16>, /*commute=*/1, &fp16_sum_);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   }
 
@@ -81,13 +83,12 @@ class MpiCluster : public Cluster {
   }
 
   void start_sum(void* data, size_t count, DType dtype) override {
-    require(dtype == DType::fp32 || dtype == DType::fp64 || dtype == DType::bf16, "MPI cannot sum {}",
-            name_of(dtype));
+    require(dtype != DType::int32 && dtype != DType::uint8, "MPI cannot sum {}", name_of(dtype));
+    MPI_Op sum = dtype == DType::bf16 ? bf16_sum_ : dtype == DType::fp16 ? fp16_sum_ : MPI_SUM;
     MPI_Datatype type = dtype == DType::fp32 ? MPI_FLOAT : dtype == DType::fp64 ? MPI_DOUBLE : MPI_UINT16_T;
     for (size_t done = 0; done < count; done += kMaxCount) {
       check(MPI_Iallreduce(MPI_IN_PLACE, static_cast<std::byte*>(data) + done * size_of(dtype),
-                           static_cast<int>(std::min(kMaxCount, count - done)), type,
-                           dtype == DType::bf16 ? bf16_sum_ : MPI_SUM, MPI_COMM_WORLD,
+                           static_cast<int>(std::min(kMaxCount, count - done)), type, sum, MPI_COMM_WORLD,
                            &pending_.emplace_back()));
     }
   }
@@ -165,6 +166,7 @@ class MpiCluster : public Cluster {
   int64_t step_ = 0;
   double timeout_ = 0;
   MPI_Op bf16_sum_ = MPI_OP_NULL;
+  MPI_Op fp16_sum_ = MPI_OP_NULL;
   std::vector<MPI_Request> pending_;
   std::optional<RollCall> roll_call_;
 };

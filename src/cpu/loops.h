@@ -32,6 +32,8 @@ void run(const kernels::CrossEntropy& k);
 void run(const kernels::MeasureImages& k);
 void run(const kernels::NormalizeImages& k);
 void run(const kernels::CheckGradients& k);
-void run(const kernels::Update<Sgd>& k);
+void run(const kernels::MeasureChunks& k);
+void run(const kernels::TotalNorms& k);
+void run(const kernels::Update& k);
 
 }  // namespace kiln::cpu

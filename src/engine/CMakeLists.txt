@@ -1,6 +1,7 @@
 kiln_layer(engine COLD
   SOURCES buckets.cpp classifier.cpp devices.cpp execution.cpp fit.cpp learner.cpp scaling.cpp step.cpp
           summary.cpp synthetic.cpp weights.cpp
+          name_pattern.cpp rules.cpp update.cpp
   PUBLIC kiln_ops kiln_models)
 foreach(backend CPU CUDA)
   if(KILN_${backend})

@@ -9,6 +9,8 @@ struct Bucket {
   int64_t begin;
   int64_t end;
 
+  bool empty() const { return begin == end; }
+
   Tensor in(Graph& graph, Region region, DType dtype = DType::fp32) const {
     return graph.at(region, begin * size_of(dtype), {dtype, {end - begin}});
   }
@@ -30,18 +32,42 @@ std::vector<Bucket> cut_buckets(const ParameterLayout& layout, size_t bucket_byt
   return buckets;
 }
 
-// cuDNN writes weight gradients in the run's precision; everything else is fp32 already.
+// The part of a bucket that holds filters and matrices, whose gradients cuDNN writes in the run's precision.
+// Everything else is fp32 already.
+Bucket weights_of(const ParameterLayout& layout, Bucket bucket) {
+  return {std::clamp(layout.begin(Role::weight), bucket.begin, bucket.end), bucket.end};
+}
+
 void widen(Graph& graph, const ParameterLayout& layout, Bucket bucket) {
   const DType precision = graph.options().precision;
-  bucket.begin = std::max(bucket.begin, layout.begin(Role::weight));
-  if (precision == DType::fp32 || bucket.begin >= bucket.end) return;
-  copy_into(bucket.in(graph, Region::gradients), bucket.in(graph, Region::half_gradients, precision)).urgent =
+  const Bucket weights = weights_of(layout, bucket);
+  if (precision == DType::fp32 || weights.empty()) return;
+  copy_into(weights.in(graph, Region::gradients), weights.in(graph, Region::half_gradients, precision)).urgent =
       true;
+}
+
+void add_accumulated(Graph& graph, Bucket bucket) {
+  add_into(bucket.in(graph, Region::gradients), bucket.in(graph, Region::accumulated)).urgent = true;
+}
+
+// For an update that reads the 16-bit gradients where they are. Batches are still summed in fp32.
+void reduce_in_half(Graph& graph, const ParameterLayout& layout, Bucket bucket, const StepOptions& options) {
+  const Bucket weights = weights_of(layout, bucket);
+  if (options.accumulation > 1) {
+    widen(graph, layout, bucket);
+    add_accumulated(graph, bucket);
+  }
+  if (const Bucket rest{bucket.begin, weights.begin}; options.ranks > 0 && !rest.empty())
+    all_reduce(rest.in(graph, Region::gradients)).urgent = true;
+  if (weights.empty()) return;
+  const Tensor half = weights.in(graph, Region::half_gradients, graph.options().precision);
+  if (options.accumulation > 1) copy_into(half, weights.in(graph, Region::gradients)).urgent = true;
+  if (options.ranks > 0) all_reduce(half).urgent = true;
 }
 
 // Only weights are compressed: the report's counts and the statistics need their precision.
 void reduce_compressed(Graph& graph, const ParameterLayout& layout, Bucket bucket) {
-  const int64_t split = std::max(bucket.begin, layout.begin(Role::weight));
+  const int64_t split = weights_of(layout, bucket).begin;
   if (bucket.begin < split)
     all_reduce(Bucket{bucket.begin, split}.in(graph, Region::gradients)).urgent = true;
   if (split == bucket.end) return;
@@ -60,15 +86,17 @@ void emit_buckets(Graph& graph, const ParameterLayout& layout, const StepOptions
       options.ranks > 0 ? cut_buckets(layout, options.bucket_bytes) : std::vector{whole};
   for (size_t index = buckets.size(); index-- > 0;) {
     graph.set_layer(fmt::format("bucket.{}", index));
-    const Tensor gradients = buckets[index].in(graph, Region::gradients);
+    if (options.update.half_gradients) {
+      reduce_in_half(graph, layout, buckets[index], options);
+      continue;
+    }
     widen(graph, layout, buckets[index]);
-    if (options.accumulation > 1)
-      add_into(gradients, buckets[index].in(graph, Region::accumulated)).urgent = true;
+    if (options.accumulation > 1) add_accumulated(graph, buckets[index]);
     if (options.ranks == 0) continue;
     if (options.compress) {
       reduce_compressed(graph, layout, buckets[index]);
     } else {
-      all_reduce(gradients).urgent = true;
+      all_reduce(buckets[index].in(graph, Region::gradients)).urgent = true;
     }
   }
   if (options.accumulation > 1) clear(whole.in(graph, Region::accumulated));

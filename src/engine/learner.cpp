@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/half.h"
 #include "kernels/library.h"
 
 namespace kiln {
@@ -23,7 +24,9 @@ Learner::Learner(Device& device, const TrainingPrograms& programs, const StepOpt
     : device_(device),
       size_(programs.layout.size()),
       accumulation_(options.accumulation),
-      loss_scale_(options.update.loss_scale),
+      options_(options.update),
+      precision_(options.trace.precision),
+      weights_begin_(programs.layout.begin(Role::weight)),
       capture_(capture),
       region_bytes_(programs.shared_regions()),
       regions_(allocate(device, region_bytes_)),
@@ -31,6 +34,9 @@ Learner::Learner(Device& device, const TrainingPrograms& programs, const StepOpt
                regions_[Region::half_weights]),
       update_(device, programs.update, regions_, capture),
       inputs_(programs.update.inputs.size()) {
+  require(device.kind() != "cuda" || options_.rule.code().cuda.update != nullptr,
+          "--opt {} was compiled without nvcc; list its source in kiln_kernel_sources(), or use --device cpu",
+          options_.rule.name());
   if (programs.accumulate) accumulate_.emplace(device, *programs.accumulate, regions_, capture);
   if (regions_.contains(Region::average))
     average_.emplace(device, options.trace.precision, size_, regions_.at(Region::average));
@@ -38,23 +44,34 @@ Learner::Learner(Device& device, const TrainingPrograms& programs, const StepOpt
                   std::span(programs.chunk_settings).size_bytes());
 }
 
+void Learner::upload_moments(const LearnerState& state) {
+  require(state.rule.empty() || state.rule == options_.rule.name(),
+          "the stored optimizer state is that of --opt {}, and cannot be resumed with {}", state.rule,
+          options_.rule.name());
+  const int slots = options_.rule.code().slots;
+  const auto count = static_cast<size_t>(slots * size_);
+  require(state.moments.size() == count || (state.moments.empty() && state.rule.empty()),
+          "the stored optimizer state has {} slot(s), and --opt {} has {}", state.moments.size() / size_,
+          options_.rule.name(), slots);
+  if (slots == 0) return;
+  std::byte* moments = regions_.at(Region::moments).get();
+  const size_t bytes = count * size_of(options_.moment_dtype);
+  if (state.moments.empty()) return device_.run_now(KernelCall(kernels::Fill{.bytes = bytes, .byte = 0, .data = moments}));
+  if (options_.moment_dtype == DType::fp32) return device_.copy_now(moments, state.moments.data(), bytes);
+  std::vector<uint16_t> narrowed(count);
+  std::ranges::transform(state.moments, narrowed.begin(), to_bf16);
+  device_.copy_now(moments, narrowed.data(), bytes);
+}
+
 void Learner::restore(const LearnerState& state) {
   weights_.upload(state.weights);
   if (average_) average_->upload(state.average.empty() ? state.weights : state.average);
 
-  std::byte* moments = regions_.at(Region::moments).get();
-  const size_t moment_bytes = region_bytes_.at(Region::moments);
-  if (state.moments.empty()) {
-    device_.run_now(KernelCall(kernels::Fill{.bytes = moment_bytes, .byte = 0, .data = moments}));
-  } else {
-    require(state.moments.size() * sizeof(float) == moment_bytes,
-            "the stored optimizer state is another optimizer's");
-    device_.copy_now(moments, state.moments.data(), moment_bytes);
-  }
+  upload_moments(state);
   kernels::UpdateState update =
-      state.update.value_or(kernels::UpdateState{.loss_scale = loss_scale_.initial});
+      state.update.value_or(kernels::UpdateState{.loss_scale = options_.loss_scale.initial});
   // The state may come from a run in another precision.
-  update.loss_scale = std::clamp(update.loss_scale, loss_scale_.min, loss_scale_.max);
+  update.loss_scale = std::clamp(update.loss_scale, options_.loss_scale.min, options_.loss_scale.max);
   device_.copy_now(regions_.at(Region::update_state).get(), &update, sizeof update);
 }
 
@@ -66,14 +83,26 @@ kernels::UpdateState Learner::update_state() const {
 
 LearnerState Learner::snapshot() const {
   return {.weights = weights_.download(),
-          .moments = download(Region::moments, region_bytes_.at(Region::moments) / sizeof(float)),
+          .moments = download(Region::moments, options_.moment_dtype, options_.rule.code().slots * size_),
           .average = average_ ? average_->download() : std::vector<float>(),
-          .update = update_state()};
+          .update = update_state(),
+          .rule = options_.rule.name()};
 }
 
-std::vector<float> Learner::download(Region region, size_t count) const {
+std::vector<float> Learner::gradients() const {
+  if (!options_.half_gradients || weights_begin_ == size_) return download(Region::gradients, DType::fp32, size_);
+  std::vector<float> values = download(Region::half_gradients, precision_, size_);
+  std::ranges::copy(download(Region::gradients, DType::fp32, weights_begin_), values.begin());
+  return values;
+}
+
+std::vector<float> Learner::download(Region region, DType dtype, size_t count) const {
   std::vector<float> values(count);
-  device_.copy_now(values.data(), regions_.at(region).get(), count * sizeof(float));
+  if (count == 0) return values;
+  std::vector<uint16_t> stored(dtype == DType::fp32 ? 0 : count);
+  device_.copy_now(stored.empty() ? static_cast<void*>(values.data()) : stored.data(), regions_.at(region).get(),
+                   count * size_of(dtype));
+  std::ranges::transform(stored, values.begin(), dtype == DType::bf16 ? from_bf16 : from_fp16);
   return values;
 }
 

@@ -14,6 +14,7 @@ struct LearnerState {
   std::vector<float> moments = {};  ///< Empty for zeros.
   std::vector<float> average = {};  ///< Empty for a copy of the weights.
   std::optional<kernels::UpdateState> update = {};
+  std::string rule = {};  ///< The name of the rule that the moments belong to; empty if that is not known.
 };
 
 /// The result of one update. It is the same on every rank.
@@ -42,19 +43,22 @@ class Learner {
   /// The EMA of the weights, if there is one.
   std::optional<Weights>& average() { return average_; }
   /// The latest update's gradients: summed over ranks and batches, and still scaled.
-  std::vector<float> gradients() const { return download(Region::gradients, size_); }
+  std::vector<float> gradients() const;
 
   /// A plan for a forward pass over `weights`, which borrows this learner's arena if that is large enough.
   std::unique_ptr<Plan> inference_plan(Program program, const Weights& weights) const;
 
  private:
   bool ends_update(size_t batch) const { return (batch + 1) % accumulation_ == 0; }
-  std::vector<float> download(Region region, size_t count) const;
+  std::vector<float> download(Region region, DType dtype, size_t count) const;
+  void upload_moments(const LearnerState& state);
 
   Device& device_;
   int64_t size_;
   size_t accumulation_;
-  kernels::LossScalePolicy loss_scale_;
+  UpdateOptions options_;
+  DType precision_;
+  int64_t weights_begin_;
   bool capture_;
   std::map<Region, size_t> region_bytes_;
   Regions regions_;

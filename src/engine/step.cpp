@@ -10,7 +10,6 @@
 namespace kiln {
 namespace {
 
-using kernels::CheckGradients;
 using kernels::kChunkSize;
 using kernels::TensorSettings;
 
@@ -30,14 +29,6 @@ Tensor mean_of(const std::vector<Tensor>& terms) {
   Tensor sum = terms[0];
   for (size_t i = 1; i < terms.size(); ++i) sum = sum + terms[i];
   return sum * (1.0F / static_cast<float>(terms.size()));
-}
-
-TensorSettings settings_for(const Parameter& parameter, const UpdateOptions& options) {
-  if (parameter.role == Role::statistic) return {.rate = options.bn_momentum};
-  const Decayed needed = parameter.role == Role::affine ? Decayed::all
-                         : parameter.shape.size() < 4   ? Decayed::weights
-                                                        : Decayed::filters;
-  return {.rate = 1, .weight_decay = options.decayed >= needed ? options.weight_decay : 0};
 }
 
 // A traced and differentiated batch, with everything that it yields delivered to the gradient buffer.
@@ -71,7 +62,10 @@ class BatchGraph {
 
   Program finish_with_update() {
     emit_buckets(graph_, layout_, options_);
-    emit_update();
+    emit_update(graph_, layout_, options_.update, std::max(1, options_.ranks) * options_.accumulation,
+                control(offsetof(StepControl, lr)));
+    graph_.output(graph_.at(Region::gradients, 0, {DType::fp32, {ParameterLayout::kReportSlots}}));
+    graph_.output(graph_.at(Region::update_state, 0, records<kernels::UpdateState>(1)));
     return compile(graph_, options_.compile);
   }
 
@@ -102,6 +96,7 @@ class BatchGraph {
         graph_.at(Region::update_state, offsetof(kernels::UpdateState, loss_scale), {DType::fp32, {}});
     Gradients gradients(objective_.loss, loss_scale, trainable, options_.compile.fuse);
 
+    const std::map<std::string, TensorSettings> settings = tensor_settings(layout_, options_.update);
     chunk_settings_.resize(layout_.size() / kChunkSize);
     for (const TracedParameter& traced : graph_.parameters()) {
       const Parameter& parameter = layout_.at(traced.spec.name);
@@ -112,52 +107,8 @@ class BatchGraph {
       deliver(value, value.dtype() == DType::fp32 ? Region::gradients : Region::half_gradients,
               parameter.offset);
       std::fill_n(chunk_settings_.begin() + parameter.offset / kChunkSize,
-                  kernels::ceil_div(parameter.count(), kChunkSize), settings_for(parameter, options_.update));
+                  kernels::ceil_div(parameter.count(), kChunkSize), settings.at(parameter.name));
     }
-  }
-
-  void emit_update() {
-    using Update = kernels::Update<Sgd>;
-    graph_.set_layer("optimizer");
-    const UpdateOptions& update = options_.update;
-    const DType precision = options_.trace.precision;
-    const int64_t count = layout_.size();
-    const int64_t trainable_begin = layout_.begin(Role::affine);
-    const float mean_factor = 1.0F / static_cast<float>(std::max(1, options_.ranks) * options_.accumulation);
-    const auto flat = [&](Region region, DType dtype = DType::fp32) {
-      return graph_.at(region, 0, {dtype, {count}});
-    };
-    const Tensor state = graph_.at(Region::update_state, 0, records<kernels::UpdateState>(1));
-
-    emit(graph_, CheckGradients{.count = count,
-                                .trainable_begin = trainable_begin,
-                                .mean_factor = mean_factor,
-                                .max_norm = update.max_norm,
-                                .average_decay = update.average_decay,
-                                .policy = update.loss_scale})
-        .reads(&CheckGradients::gradients, flat(Region::gradients))
-        .updates(&CheckGradients::ticket, graph_.ticket())
-        .updates(&CheckGradients::state, state)
-        .writes(&CheckGradients::partials, {DType::fp32, {CheckGradients::kMaxPartials}});
-    emit(graph_, Update{.rule = update.rule,
-                        .count = count,
-                        .trainable_begin = trainable_begin,
-                        .mean_factor = mean_factor,
-                        .average_statistics = update.average_statistics,
-                        .half_dtype = precision})
-        .reads(&Update::lr, control(offsetof(StepControl, lr)))
-        .reads(&Update::state, state)
-        .reads(&Update::chunk_settings,
-               graph_.at(Region::chunk_settings, 0, records<TensorSettings>(count / kChunkSize)))
-        .reads(&Update::gradients, flat(Region::gradients))
-        .updates(&Update::weights, flat(Region::weights))
-        .updates(&Update::moments, graph_.at(Region::moments, 0, {DType::fp32, {Update::kSlots, count}}))
-        .writes(&Update::half_weights,
-                precision != DType::fp32 ? flat(Region::half_weights, precision) : Tensor())
-        .updates(&Update::average, update.average_decay > 0 ? flat(Region::average) : Tensor());
-
-    graph_.output(graph_.at(Region::gradients, 0, {DType::fp32, {ParameterLayout::kReportSlots}}));
-    graph_.output(state);
   }
 
   const StepOptions& options_;

@@ -1,10 +1,10 @@
 // Compiling a training step: forward, backward, the collectives and the update as one program.
 #pragma once
 
+#include "engine/update.h"
 #include "graph/parameters.h"
 #include "graph/passes.h"
 #include "kernels/noise.h"
-#include "kernels/update.h"
 
 namespace kiln {
 
@@ -16,24 +16,6 @@ struct Objective {
 
 /// Declares a task's inputs on the graph, and records its forward pass.
 using TraceObjective = std::function<Objective(Graph&)>;
-
-/// Each takes in the one before.
-enum class Decayed {
-  filters,  ///< Of convolutions.
-  weights,  ///< The matrices of dense layers too.
-  all,      ///< Biases and batch norm's scale and shift too.
-};
-
-struct UpdateOptions {
-  Sgd rule;
-  float weight_decay = 0;
-  Decayed decayed = Decayed::weights;
-  float max_norm = 0;  ///< 0 for no clipping.
-  float bn_momentum = 0.1F;
-  float average_decay = 0;  ///< 0 for no EMA.
-  bool average_statistics = true;
-  kernels::LossScalePolicy loss_scale;
-};
 
 struct StepOptions {
   TraceOptions trace;

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/update.h"
 #include "kernels/elementwise.h"
-#include "kernels/update.h"
 #include "selftest/checks.h"
 #include "selftest/trial.h"
 
@@ -118,6 +118,9 @@ double update_error(Device& device, DType precision, const Scenario& scenario) {
   };
   convert(DType::fp32, weights.get(), precision, half.get());
 
+  const UpdateRule rule =
+      find_rule(scenario.rule.nesterov ? "nesterov" : "momentum").set("momentum", scenario.rule.momentum);
+
   // Where each step overflows: not at all, in the last weight, in a statistic, and once more at the floor.
   constexpr int64_t kOverflows[] = {-1, -1, kCount - 1, 3, kCount / 2, -1, -1, -1};
   double error = 0;
@@ -136,7 +139,7 @@ double update_error(Device& device, DType precision, const Scenario& scenario) {
                                                       .ticket = ticket.get(),
                                                       .state = state.get()}));
     device.run_now(
-        KernelCall(kernels::Update<Sgd>{.rule = scenario.rule,
+        KernelCall(kernels::Update{.rule = erase(rule),
                                         .count = kCount,
                                         .trainable_begin = kTrainableBegin,
                                         .mean_factor = kMeanFactor,

@@ -23,6 +23,7 @@ constexpr const char* kVersionKey = "kiln.version";
 constexpr const char* kModelKey = "kiln.model";
 constexpr const char* kProgressKey = "kiln.progress";
 constexpr const char* kUpdateKey = "kiln.update";
+constexpr const char* kRuleKey = "kiln.rule";
 constexpr std::string_view kOptimizerPrefix = "optimizer.";
 
 std::string moment_prefix(size_t slot) { return fmt::format("{}{}.", kOptimizerPrefix, slot); }
@@ -91,6 +92,7 @@ io::TensorFile encode_checkpoint(const ModelCard& card, const ParameterLayout& l
   io::TensorFile file = encode_weights(card, layout, state.weights);
   file.metadata[kProgressKey] = text_of(encode(progress));
   file.metadata[kUpdateKey] = text_of(state.update.value());
+  if (!state.rule.empty()) file.metadata[kRuleKey] = state.rule;
   if (!state.average.empty()) store_tensors(file, kAveragePrefix, layout, state.average);
   const auto size = static_cast<size_t>(layout.size());
   for (size_t slot = 0; slot * size < state.moments.size(); ++slot) {
@@ -115,6 +117,12 @@ std::optional<ModelCard> Checkpoint::card() const {
 }
 
 Progress Checkpoint::progress() const { return decode(file_, name_, kProgressKey, decode_progress); }
+
+std::string Checkpoint::rule() const {
+  if (file_.metadata.contains(kRuleKey)) return file_.metadata.at(kRuleKey);
+  // Files without the key are from when there were only these two.
+  return progress().settings["opt"] == R"("momentum")" ? "momentum" : "nesterov";
+}
 
 bool Checkpoint::has_average() const { return has_prefix(file_, kAveragePrefix); }
 
@@ -141,6 +149,7 @@ LearnerState Checkpoint::learner_state(const ParameterLayout& layout) const {
   LearnerState state{.weights = flat(layout)};
   state.update =
       decode(file_, name_, kUpdateKey, [](const Json& json) { return json.get<kernels::UpdateState>(); });
+  state.rule = rule();
   if (has_average()) state.average = flat(layout, kAveragePrefix);
   for (size_t slot = 0; has_prefix(file_, moment_prefix(slot)); ++slot) {
     state.moments.resize((slot + 1) * layout.size());

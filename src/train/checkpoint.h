@@ -32,6 +32,8 @@ class Checkpoint {
   /// Nothing if kiln did not write the file.
   std::optional<ModelCard> card() const;
   Progress progress() const;
+  /// The name of the optimizer rule that trained it.
+  std::string rule() const;
 
   bool has_average() const;
   /// The names of the file's model tensors that `layout` has no place for.

@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "engine/fit.h"
 #include "train/consistency.h"
-#include "train/name_pattern.h"
+#include "engine/name_pattern.h"
 #include "train/position_statistics.h"
 #include "train/start.h"
 #include "train/trainer.h"
@@ -106,6 +106,8 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
   require_fit(options.loader.batch_size, bytes_at, execution.device->free_bytes());
   const TrainingPrograms programs = compile_at(options.loader.batch_size);
   print_summary(options, dataset, programs, global_batch);
+  log::info("Update: {}; {}", step.update.rule.description(),
+            update_cost(programs.update, programs.layout, step.update).description());
   if (step.trace.frozen) print_frozen(programs.layout, step.trace.frozen);
 
   Learner learner(*execution.device, programs, step, execution.capture);

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "train/flat_tensors.h"
-#include "train/name_pattern.h"
+#include "engine/name_pattern.h"
 
 namespace kiln::train {
 namespace {

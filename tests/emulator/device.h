@@ -2,6 +2,9 @@
 // ahead of each kernel file. Types and conversions come from NVIDIA's own headers.
 #pragma once
 
+// For headers that hold their kernels only where these can be compiled.
+#define KILN_EMULATOR
+
 // NVIDIA's headers keep a definition that they find. SharedMemory explains this one.
 #define __shared__ thread_local
 #define __launch_bounds__(...)

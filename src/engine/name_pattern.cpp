@@ -1,11 +1,11 @@
-#include "train/name_pattern.h"
+#include "engine/name_pattern.h"
 
 #include <algorithm>
 #include <regex>
 
 #include "base/check.h"
 
-namespace kiln::train {
+namespace kiln {
 
 NameFilter names_matching(const std::string& pattern, const ParameterLayout& layout, std::string_view flag) {
   NameFilter matches;
@@ -23,4 +23,4 @@ NameFilter names_matching(const std::string& pattern, const ParameterLayout& lay
   return matches;
 }
 
-}  // namespace kiln::train
+}  // namespace kiln

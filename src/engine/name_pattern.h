@@ -6,7 +6,7 @@
 
 #include "graph/parameters.h"
 
-namespace kiln::train {
+namespace kiln {
 
 using NameFilter = std::function<bool(const std::string&)>;
 
@@ -14,4 +14,4 @@ using NameFilter = std::function<bool(const std::string&)>;
 /// `flag` if the expression is malformed, or matches no parameter of `layout`.
 NameFilter names_matching(const std::string& pattern, const ParameterLayout& layout, std::string_view flag);
 
-}  // namespace kiln::train
+}  // namespace kiln

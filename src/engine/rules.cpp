@@ -1,0 +1,148 @@
+#include "kiln/rules.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/check.h"
+#include "kernels/rule.h"
+#include "kiln/update_rule.h"
+
+namespace kiln {
+namespace {
+
+template <class Rule>
+UpdateRule built_in(std::string name, const Rule& rule, const std::vector<Hyperparameter<Rule>>& named = {}) {
+  static kernels::RuleCode code = kernels::rule_code<Rule>({}, {});
+#ifdef KILN_CPU
+  code.cpu = kernels::cpu_rule<Rule>();
+#endif
+#ifdef KILN_CUDA
+  code.cuda = kernels::cuda_rule<Rule>();
+#endif
+  return {std::move(name), rule, named, code};
+}
+
+template <class Rule>
+Hyperparameter<Rule> momentum() {
+  return {"momentum", &Rule::momentum, 0, 1};
+}
+
+// At 1, an average would never leave 0.
+template <class Rule>
+Hyperparameter<Rule> smoothing(const char* name, float Rule::*member) {
+  return {name, member, 0, 0.9999999F};
+}
+
+// At 0, an element that has had no gradient would become 0 / 0.
+template <class Rule>
+Hyperparameter<Rule> eps() {
+  return {"eps", &Rule::eps, 1e-30F, 1e6F};
+}
+
+template <class Rule>
+std::vector<Hyperparameter<Rule>> betas_and_eps() {
+  return {smoothing("beta1", &Rule::beta1), smoothing("beta2", &Rule::beta2), eps<Rule>()};
+}
+
+template <class Rule>
+std::vector<Hyperparameter<Rule>> alpha_eps_and_momentum() {
+  return {smoothing("alpha", &Rule::alpha), eps<Rule>(), momentum<Rule>()};
+}
+
+std::vector<UpdateRule>& rules() {
+  static std::vector<UpdateRule> all{
+      built_in("nesterov", Sgd{}, {momentum<Sgd>()}),
+      built_in("momentum", Sgd{.nesterov = false}, {momentum<Sgd>()}),
+      built_in("gd", GradientDescent{}),
+      built_in("adam", Adam{}, betas_and_eps<Adam>()),
+      built_in("adamw", Adam{.decoupled = true}, betas_and_eps<Adam>()),
+      built_in("rmsprop", RmsProp{}, alpha_eps_and_momentum<RmsProp>()),
+      built_in("rmsproptf", RmsPropTf{}, alpha_eps_and_momentum<RmsPropTf>()),
+      built_in("adadelta", Adadelta{}, {smoothing("rho", &Adadelta::rho), eps<Adadelta>()}),
+      built_in("lion", Lion{}, {smoothing("beta1", &Lion::beta1), smoothing("beta2", &Lion::beta2)}),
+      built_in("lars", Lars{}, {momentum<Lars>(), {"trust_coeff", &Lars::trust_coeff, 0, 1e6F}, eps<Lars>()}),
+      built_in("lamb", Lamb{}, betas_and_eps<Lamb>())};
+  return all;
+}
+
+// timm's name, and that of the counting recipe's original script.
+constexpr std::pair<std::string_view, std::string_view> kAliases[] = {{"sgd", "nesterov"}, {"rms", "rmsprop"}};
+
+}  // namespace
+
+std::vector<std::string> UpdateRule::hyperparameters() const {
+  std::vector<std::string> names(fields_.size());
+  std::ranges::transform(fields_, names.begin(), &Field::name);
+  return names;
+}
+
+bool UpdateRule::has(std::string_view hyperparameter) const {
+  return std::ranges::count(fields_, hyperparameter, &Field::name) > 0;
+}
+
+const UpdateRule::Field& UpdateRule::field(std::string_view hyperparameter) const {
+  require(has(hyperparameter), "{} has no hyperparameter '{}'; it has {}", name_, hyperparameter,
+          fields_.empty() ? "none" : fmt::format("{}", fmt::join(hyperparameters(), ", ")));
+  return *std::ranges::find(fields_, hyperparameter, &Field::name);
+}
+
+float UpdateRule::get(std::string_view hyperparameter) const {
+  float value = 0;
+  std::memcpy(&value, functor_.data() + field(hyperparameter).offset, sizeof value);
+  return value;
+}
+
+UpdateRule& UpdateRule::set(std::string_view hyperparameter, double value) {
+  const Field& named = field(hyperparameter);
+  const auto stored = static_cast<float>(value);
+  require(stored >= named.min && stored <= named.max, "{} of {} is {}, which is not between {} and {}",
+          named.name, name_, value, named.min, named.max);
+  std::memcpy(functor_.data() + named.offset, &stored, sizeof stored);
+  return *this;
+}
+
+std::string UpdateRule::description() const {
+  std::string text;
+  for (const Field& named : fields_)
+    text += fmt::format("{}{}={}", text.empty() ? "" : ", ", named.name, get(named.name));
+  return text.empty() ? name_ : fmt::format("{} ({})", name_, text);
+}
+
+void register_rule(UpdateRule rule) {
+  const std::string& name = rule.name();
+  require(!name.empty() && name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") == std::string::npos,
+          "a rule's name is made of lower-case letters, digits, '_' and '-', and '{}' is not", name);
+  require(std::ranges::count(rule_names(), name) + std::ranges::count(rule_aliases(), name) == 0,
+          "there is already a rule named '{}'", name);
+  const std::vector<std::string> named = rule.hyperparameters();
+  for (const std::string& one : named)
+    require(std::ranges::count(named, one) == 1, "{} has two hyperparameters named '{}'", name, one);
+  rules().push_back(std::move(rule));
+}
+
+std::vector<std::string> rule_names() {
+  std::vector<std::string> names(rules().size());
+  std::ranges::transform(rules(), names.begin(), &UpdateRule::name);
+  return names;
+}
+
+std::vector<std::string> rule_aliases() {
+  std::vector<std::string> names;
+  for (const auto& [alias, own_name] : kAliases) names.emplace_back(alias);
+  return names;
+}
+
+UpdateRule find_rule(std::string_view name) {
+  for (const auto& [alias, own_name] : kAliases) {
+    if (name == alias) name = own_name;
+  }
+  const auto found = std::ranges::find(rules(), name, &UpdateRule::name);
+  require(found != rules().end(), "unknown optimizer '{}'; the optimizers are {}", name,
+          fmt::join(rule_names(), ", "));
+  return *found;
+}
+
+}  // namespace kiln
