@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -26,7 +27,13 @@ struct ModelOptions {
   /// Of the dropout inside a pre-activation CIFAR block, in CondConv's routing (0.2 by default), or else
   /// before the classifier.
   std::optional<float> drop_rate = {};
+
+  // AlexNet's, which shape the function and are stored too.
+  bool batch_norm = false;
+  bool response_norm = false;
 };
+
+using NamedTensors = std::map<std::string, Tensor>;
 
 struct Model {
   /// Normalised images to logits.
@@ -37,6 +44,10 @@ struct Model {
   std::string head = "fc";
   /// Its own name, which is timm's if timm has it. `find_model` fills this in, also when given an alias.
   std::string name = {};
+  /// The task that it is trained for, unless `--task` names another.
+  std::string task = "classification";
+  /// For a task that needs more than logits: the outputs of several heads, or of inner layers.
+  std::function<NamedTensors(const Scope&, Tensor, const ModelOptions&)> features = {};
 };
 
 /// Models that share a definition, such as a ResNet at any depth.

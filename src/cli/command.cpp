@@ -129,11 +129,12 @@ void apply_config(CLI::App& app, const Command& command, const std::string& path
   }
 }
 
-// Checked here, not by the parser, because a config file may supply a required flag.
-void check_required(const CLI::App& app, const Command& command) {
+// Done here, not by the parser, because a config file may supply a flag.
+void check_given(const CLI::App& app, const Command& command) {
   for (const FlagGroup& group : command.groups) {
     for (const Flag& flag : group.flags) {
       const std::string name = flag.names.starts_with('-') ? "--" + key_of(flag) : flag.names;
+      if (flag.given != nullptr) *flag.given = app.count(name) > 0;
       if (flag.required && app.count(name) == 0) {
         throw UsageError(fmt::format("{} is required; see 'kiln {} --help'", name, command.name));
       }
@@ -157,12 +158,6 @@ std::string as_typed(const std::string& message, const Arguments& arguments) {
 }
 
 }  // namespace
-
-std::string key_of(const Flag& flag) {
-  const size_t dashes = flag.names.find("--");
-  if (dashes == std::string::npos) return flag.names;
-  return flag.names.substr(dashes + 2, flag.names.find(',', dashes) - dashes - 2);
-}
 
 const Command* parse(std::span<const Command> commands, int argc, const char* const* argv) {
   CLI::App root("kiln trains convolutional image models, on CUDA or the CPU, on one rank or many.", "kiln");
@@ -203,7 +198,7 @@ const Command* parse(std::span<const Command> commands, int argc, const char* co
   for (size_t i = 0; i < commands.size(); ++i) {
     if (!apps[i]->parsed()) continue;
     if (!config.empty()) apply_config(*apps[i], commands[i], config);
-    check_required(*apps[i], commands[i]);
+    check_given(*apps[i], commands[i]);
     return &commands[i];
   }
   throw UsageError("name a command\n\n" + root.help());

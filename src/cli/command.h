@@ -1,18 +1,15 @@
 // Commands and their flags as plain data. Only command.cpp sees the parsing library.
 #pragma once
 
-#include <cstdint>
 #include <functional>
-#include <limits>
 #include <map>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
-#include <variant>
 #include <vector>
 
 #include "kiln/error.h"
+#include "kiln/flag.h"
 
 namespace kiln::cli {
 
@@ -20,26 +17,6 @@ namespace kiln::cli {
 class UsageError : public Error {
  public:
   using Error::Error;
-};
-
-struct Range {
-  double min = -std::numeric_limits<double>::max();
-  double max = std::numeric_limits<double>::max();
-};
-
-struct Flag {
-  /// A `bool` is a switch; the value found in a target before parsing is its default.
-  using Target = std::variant<bool*, int*, int64_t*, float*, double*, std::string*, std::optional<int>*,
-                              std::optional<double>*, std::vector<double>*, std::vector<std::string>*>;
-
-  std::string names;  ///< "-b,--batch-size", or a bare word for a positional argument.
-  Target target;
-  std::string help;
-  Range range = {};                       ///< For numbers, ends included.
-  std::vector<std::string> choices = {};  ///< For text; empty allows any.
-  bool required = false;
-  std::string overrides =
-      {};  ///< Another flag's key, which a config file may not set once this one is typed.
 };
 
 struct FlagGroup {
@@ -66,9 +43,6 @@ struct Command {
   std::function<Arguments(const std::vector<std::string>&)> translate = {};
   std::string notes = {};  ///< Ends the help.
 };
-
-/// The first long name without its dashes: the flag's key in a config file.
-std::string key_of(const Flag& flag);
 
 /// Fills in the flags of the command that the arguments name, and returns it. Returns null after
 /// printing the help or the version. Throws UsageError for arguments that do not parse.

@@ -8,10 +8,9 @@
 #include <vector>
 
 #include "data/split.h"
+#include "kiln/dataset.h"
 
 namespace kiln::data {
-
-using Classes = std::vector<std::string>;
 
 inline constexpr int kMaxClasses = 1'000'000;
 

@@ -1,44 +1,4 @@
-// Opening what the user names with --data.
 #pragma once
 
-#include <cstdint>
-#include <memory>
-#include <optional>
-#include <string>
-
 #include "data/classes.h"
-#include "data/options.h"
-#include "kiln/data.h"
-
-namespace kiln::data {
-
-struct DatasetOptions {
-  std::string data;        ///< A file, a folder or a wildcard pattern; a folder may hold both splits.
-  std::string val_data;    ///< Overrides the validation split of `data`.
-  std::string class_file;  ///< One class name a line, in index order.
-  std::string image_root;  ///< What the paths in a list are relative to; by default the list's folder.
-  std::string cache_dir;   ///< For indexes and inflated shards; by default the user's cache folder.
-  std::optional<int> num_classes;   ///< By default as many as the training labels need.
-  std::optional<int> label_offset;  ///< The number of the first class: by default 1 in TFRecords, else 0.
-  bool allow_unlabelled = false;    ///< Accept a flat folder or a bare list, whose labels are kNoLabel.
-};
-
-struct Dataset {
-  std::unique_ptr<Source> train;
-  std::unique_ptr<Source> validation;  ///< Null if there is none.
-  Classes classes;                     ///< By index; "0", "1", ... where the data has no names.
-};
-
-Dataset open_dataset(const DatasetOptions& options);
-
-/// The validation split of `options.data`, or its only one, labelled by a model's `classes`.
-/// A class file names the outputs of a model that has `numbered_classes`, and otherwise the data's numbers.
-std::unique_ptr<Source> open_for_evaluation(const DatasetOptions& options, const Classes& classes);
-
-/// Images of one shape (IDX, CIFAR) are used as they are; others get ImageNet's usual values.
-Preprocessing default_preprocessing(const Source& source);
-
-/// Of the size, every label and a few images. It does not depend on where the files are.
-uint64_t fingerprint(const Source& source);
-
-}  // namespace kiln::data
+#include "kiln/dataset.h"
