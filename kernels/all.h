@@ -2,12 +2,14 @@
 
 #include "kernels/channel_totals.h"
 #include "kernels/channelwise.h"
+#include "kernels/counting.h"
 #include "kernels/cross_entropy.h"
 #include "kernels/elementwise.h"
 #include "kernels/experts.h"
 #include "kernels/images.h"
 #include "kernels/pool.h"
 #include "kernels/rearrange.h"
+#include "kernels/response_norm.h"
 #include "kernels/softmax.h"
 #include "kernels/update.h"
 
@@ -23,8 +25,9 @@ struct KernelList {
 
 /// Both back ends register this list, so a kernel that one of them lacks fails to link.
 using HandWritten =
-    KernelList<AddActivate, ActivationGradient, Convert, Dropout, ScaleRows, PadChannels, Transpose, Upsample,
-               Softmax, SoftmaxGradient, MixExperts, MixExpertsGradient, ChannelMoments, ChannelAffine,
+    KernelList<CountingViews, CountingLoss, ResponseNorm, ResponseNormGradient, AddActivate,
+               ActivationGradient, Convert, Dropout, ScaleRows, PadChannels, Transpose, Upsample, Softmax,
+               SoftmaxGradient, MixExperts, MixExpertsGradient, ChannelMoments, ChannelAffine,
                ChannelGradientSums, BatchNormGradient, RawMoments, BatchNormCoefficients, AffineGradients,
                MaxPool, AveragePool, PoolGradient, CrossEntropy, MeasureImages, NormalizeImages,
                CheckGradients, Update<Sgd>>;

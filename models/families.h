@@ -10,5 +10,6 @@ ModelFamily darknets();
 ModelFamily hrnets();
 ModelFamily cifar_resnets();
 ModelFamily wide_resnets();
+ModelFamily alexnets();
 
 }  // namespace kiln::models

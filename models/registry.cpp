@@ -9,7 +9,8 @@ namespace {
 
 std::vector<ModelFamily>& families() {
   static std::vector<ModelFamily> all{models::resnets(), models::resnets_v2(),    models::darknets(),
-                                      models::hrnets(),  models::cifar_resnets(), models::wide_resnets()};
+                                      models::hrnets(),  models::cifar_resnets(), models::wide_resnets(),
+                                      models::alexnets()};
   return all;
 }
 

@@ -48,6 +48,8 @@ struct Model {
   std::string task = "classification";
   /// For a task that needs more than logits: the outputs of several heads, or of inner layers.
   std::function<NamedTensors(const Scope&, Tensor, const ModelOptions&)> features = {};
+  /// Those of `features` that `--task probe` may classify from.
+  std::vector<std::string> layers_to_probe = {};
 };
 
 /// Models that share a definition, such as a ResNet at any depth.

@@ -57,6 +57,17 @@ struct BatchNormParameters {
 /// Normalises with the batch's statistics in training, and with the running ones otherwise or when frozen.
 Tensor batch_norm(Tensor x, const BatchNormParameters& parameters);
 
+/// AlexNet's. As there, `alpha` is not divided by the window.
+struct ResponseNormOptions {
+  int window = 5;
+  float alpha = 1e-4F;
+  float beta = 0.75F;
+  float k = 2;
+};
+
+/// x / (k + alpha * the sum of x^2 over the `window` channels around each)^beta.
+Tensor local_response_norm(Tensor x, const ResponseNormOptions& options = {});
+
 struct PoolWindow {
   int size;
   int stride = size;

@@ -74,6 +74,9 @@ class Task {
 
   // Data.
 
+  /// The side of a sample for a model that usually sees `side` pixels, unless --img-size says otherwise.
+  virtual int usual_image_size(int side) const { return side; }
+
   /// May fill in model flags from what it finds.
   virtual data::Dataset open(const data::DatasetOptions& options) { return data::open_dataset(options); }
   virtual std::unique_ptr<data::Source> open_for_evaluation(const data::DatasetOptions& options) const {
@@ -90,6 +93,8 @@ class Task {
 
   // Training.
 
+  /// What a rank's batch size must be a multiple of, for a loss that compares images.
+  virtual int batch_multiple() const { return 1; }
   virtual Loss loss(const Scope& scope, const TaskInputs& batch) const = 0;
   /// Whether training leaves this parameter alone, whatever `--freeze` says.
   virtual bool is_frozen(const std::string& /*parameter*/) const { return false; }

@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-foreach(recipe backbone step-decay ema)
+foreach(recipe backbone step-decay ema counting counting-probe)
   set(file ${PROJECT_SOURCE_DIR}/recipes/${recipe}.toml)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
   file(READ ${file} text)
@@ -10,7 +10,7 @@ endforeach()
 configure_file(recipes.cpp.in recipes.cpp @ONLY)
 
 kiln_layer(cli
-  SOURCES command.cpp data_flags.cpp duration.cpp execution_flags.cpp run.cpp
+  SOURCES command.cpp data_flags.cpp duration.cpp execution_flags.cpp run.cpp task_flags.cpp
           bench_allreduce.cpp bench_data.cpp bench_step.cpp data_check.cpp data_pack.cpp data_preview.cpp
           eval.cpp models.cpp predict.cpp selftest.cpp train.cpp
           backbone_script.cpp export.cpp model_flags.cpp ${CMAKE_CURRENT_BINARY_DIR}/recipes.cpp

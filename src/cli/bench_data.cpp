@@ -38,8 +38,8 @@ Rates measure(data::Loader& loader, int64_t epoch, double seconds) {
 }
 
 int bench(const Flags& flags) {
-  const data::Dataset dataset = data::open_dataset(flags.input.dataset);
-  data::Loader loader(*dataset.train, flags.input.resolve(*dataset.train));
+  const TrainingInput input = flags.input.open();
+  data::Loader loader(*input.dataset.train, input.loader);
   // Warmed up on another epoch, so that a large set's timed images are not the ones just read.
   measure(loader, 0, flags.seconds / 10);
   const Rates rates = measure(loader, 1, flags.seconds);

@@ -37,8 +37,7 @@ Timing time_steps(Learner& learner, const SyntheticBatch& batch, int warmup, int
 }
 
 int bench(const Flags& flags) {
-  Classifier classifier = flags.workload.classifier();
-  classifier.options.zero_init_last = false;  // Zeros draw less power than data, and run faster.
+  const std::unique_ptr<Task> task = flags.workload.task();
   const Execution execution = flags.execution.open();
   log::info("Device: {}", execution.description());
   Device& device = *execution.device;
@@ -49,12 +48,12 @@ int bench(const Flags& flags) {
 
   const int batch = flags.workload.batch;
   const auto compile_at = [&](int size) {
-    return compile_training(classifier.objective(size, 0.1F), options);
+    return compile_training(objective_of(*task, usable_batch(*task, size)), options);
   };
   require_fit(
       batch, [&](int size) { return compile_at(size).device_bytes(); }, device.free_bytes());
   const TrainingPrograms programs = compile_at(batch);
-  const SyntheticBatch samples(device, classifier, batch, int64_t{batch} * execution.cluster.rank());
+  const SyntheticBatch samples(device, *task, batch, int64_t{batch} * execution.cluster.rank());
   Learner learner(device, programs, options, execution.capture);
   learner.restore({programs.layout.initial_values(0)});
 

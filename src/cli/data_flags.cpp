@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "tasks/loading.h"
+
 namespace kiln::cli {
 namespace {
 
@@ -27,6 +29,14 @@ data::Crop default_crop(const data::Preprocessing& preprocessing, const data::So
   const std::optional<data::ImageShape> shape = train.raw_shape();
   const bool is_at_size = shape && std::min(shape->width, shape->height) == preprocessing.size;
   return is_at_size ? data::Crop::padded : data::Crop::resized;
+}
+
+// A task makes its samples for some model, even where none will run.
+Model usual_model(const std::string& task) {
+  for (const std::string& name : model_names()) {
+    if (Model model = find_model(name); model.task == task) return model;
+  }
+  return find_model(model_names().front());
 }
 
 }  // namespace
@@ -151,17 +161,33 @@ data::Augmentation AugmentationFlags::resolve(const data::Source& train,
 
 std::vector<FlagGroup> TrainingInputFlags::groups(FlagGroup own) {
   own.flags.push_back({"--seed", &seed, "Seed of the order and the augmentation", {.min = 0}});
-  return {std::move(own), dataset_argument(dataset), preprocessing.group(), augmentation.group(),
-          loader_flags(loader)};
+  own.flags.push_back(tasks->choice_flag());
+  return joined({std::move(own), dataset_argument(dataset), preprocessing.group(), augmentation.group(),
+                 loader_flags(loader)},
+                tasks->groups());
 }
 
-data::LoaderOptions TrainingInputFlags::resolve(const data::Source& train) const {
+TrainingInput TrainingInputFlags::open() const {
+  const std::string name = tasks->name_for({});
+  std::unique_ptr<Task> task = tasks->make(name);
+  data::Dataset opened = task->open(dataset);
+  const data::Source& train = *opened.train;
+  TaskSetup setup{.model = usual_model(name), .classes = opened.classes};
+  data::Preprocessing usual = data::default_preprocessing(train);
+  if (!train.raw_shape()) usual.size = task->usual_image_size(setup.model.default_image_size);
+
   data::LoaderOptions options = loader;
-  options.preprocessing = preprocessing.over(data::default_preprocessing(train));
+  options.preprocessing = preprocessing.over(usual);
   options.augmentation = augmentation.resolve(train, options.preprocessing);
   options.batch_size = static_cast<int>(std::min<int64_t>(loader.batch_size, train.size()));
   options.seed = seed;
-  return options;
+
+  setup.options.classes = std::max(static_cast<int>(opened.classes.size()), 1);
+  setup.image_size = options.preprocessing.size;
+  setup.channels = options.preprocessing.channels;
+  task->configure(std::move(setup));
+  options = for_task(std::move(options), *task);
+  return {std::move(task), std::move(opened), std::move(options)};
 }
 
 }  // namespace kiln::cli

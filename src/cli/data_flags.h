@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/command.h"
+#include "cli/task_flags.h"
 #include "data/dataset.h"
 #include "data/loader.h"
 
@@ -56,6 +56,12 @@ class AugmentationFlags {
   std::string erase_mode_ = "pixel";
 };
 
+struct TrainingInput {
+  std::unique_ptr<Task> task;
+  data::Dataset dataset;
+  data::LoaderOptions loader;  ///< Its batch size is cut down to the number of images.
+};
+
 /// Every flag of training's input, for the commands that run it without a model.
 struct TrainingInputFlags {
   data::DatasetOptions dataset;
@@ -63,11 +69,11 @@ struct TrainingInputFlags {
   PreprocessingFlags preprocessing;
   AugmentationFlags augmentation;
   int64_t seed = 0;
+  std::shared_ptr<TaskFlags> tasks = std::make_shared<TaskFlags>(TaskFlags::Kinds::model_and_training);
 
   /// `own` and then the rest.
   std::vector<FlagGroup> groups(FlagGroup own);
-  /// The batch size is cut down to the number of images.
-  data::LoaderOptions resolve(const data::Source& train) const;
+  TrainingInput open() const;
 };
 
 }  // namespace kiln::cli

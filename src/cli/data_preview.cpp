@@ -18,8 +18,7 @@ struct Flags {
 };
 
 int preview(const Flags& flags) {
-  const data::Dataset dataset = data::open_dataset(flags.input.dataset);
-  const data::LoaderOptions options = flags.input.resolve(*dataset.train);
+  const auto [task, dataset, options] = flags.input.open();
   const data::ImageShape shape = options.preprocessing.shape();
   if (int64_t{shape.width} * shape.height * options.batch_size > kMaxSheetPixels) {
     throw UsageError(
@@ -28,12 +27,13 @@ int preview(const Flags& flags) {
   data::Loader loader(*dataset.train, options);
   loader.start();
   const data::Batch batch = loader.next();
+  for (int i = 0; i < batch.count(); ++i) task->draw_targets(batch.sample(i));
   write_file(flags.output, data::encode_png(data::contact_sheet(batch, shape).view()));
 
   for (int i = 0; i < batch.count(); ++i) {
     const int32_t label = batch.targets[i].label;
     fmt::print("{}\t{}\n", dataset.train->name(batch.indices[i]),
-               label == kNoLabel ? "" : dataset.classes[label]);
+               label == kNoLabel || dataset.classes.empty() ? "" : dataset.classes[label]);
   }
   log::info("wrote {}", flags.output);
   return 0;

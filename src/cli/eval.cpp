@@ -4,7 +4,7 @@
 #include "cli/execution_flags.h"
 #include "cli/json.h"
 #include "cli/model_flags.h"
-#include "train/evaluator.h"
+#include "train/figures.h"
 
 namespace kiln::cli {
 namespace {
@@ -17,35 +17,25 @@ struct Flags {
   bool json = false;
 };
 
-void print(const train::Evaluation& result, bool json) {
-  const train::Tally& tally = result.tally;
-  const auto images = static_cast<int64_t>(tally.images);
+void print(const train::LogRow& scores, const train::Evaluation& result, bool json) {
   if (json) {
-    return print_json({{"images", images},
-                       {"top1", tally.top1_percent()},
-                       {"top5", tally.top5_percent()},
-                       {"loss", result.mean_loss()},
-                       {"bad", result.bad_images}});
+    Json answer{{"images", result.findings.size()}};
+    for (const auto& [name, value] : scores) answer[name] = value;
+    answer["bad"] = result.bad_images;
+    return print_json(answer);
   }
-  fmt::print("{} images: top-1 {:.2f}, top-5 {:.2f}, loss {:.4f}\n", images, tally.top1_percent(),
-             tally.top5_percent(), result.mean_loss());
+  fmt::print("{} images: {}\n", result.findings.size(), train::describe(scores));
   if (result.bad_images > 0) fmt::print("{} could not be read, and count as wrong\n", result.bad_images);
 }
 
 int evaluate(const Flags& flags) {
   const Execution execution = flags.execution.open();
   const train::TrainedModel model = flags.model.load();
-  const std::unique_ptr<data::Source> source = data::open_for_evaluation(flags.dataset, model.card.classes);
+  const std::unique_ptr<data::Source> source = model.task->open_for_evaluation(flags.dataset);
   log::info("Device: {}", execution.description());
-
-  data::LoaderOptions loader = flags.loader;
-  loader.preprocessing = model.card.preprocessing;
-  loader.batch_size = static_cast<int>(std::min<int64_t>(loader.batch_size, source->size()));
-  const Classifier classifier = model.card.classifier();
-  const std::unique_ptr<Plan> plan =
-      model.plan([&](int batch) { return classifier.scores(batch, 0); }, loader.batch_size, execution);
-  const train::Evaluation result = train::Evaluator(*source, loader, execution).run({&plan, 1})->front();
-  if (execution.cluster.is_root()) print(result, flags.json);
+  const train::Evaluation result = model.evaluate(*source, flags.loader, execution);
+  if (execution.cluster.is_root())
+    print(train::figures_of(*model.task, *source, result.findings), result, flags.json);
   return 0;
 }
 
@@ -56,14 +46,15 @@ Command eval_command() {
   return {.name = "eval",
           .summary = "Score a checkpoint on labelled images",
           .example = "kiln eval --checkpoint runs/r50/best.safetensors --data imagenet/val --json",
-          .groups = {flags->model.model_group(),
-                     dataset_flags(flags->dataset, Splits::one),
-                     {"Evaluation",
-                      {{"-b,--batch-size", &flags->loader.batch_size, "Images per rank", kBatchRange},
-                       json_flag(flags->json)}},
-                     flags->model.preprocessing_group(),
-                     loader_flags(flags->loader),
-                     flags->execution.group()},
+          .groups = joined({flags->model.model_group(),
+                            dataset_flags(flags->dataset, Splits::one),
+                            {"Evaluation",
+                             {{"-b,--batch-size", &flags->loader.batch_size, "Images per rank", kBatchRange},
+                              json_flag(flags->json)}},
+                            flags->model.preprocessing_group(),
+                            loader_flags(flags->loader),
+                            flags->execution.group()},
+                           flags->model.task_groups()),
           .run = [flags] { return evaluate(*flags); }};
 }
 

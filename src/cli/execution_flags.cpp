@@ -1,6 +1,7 @@
 #include "cli/execution_flags.h"
 
 #include "comm/world.h"
+#include "data/classes.h"
 
 namespace kiln::cli {
 
@@ -49,21 +50,37 @@ Execution ExecutionFlags::open() const {
 }
 
 FlagGroup WorkloadFlags::group() {
-  return {"Workload",
-          {{.names = "--model", .target = &model, .help = "See 'kiln models'", .required = true},
-           {"-b,--batch-size", &batch, "Images per rank", kBatchRange},
-           {"--img-size", &image_size, "Side of the input [the model's usual one]", {1, 8192}},
-           {"--in-chans", &channels, "Channels of the input", {1, 3}},
-           {"--num-classes", &classes, "Outputs [the model's usual number]", {1, 1'000'000}},
-           {"--no-ema", &no_average, "Leave the EMA out of the update"}}};
+  FlagGroup group{"Workload",
+                  {{.names = "--model", .target = &model, .help = "See 'kiln models'", .required = true},
+                   tasks->choice_flag(),
+                   {"-b,--batch-size", &batch, "Images per rank", kBatchRange},
+                   {"--img-size", &image_size, "Side of the input [the model's usual one]", {1, 8192}},
+                   {"--in-chans", &channels, "Channels of the input", {1, 3}},
+                   {"--num-classes", &classes, "Outputs [the model's usual number]", {1, 1'000'000}},
+                   {"--no-ema", &no_average, "Leave the EMA out of the update"}}};
+  for (const FlagGroup& own : tasks->groups())
+    group.flags.insert(group.flags.end(), own.flags.begin(), own.flags.end());
+  return group;
 }
 
-Classifier WorkloadFlags::classifier() const {
+TaskSetup WorkloadFlags::setup() const {
   const Model found = find_model(model);
+  const int outputs = classes.value_or(found.default_classes);
   return {.model = found,
-          .options = {.classes = classes.value_or(found.default_classes)},
+          // Zeros draw less power than data, and run faster.
+          .options = {.classes = outputs, .zero_init_last = false},
           .image_size = image_size.value_or(found.default_image_size),
-          .channels = channels};
+          .channels = channels,
+          .classes = data::numbered_classes(outputs)};
+}
+
+std::unique_ptr<Task> WorkloadFlags::task() const {
+  std::unique_ptr<Task> made = tasks->make(tasks->name_for(find_model(model)));
+  TaskSetup own = setup();
+  if (!image_size) own.image_size = made->usual_image_size(own.image_size);
+  made->configure(std::move(own));
+  check_batch(*made, batch);
+  return made;
 }
 
 void WorkloadFlags::configure(UpdateOptions& update) const {

@@ -2,8 +2,9 @@
 #pragma once
 
 #include "cli/command.h"
-#include "engine/classifier.h"
+#include "cli/task_flags.h"
 #include "engine/execution.h"
+#include "engine/task_graphs.h"
 
 namespace kiln::cli {
 
@@ -37,9 +38,12 @@ struct WorkloadFlags {
   std::optional<int> classes;
   int channels = 3;
   bool no_average = false;
+  std::shared_ptr<TaskFlags> tasks = std::make_shared<TaskFlags>(TaskFlags::Kinds::model);
 
   FlagGroup group();
-  Classifier classifier() const;
+  TaskSetup setup() const;
+  /// Configured with `setup`. Throws if it cannot take the batch size.
+  std::unique_ptr<Task> task() const;
   /// The update of a typical run, so that the step measured is one that people train with.
   void configure(UpdateOptions& update) const;
 };

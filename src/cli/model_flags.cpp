@@ -28,7 +28,11 @@ FlagGroup CardFlags::model_group() {
       "Model",
       {{"--bn-eps", &bn_epsilon_, "Added to batch norm's variance [the checkpoint's, or 1e-5]", {1e-12, 1}},
        {"--leaky-slope", &leaky_slope_, "Darknet's [the checkpoint's, or 0.1]", {0, 1}},
-       {"--num-experts", &experts_, "Of a conditional convolution [the checkpoint's, or 3]", {1, 64}}}};
+       {"--num-experts", &experts_, "Of a conditional convolution [the checkpoint's, or 3]", {1, 64}},
+       {"--enable-batch-norm,--enable_batch_norm", &batch_norm_,
+        "AlexNet: batch norm before each hidden ReLU"},
+       {"--lrn-enabled,--lrn_enabled", &response_norm_,
+        "AlexNet: local response norm after conv1 and conv2"}}};
 }
 
 Flag CardFlags::normalize_flag() {
@@ -55,6 +59,8 @@ void CardFlags::apply(train::ModelCard& card) const {
   card.bn_epsilon = static_cast<float>(bn_epsilon_.value_or(card.bn_epsilon));
   card.options.leaky_slope = static_cast<float>(leaky_slope_.value_or(card.options.leaky_slope));
   card.options.num_experts = experts_.value_or(card.options.num_experts);
+  card.options.batch_norm |= batch_norm_;
+  card.options.response_norm |= response_norm_;
 }
 
 FlagGroup CheckpointFlags::model_group() {
@@ -72,7 +78,10 @@ FlagGroup CheckpointFlags::model_group() {
 
 train::TrainedModel CheckpointFlags::load() const {
   train::TrainedModelOptions options = options_;
-  options.adjust = [&](train::ModelCard& card) { card_.apply(card); };
+  options.adjust = [&](train::ModelCard& card, Task& task) {
+    card_.apply(card);
+    tasks_.apply(task, card.task);
+  };
   return train::TrainedModel(options);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/data_flags.h"
+#include "cli/task_flags.h"
 #include "train/trained_model.h"
 
 namespace kiln::cli {
@@ -24,12 +25,15 @@ class CardFlags {
   std::optional<double> bn_epsilon_;
   std::optional<double> leaky_slope_;
   std::optional<int> experts_;
+  bool batch_norm_ = false;
+  bool response_norm_ = false;
 };
 
 class CheckpointFlags {
  public:
   FlagGroup model_group();
   FlagGroup preprocessing_group() { return card_.preprocessing_group(); }
+  const std::vector<FlagGroup>& task_groups() const { return tasks_.groups(); }
 
   const std::string& path() const { return options_.checkpoint; }
   train::TrainedModel load() const;
@@ -37,6 +41,7 @@ class CheckpointFlags {
  private:
   train::TrainedModelOptions options_;
   CardFlags card_;
+  TaskFlags tasks_{TaskFlags::Kinds::model};
 };
 
 }  // namespace kiln::cli

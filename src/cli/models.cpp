@@ -11,6 +11,21 @@ struct Flags {
   bool json = false;
 };
 
+// The model alone, as its own task would call it.
+std::vector<LayerSummary> layers_of(const TaskSetup& setup) {
+  return summarize([&](Graph& graph) {
+    graph.set_layer("input");
+    const Tensor images = normalize_images(
+        graph.input({DType::uint8, {1, setup.image_size, setup.image_size, setup.channels}}), {});
+    if (setup.model.forward) {
+      setup.model.forward(Scope(graph), images, setup.options);
+    } else {
+      setup.model.features(Scope(graph), images, setup.options);
+    }
+    return std::vector<Tensor>();
+  });
+}
+
 LayerSummary total_of(const std::vector<LayerSummary>& layers) {
   LayerSummary total;
   for (const LayerSummary& layer : layers) {
@@ -26,19 +41,19 @@ void list_models(Flags flags) {
     fmt::print("{:<22}{:>12}{:>9}{:>9}{:>7}\n", "model", "parameters", "GFLOP", "classes", "image");
   for (const std::string& name : model_names()) {
     flags.workload.model = name;
-    const Classifier classifier = flags.workload.classifier();
-    const LayerSummary total = total_of(summarize(classifier));
+    const TaskSetup setup = flags.workload.setup();
+    const LayerSummary total = total_of(layers_of(setup));
     rows.push_back({{"name", name}, {"parameters", total.parameters}, {"flops", total.flops}});
     if (flags.json) continue;
     fmt::print("{:<22}{:>12}{:>9.2f}{:>9}{:>7}\n", name, total.parameters, 1e-9 * total.flops,
-               classifier.options.classes, classifier.image_size);
+               setup.options.classes, setup.image_size);
   }
   if (flags.json) print_json(rows);
 }
 
 void describe_model(const Flags& flags) {
-  const Classifier classifier = flags.workload.classifier();
-  const std::vector<LayerSummary> layers = summarize(classifier);
+  const TaskSetup setup = flags.workload.setup();
+  const std::vector<LayerSummary> layers = layers_of(setup);
   const LayerSummary total = total_of(layers);
   if (flags.json) {
     Json rows = Json::array();
@@ -48,7 +63,7 @@ void describe_model(const Flags& flags) {
                       {"parameters", layer.parameters},
                       {"flops", layer.flops}});
     }
-    return print_json({{"name", classifier.model.name},
+    return print_json({{"name", setup.model.name},
                        {"parameters", total.parameters},
                        {"flops", total.flops},
                        {"layers", rows}});
@@ -58,8 +73,8 @@ void describe_model(const Flags& flags) {
     fmt::print("{:<38}{:<22}{:>12}{:>10.2f}\n", layer.name, to_string(layer.output), layer.parameters,
                1e-6 * layer.flops);
   }
-  fmt::print("\n{}: {} parameters, {:.3f} GFLOP an image (a multiply-add counts as two)\n",
-             classifier.model.name, total.parameters, 1e-9 * total.flops);
+  fmt::print("\n{}: {} parameters, {:.3f} GFLOP an image (a multiply-add counts as two)\n", setup.model.name,
+             total.parameters, 1e-9 * total.flops);
 }
 
 }  // namespace

@@ -32,6 +32,7 @@ class Planner {
  public:
   explicit Planner(const Flags& flags)
       : flags_(flags),
+        task_(flags.workload.task()),
         card_(*std::ranges::find(cuda::kCards, flags.target, &cuda::Card::key)),
         precision_(parse_precision(flags.precision).value()),
         programs_(compile_if_it_fits()),
@@ -104,7 +105,7 @@ class Planner {
                         .compress = flags_.compress,
                         .bucket_bytes = static_cast<size_t>(flags_.bucket_mb * (1 << 20))};
     flags_.workload.configure(options.update);
-    return compile_training(flags_.workload.classifier().objective(batch, 0.1F), options);
+    return compile_training(objective_of(*task_, usable_batch(*task_, batch)), options);
   }
 
   TrainingPrograms compile_if_it_fits() const {
@@ -133,6 +134,7 @@ class Planner {
   }
 
   const Flags& flags_;
+  std::unique_ptr<Task> task_;
   const cuda::Card& card_;
   DType precision_;
   TrainingPrograms programs_;

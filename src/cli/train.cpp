@@ -8,7 +8,6 @@
 #include "cli/data_flags.h"
 #include "cli/duration.h"
 #include "cli/execution_flags.h"
-#include "cli/json.h"
 #include "cli/model_flags.h"
 #include "cli/recipes.h"
 #include "comm/world.h"
@@ -24,6 +23,7 @@ struct Flags {
   train::TrainOptions train{.loader = {.batch_size = 128}};
   data::DatasetOptions dataset;
   CardFlags card;
+  TaskFlags tasks{TaskFlags::Kinds::model_and_training};
   AugmentationFlags augmentation;
   ExecutionFlags execution;
   int64_t seed = 42;
@@ -34,6 +34,7 @@ struct Flags {
   std::string dense_init;
   bool no_zero_init_last = false;
   std::optional<double> drop_rate;
+  bool drop_enabled = false;
   std::string time_limit;
   double timeout_seconds = 600;
 };
@@ -57,12 +58,14 @@ FlagGroup run_flags(Flags& flags) {
   train::TrainOptions& train = flags.train;
   return {"Run",
           {{.names = "--model", .target = &train.card.model, .help = "See 'kiln models'", .required = true},
+           flags.tasks.choice_flag(),
            {.names = "--output",
             .target = &train.output,
             .help = "Folder of the run; one that holds a checkpoint is resumed",
             .required = true},
            {"--epochs", &train.epochs, "Passes over the training set", {1, 1'000'000}},
            {"--epoch-size", &train.epoch_size, "Images to an epoch [those of the training set]", {.min = 1}},
+           {"--val-every", &train.validation_interval, "Epochs between validations", {1, 1'000'000}},
            {"-b,--batch-size", &train.loader.batch_size, "Images per rank", kBatchRange},
            {"--grad-accum-steps", &train.accumulation, "Batches to an update", {1, 65536}},
            {"--seed", &flags.seed, "Of the first weights, the order and the augmentation", kNotNegative}}};
@@ -75,7 +78,8 @@ FlagGroup model_flags(Flags& flags) {
       {{"--conv-init", &flags.conv_init, "First filters [the model's own]", {}, names_of(kInits)},
        {"--dense-init", &flags.dense_init, "First matrices [the model's own]", {}, names_of(kInits)},
        {"--no-zero-init-last", &flags.no_zero_init_last, "Do not start residual branches at zero"},
-       {"--drop", &flags.drop_rate, "Dropout rate [0.2 in CondConv's routing, else 0]", {0, 0.99}}});
+       {"--drop", &flags.drop_rate, "Dropout rate [0.2 in CondConv's routing, else 0]", {0, 0.99}},
+       {"--drop-enabled,--drop_enabled", &flags.drop_enabled, "The same as --drop 0.5"}});
   return group;
 }
 
@@ -108,8 +112,6 @@ FlagGroup optimizer_flags(Flags& flags) {
             {},
             names_of(kDecayed)},
            {"--clip-grad", &update.max_norm, "Largest norm of the gradient; 0 is off", kNotNegative},
-           {"--smoothing", &train.smoothing, "Label smoothing", kFraction},
-           {"--smooth-val-loss", &train.smooth_validation, "Apply it to the validation loss too"},
            {"--loss-scale",
             &train.loss_scale,
             "A fixed scale, or 0 for a dynamic one [0 in fp16, else 1]",
@@ -130,17 +132,22 @@ FlagGroup schedule_flags(train::ScheduleOptions& schedule) {
         .help = "Peak learning rate for each 256 images of the global batch",
         .range = {0, 1e30},
         .overrides = "lr"},
+       {"--lr-per-rank", &schedule.lr_per_rank, "Multiply --lr and --min-lr by the number of ranks"},
        {"--sched", &schedule.kind, "What follows the warm-up", {}, train::schedule_kinds()},
        {"--warmup-epochs", &schedule.warmup_epochs, "Length of the linear warm-up", kNotNegative},
        {"--warmup-lr", &schedule.warmup_lr, "Where it starts [0]", kNotNegative},
        {"--warmup-per-rank", &schedule.warmup_per_rank, "Start it at the peak over the number of ranks"},
-       {"--min-lr", &schedule.min_lr, "Where a cosine ends", kNotNegative},
+       {"--min-lr", &schedule.min_lr, "Where a cosine, linear_tail or poly ends", kNotNegative},
        {"--lr-cycle-epochs", &schedule.cycle_epochs, "Length of the first of cosine_restarts", {.min = 1e-6}},
        {"--lr-cycle-mul", &schedule.cycle_mul, "Factor on the length at each restart", {1, 1000}},
        {"--lr-cycle-decay", &schedule.cycle_decay, "Factor on the peak at each restart", kFraction},
-       {"--decay-epochs", &schedule.decay_epochs, "Between the stairs of --sched step", {.min = 1e-6}},
+       {"--decay-epochs",
+        &schedule.decay_epochs,
+        "Between the stairs of --sched step; the length of linear_tail",
+        {.min = 1e-6}},
        {"--decay-milestones", &schedule.milestones, "The epochs at which --sched multistep falls",
         kNotNegative},
+       {"--poly-power", &schedule.power, "Of --sched poly", {0, 100}},
        {"--decay-rate", &schedule.decay_rate, "Factor at each stair or milestone", kFraction}}};
 }
 
@@ -178,35 +185,36 @@ std::vector<FlagGroup> all_flags(Flags& flags) {
           cluster_flags(flags)};
 }
 
-template <class T>
-Json json_of(const T& value) {
-  if constexpr (std::is_same_v<T, float>) {
-    return Json::parse(fmt::format("{}", value));  // 0.9, and not its nearest float to 17 digits.
-  } else if constexpr (requires { value.has_value(); }) {
-    return value ? Json(*value) : Json();
-  } else {
-    return value;
-  }
-}
-
+// Of the run's own task, and not of the others.
 train::Settings settings_of(Flags& flags) {
-  train::Settings settings;
-  for (const FlagGroup& group : all_flags(flags)) {
-    for (const Flag& flag : group.flags) {
-      settings[key_of(flag)] =
-          text_of(std::visit([](const auto* value) { return json_of(*value); }, flag.target));
-    }
-  }
+  train::Settings settings = train::settings_of(flags.tasks.flags_of(*flags.train.task));
+  for (const FlagGroup& group : all_flags(flags)) settings.merge(train::settings_of(group.flags));
+  settings["task"] = fmt::format("\"{}\"", flags.tasks.name_for(find_model(flags.train.card.model)));
   return settings;
 }
 
+std::unique_ptr<Task> task_of(const Flags& flags, const std::optional<train::ModelCard>& inherited) {
+  const std::string name = flags.tasks.name_for(find_model(flags.train.card.model));
+  std::unique_ptr<Task> task =
+      inherited && inherited->task == name ? inherited->make_task() : make_task(name);
+  flags.tasks.apply(*task, name);
+  return task;
+}
+
 // The defaults are those of --initial-checkpoint, or else suit the data and the model.
-train::ModelCard card_of(const Flags& flags, const data::Dataset& dataset, Cluster& cluster) {
+train::ModelCard card_of(const Flags& flags, const data::Dataset& dataset,
+                         const std::optional<train::ModelCard>& inherited) {
   const Model model = find_model(flags.train.card.model);
-  const data::Preprocessing usual = dataset.train->raw_shape() ? data::default_preprocessing(*dataset.train)
-                                                               : train::usual_preprocessing(model);
-  train::ModelCard card =
-      train::inherited_card(flags.train, cluster).value_or(train::ModelCard{.preprocessing = usual});
+  data::Preprocessing usual = train::usual_preprocessing(model);
+  usual.size = flags.train.task->usual_image_size(usual.size);
+  if (dataset.train->raw_shape()) usual = data::default_preprocessing(*dataset.train);
+  train::ModelCard card = inherited.value_or(train::ModelCard{.preprocessing = usual});
+  const std::string task = flags.tasks.name_for(model);
+  if (card.task != task) {  // Another task sees its images another way.
+    card.preprocessing.size = usual.size;
+    card.preprocessing.crop_pct = usual.crop_pct;
+  }
+  card.task = task;
   card.model = model.name;
   card.classes = dataset.classes;
   flags.card.apply(card);
@@ -214,17 +222,19 @@ train::ModelCard card_of(const Flags& flags, const data::Dataset& dataset, Clust
   card.options.zero_init_last = !flags.no_zero_init_last;
   if (!flags.conv_init.empty()) card.options.conv_init = kInits.at(flags.conv_init);
   if (!flags.dense_init.empty()) card.options.dense_init = kInits.at(flags.dense_init);
+  if (flags.drop_enabled) card.options.drop_rate = 0.5F;
   if (flags.drop_rate) card.options.drop_rate = static_cast<float>(*flags.drop_rate);
   return card;
 }
 
-train::TrainOptions resolve(Flags& flags, const data::Dataset& dataset, Cluster& cluster) {
+train::TrainOptions resolve(Flags& flags, const data::Dataset& dataset,
+                            const std::optional<train::ModelCard>& inherited) {
   train::TrainOptions options = flags.train;
   options.settings = settings_of(flags);
   options.update.rule.nesterov = flags.optimizer != "momentum";
   options.update.decayed = kDecayed.at(flags.decayed);
   options.update.average_statistics = !flags.ema_live_bn;
-  const train::ModelCard& card = options.card = card_of(flags, dataset, cluster);
+  const train::ModelCard& card = options.card = card_of(flags, dataset, inherited);
 
   data::LoaderOptions& loader = options.loader;
   loader.seed = flags.seed;
@@ -254,8 +264,10 @@ int run_training(Flags& flags) {
   check_early(flags.train);
   world().set_timeout(flags.timeout_seconds);
   const Execution execution = flags.execution.open();
-  const data::Dataset dataset = data::open_dataset(flags.dataset);
-  train::train(resolve(flags, dataset, execution.cluster), dataset, execution, stop);
+  const std::optional<train::ModelCard> inherited = train::inherited_card(flags.train, execution.cluster);
+  flags.train.task = task_of(flags, inherited);
+  const data::Dataset dataset = flags.train.task->open(flags.dataset);
+  train::train(resolve(flags, dataset, inherited), dataset, execution, stop);
   return 0;
 }
 
@@ -265,9 +277,9 @@ Command train_command() {
   const auto flags = std::make_shared<Flags>();
   return {
       .name = "train",
-      .summary = "Train a classifier, or resume training one",
+      .summary = "Train a model, or resume training one",
       .example = "mpirun -np 8 --bind-to none kiln train --model resnet50 --data imagenet/ --output runs/r50",
-      .groups = all_flags(*flags),
+      .groups = joined(all_flags(*flags), flags->tasks.groups()),
       .run = [flags] { return run_training(*flags); },
       .reads_config = true,
       .built_in_configs = built_in_recipes(),

@@ -11,7 +11,7 @@ set_source_files_properties(${pixel_loops} PROPERTIES COMPILE_OPTIONS $<$<CONFIG
 kiln_layer(data
   SOURCES
     ${pixel_loops} codecs.cpp decoder.cpp jpeg.cpp stb.c transform.cpp
-    bad_images.cpp image_cache.cpp loader.cpp permutation.cpp prefetcher.cpp workers.cpp
+    bad_images.cpp batch_buffer.cpp image_cache.cpp loader.cpp permutation.cpp prefetcher.cpp workers.cpp
     classes.cpp dataset.cpp files.cpp index.cpp inspect.cpp layout.cpp pack.cpp text.cpp
     formats/cifar.cpp formats/folder.cpp formats/idx.cpp formats/list.cpp formats/list_rows.cpp
     formats/listing.cpp formats/stores.cpp formats/tar.cpp formats/tfrecord.cpp

@@ -21,6 +21,8 @@ std::shared_ptr<std::byte> allocate_on_heap(size_t bytes) {
 LoaderOptions with_defaults(LoaderOptions options) {
   options.workers = choose_workers(options.workers);
   if (!options.allocate) options.allocate = allocate_on_heap;
+  if (!options.prepare)
+    options.prepare = [](Original& original, const Sample& sample) { original.crop(sample.pixels); };
   return options;
 }
 
@@ -34,34 +36,50 @@ int samples_per_task(const Preprocessing& preprocessing) {
 
 struct Loader::Slot {
   explicit Slot(const LoaderOptions& options)
-      : shape(options.preprocessing.shape()), indices(options.batch_size), was_bad(options.batch_size) {
-    const size_t count = options.batch_size;
-    const size_t pixel_bytes = count * shape.bytes();
-    constexpr size_t kAlignment = 256;
-    const size_t targets_at = (pixel_bytes + kAlignment - 1) / kAlignment * kAlignment;
-    const size_t mixes_at = targets_at + count * sizeof(ClassTarget);
-    memory = options.allocate(mixes_at + count * sizeof(ImageMix));
-    pixels = {reinterpret_cast<uint8_t*>(memory.get()), pixel_bytes};
-    targets = {reinterpret_cast<ClassTarget*>(memory.get() + targets_at), count};
-    mixes = {reinterpret_cast<ImageMix*>(memory.get() + mixes_at), count};
-  }
+      : buffer(options.batch_size, options.preprocessing.shape(), options.fields, options.allocate),
+        indices(options.batch_size),
+        was_bad(options.batch_size) {}
 
-  MutableView image(int sample) const { return MutableView::packed(&pixels[sample * shape.bytes()], shape); }
-
-  ImageShape shape;
-  std::shared_ptr<std::byte> memory;
-  std::span<uint8_t> pixels;
-  std::span<ClassTarget> targets;
-  std::span<ImageMix> mixes;
+  BatchBuffer buffer;
   std::vector<int64_t> indices;
   std::vector<uint8_t> was_bad;  // Not bits, as threads write neighbours.
 };
 
-struct Loader::Worker {
-  explicit Worker(const Preprocessing& options) : decoder(options), transform(options) {}
+// What a thread needs to make samples, and the image that it is at.
+class Loader::Worker : public Original {
+ public:
+  Worker(const Source& source, const LoaderOptions& options)
+      : source_(source),
+        augmentation_(options.mode == Mode::training ? &options.augmentation : nullptr),
+        decoder_(options.preprocessing),
+        transform_(options.preprocessing) {}
 
-  Decoder decoder;
-  Transform transform;
+  void open(ImageCache& images, int64_t index, const Random& random) {
+    images.open(index, decoder_);
+    index_ = index;
+    random_ = random;
+  }
+
+  const Source& source() const override { return source_; }
+  Size size() const override { return decoder_.size(); }
+  const Augmentation* augmentation() const override { return augmentation_; }
+  Random& random() override { return random_; }
+
+  void crop(MutableView to) override {
+    if (augmentation_ == nullptr) return transform_.centre_crop(decoder_, to);
+    transform_.augment(decoder_, *augmentation_, random_, to,
+                       augmentation_->crop == Crop::boxes ? source_.boxes(index_) : std::vector<ObjectBox>());
+  }
+
+  ImageView resized(Size size) override { return transform_.resized(decoder_, size); }
+
+ private:
+  const Source& source_;
+  const Augmentation* augmentation_;
+  Decoder decoder_;
+  Transform transform_;
+  int64_t index_ = 0;
+  Random random_{0, RandomUse::augment};
 };
 
 Loader::Loader(const Source& source, LoaderOptions options)
@@ -89,8 +107,7 @@ Loader::Loader(const Source& source, LoaderOptions options)
   }
   warn_if_bound_to_one_core();
   for (int i = 0; i < options_.slots; ++i) slots_.emplace_back(options_);
-  for (int i = 0; i < options_.workers; ++i)
-    workers_.push_back(std::make_unique<Worker>(options_.preprocessing));
+  for (int i = 0; i < options_.workers; ++i) workers_.push_back(std::make_unique<Worker>(source_, options_));
 }
 
 Loader::~Loader() = default;
@@ -104,6 +121,7 @@ void Loader::start(int64_t epoch, int64_t step) {
 Batch Loader::next() {
   Prefetcher::Lease lease = prefetcher_.next();
   const Slot& slot = slots_[lease.slot()];
+  const BatchBuffer& buffer = slot.buffer;
   const int64_t epoch = lease.batch() / steps_per_epoch_;
   const int64_t step = lease.batch() % steps_per_epoch_;
   int64_t count = options_.batch_size;
@@ -112,23 +130,28 @@ Batch Loader::next() {
   }
   // A partner's label is known only now, as another worker may have had to replace it.
   for (int i = 0; i < count; ++i) {
-    if (slot.targets[i].weight < 1) slot.targets[i].other_label = slot.targets[slot.mixes[i].partner].label;
+    if (buffer.targets[i].weight < 1)
+      buffer.targets[i].other_label = buffer.targets[buffer.mixes[i].partner].label;
   }
-  return {.pixels = slot.pixels,
-          .targets = slot.targets,
-          .mixes = slot.mixes,
+  return {.pixels = buffer.pixels,
+          .targets = buffer.targets,
+          .mixes = buffer.mixes,
           .indices = std::span(slot.indices).first(count),
           .bad = static_cast<int>(std::ranges::count(slot.was_bad, 1)),
+          .was_bad = slot.was_bad,
+          .buffer = &buffer,
           .epoch = epoch,
           .step = step,
           .lease = std::move(lease)};
 }
 
-template <class Render>
-bool Loader::try_image(int64_t index, Decoder& decoder, const Render& render) {
+bool Loader::try_sample(const Prefetcher::Task& task, int number, int64_t index, const Random& random) {
+  Worker& worker = *workers_[task.worker];
+  const Sample sample = slots_[task.slot].buffer.sample(number, index, source_.label(index));
+  clear_fields(sample);
   try {
-    images_.open(index, decoder);
-    render();
+    worker.open(images_, index, random);
+    options_.prepare(worker, sample);
     return true;
   } catch (const Error& error) {
     bad_images_.report(index, error.what());
@@ -138,9 +161,8 @@ bool Loader::try_image(int64_t index, Decoder& decoder, const Render& render) {
 
 void Loader::fill_training(const Prefetcher::Task& task) {
   Slot& slot = slots_[task.slot];
-  Worker& worker = *workers_[task.worker];
   const Augmentation& augmentation = options_.augmentation;
-  const Size size{slot.shape.width, slot.shape.height};
+  const Size size{options_.preprocessing.size, options_.preprocessing.size};
   const int64_t epoch = task.batch / steps_per_epoch_;
   const int64_t first =
       (task.batch % steps_per_epoch_ * options_.ranks + options_.rank) * options_.batch_size;
@@ -149,14 +171,9 @@ void Loader::fill_training(const Prefetcher::Task& task) {
   for (int i = task.begin; i < task.end; ++i) {
     const auto random_for = [&](RandomUse use) { return Random(options_.seed, use, epoch, first + i); };
     int64_t index = order[first + i];
-    const auto render = [&] {
-      Random random = random_for(RandomUse::augment);
-      worker.transform.augment(
-          worker.decoder, augmentation, random, slot.image(i),
-          augmentation.crop == Crop::boxes ? source_.boxes(index) : std::vector<ObjectBox>());
-    };
     slot.was_bad[i] = 0;
-    for (Random substitutes = random_for(RandomUse::substitute); !try_image(index, worker.decoder, render);) {
+    for (Random substitutes = random_for(RandomUse::substitute);
+         !try_sample(task, i, index, random_for(RandomUse::augment));) {
       bad_images_.require_at_most(options_.max_bad_share);
       slot.was_bad[i] = 1;
       index = substitutes.below(source_.size());
@@ -168,26 +185,27 @@ void Loader::fill_training(const Prefetcher::Task& task) {
       mix = random_mix(augmentation.mixing, size, partner, random);
     }
     slot.indices[i] = index;
-    slot.mixes[i] = mix;
-    slot.targets[i] = {.label = source_.label(index), .weight = own_share(mix, size)};
+    slot.buffer.mixes[i] = mix;
+    slot.buffer.targets[i] = {.label = source_.label(index), .weight = own_share(mix, size)};
   }
 }
 
 void Loader::fill_evaluation(const Prefetcher::Task& task) {
   Slot& slot = slots_[task.slot];
-  Worker& worker = *workers_[task.worker];
   const int64_t first = first_of_rank(options_.rank) + task.batch % steps_per_epoch_ * options_.batch_size;
 
   for (int i = task.begin; i < task.end; ++i) {
     const int64_t index = first + i;
-    const auto render = [&] { worker.transform.centre_crop(worker.decoder, slot.image(i)); };
     const bool is_real = index < first_of_rank(options_.rank + 1);
-    const bool is_good = is_real && try_image(index, worker.decoder, render);
-    if (!is_good) std::fill_n(slot.image(i).pixels, slot.shape.bytes(), 0);
+    const bool is_good = is_real && try_sample(task, i, index, Random(0, RandomUse::augment, 0, index));
+    if (!is_good) {
+      const MutableView pixels = slot.buffer.sample(i, index, kNoLabel).pixels;
+      std::fill_n(pixels.pixels, pixels.shape().bytes(), 0);
+    }
     slot.was_bad[i] = is_real && !is_good ? 1 : 0;
     slot.indices[i] = index;
-    slot.mixes[i] = {};
-    slot.targets[i] = {.label = is_good ? source_.label(index) : kNoLabel};
+    slot.buffer.mixes[i] = {};
+    slot.buffer.targets[i] = {.label = is_good ? source_.label(index) : kNoLabel};
   }
 }
 

@@ -1,4 +1,4 @@
-// Batches for a classifier.
+// Batches of images, their labels, and whatever else a task adds.
 #pragma once
 
 #include <cstddef>
@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "data/bad_images.h"
+#include "data/batch_buffer.h"
 #include "data/image_cache.h"
 #include "data/options.h"
 #include "data/prefetcher.h"
@@ -18,8 +19,6 @@
 namespace kiln::data {
 
 enum class Mode { training, evaluation };
-
-using Allocator = std::function<std::shared_ptr<std::byte>(size_t bytes)>;
 
 struct LoaderOptions {
   Mode mode = Mode::training;
@@ -34,6 +33,10 @@ struct LoaderOptions {
   double max_bad_share = 0.05;  ///< Training stops once this rank has met more of the set's images bad.
   int cache_mb = 1024;          ///< For keeping small images decoded.
   Allocator allocate;           ///< Called by the constructor only, once a slot. Empty means the heap.
+
+  // As in Task. Without them, a sample is the classifier's crop alone.
+  std::vector<Field> fields;
+  std::function<void(Original&, const Sample&)> prepare;
 };
 
 /// Its memory is refilled once it is destroyed. It must not outlive its Loader.
@@ -47,11 +50,14 @@ struct Batch {
   std::span<const int64_t> indices;
   /// Bad images: replaced in training; black and with kNoLabel, but real samples, in evaluation.
   int bad = 0;
+  std::span<const uint8_t> was_bad;  ///< 1 for each of those.
+  const BatchBuffer* buffer = nullptr;
   int64_t epoch = 0;
   int64_t step = 0;  ///< Within the epoch.
   Prefetcher::Lease lease;
 
   int count() const { return static_cast<int>(indices.size()); }
+  Sample sample(int number) const { return buffer->sample(number, indices[number], targets[number].label); }
 };
 
 /// Training draws one permutation for each (seed, epoch), cuts it into global batches and drops the
@@ -80,12 +86,11 @@ class Loader {
 
  private:
   struct Slot;
-  struct Worker;
+  class Worker;
 
   void fill_training(const Prefetcher::Task& task);
   void fill_evaluation(const Prefetcher::Task& task);
-  template <class Render>
-  bool try_image(int64_t index, Decoder& decoder, const Render& render);
+  bool try_sample(const Prefetcher::Task& task, int number, int64_t index, const Random& random);
   int64_t first_of_rank(int rank) const { return source_.size() * rank / options_.ranks; }
 
   const Source& source_;

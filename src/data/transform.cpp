@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "data/augment.h"
-#include "data/files.h"
 
 namespace kiln::data {
 namespace {
@@ -67,8 +66,8 @@ void Transform::augment(Decoder& image, const Augmentation& augmentation, Random
                    to, flip);
       break;
     case Crop::padded:
-      centre_crop(image, unshifted_.reset(to.shape()));
-      random_shift(unshifted_.view(), to, augmentation.padding,
+      centre_crop(image, scratch_.reset(to.shape()));
+      random_shift(scratch_.view(), to, augmentation.padding,
                    augmentation.pad_with_mean ? augmentation.mean_color : Color{}, flip, random);
       break;
     case Crop::centre:
@@ -79,15 +78,11 @@ void Transform::augment(Decoder& image, const Augmentation& augmentation, Random
   random_erase(to, augmentation, random);
 }
 
-std::vector<uint8_t> load_image(const std::filesystem::path& path, const Preprocessing& options) {
-  std::vector<uint8_t> pixels(options.shape().bytes());
-  naming(path, [&] {
-    std::string file;
-    Decoder image(options);
-    image.open(InputFile(path).read_image(file));
-    Transform(options).centre_crop(image, MutableView::packed(pixels.data(), options.shape()));
-  });
-  return pixels;
+ImageView Transform::resized(Decoder& image, Size size) {
+  const Rect whole{0, 0, image.size().width, image.size().height};
+  const Window window = image.decode(whole, dct_shrink(whole, std::min(size.width, size.height)));
+  resizer_.resize(window.view, window.box, scratch_.reset({size.width, size.height, options_.channels}));
+  return scratch_.view();
 }
 
 }  // namespace kiln::data

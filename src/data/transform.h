@@ -1,10 +1,7 @@
 // From an image that a Decoder has opened to the pixels of one sample.
 #pragma once
 
-#include <cstdint>
-#include <filesystem>
 #include <span>
-#include <vector>
 
 #include "base/random.h"
 #include "data/decoder.h"
@@ -25,15 +22,15 @@ class Transform {
   void augment(Decoder& image, const Augmentation& augmentation, Random& random, MutableView to,
                std::span<const ObjectBox> boxes = {});
 
+  /// The whole image at `size`, valid until the next call.
+  ImageView resized(Decoder& image, Size size);
+
  private:
   void resized_crop(Decoder& image, Rect crop, MutableView to, bool flip);
 
   Preprocessing options_;
   Resizer resizer_;
-  Image unshifted_;
+  Image scratch_;
 };
-
-/// An image file as evaluation would see it, in HWC order. Throws an Error that names the file.
-std::vector<uint8_t> load_image(const std::filesystem::path& path, const Preprocessing& options);
 
 }  // namespace kiln::data

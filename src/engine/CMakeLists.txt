@@ -1,7 +1,7 @@
 kiln_layer(engine COLD
   SOURCES buckets.cpp classifier.cpp devices.cpp execution.cpp fit.cpp learner.cpp scaling.cpp step.cpp
-          summary.cpp synthetic.cpp weights.cpp
-  PUBLIC kiln_ops kiln_models)
+          summary.cpp synthetic.cpp task_graphs.cpp weights.cpp
+  PUBLIC kiln_ops kiln_models kiln_tasks)
 foreach(backend CPU CUDA)
   if(KILN_${backend})
     string(TOLOWER ${backend} layer)

@@ -1,9 +1,7 @@
-// Image classification as graphs: for training, for scoring and for prediction.
+// The classification task in one expression, for checks and benchmarks.
 #pragma once
 
-#include "engine/step.h"
-#include "kiln/model.h"
-#include "kiln/ops.h"
+#include "engine/task_graphs.h"
 
 namespace kiln {
 
@@ -19,14 +17,12 @@ struct Classifier {
   static constexpr int kTop1Slot = kFirstMetricSlot;
   static constexpr int kTop5Slot = kFirstMetricSlot + 1;
 
-  /// Inputs: uint8 images, a ClassTarget each, and an ImageMix each.
-  TraceObjective objective(int batch, float smoothing) const;
-  /// Inputs: images and targets. Outputs: the three ClassScores.
-  TraceOutputs scores(int batch, float smoothing) const;
-  /// Input: images. Output: fp32 logits.
-  TraceOutputs logits(int batch) const;
+  std::shared_ptr<const Task> task(float smoothing = 0) const;
 
-  ParameterLayout layout() const;
+  // As in task_graphs.h, but the results need nothing kept alive.
+  TraceObjective objective(int batch, float smoothing) const;
+  TraceOutputs logits(int batch) const;
+  ParameterLayout layout() const { return layout_of(*task()); }
 };
 
 }  // namespace kiln

@@ -7,9 +7,9 @@
 
 namespace kiln {
 
-std::vector<LayerSummary> summarize(const Classifier& classifier) {
+std::vector<LayerSummary> summarize(const TraceOutputs& trace) {
   Graph graph({});
-  classifier.logits(1)(graph);
+  trace(graph);
   std::vector<int64_t> uncounted(graph.value_count());
   for (const TracedParameter& parameter : graph.parameters()) {
     if (parameter.spec.role != Role::statistic)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/classifier.h"
+#include "engine/task_graphs.h"
 
 namespace kiln {
 
@@ -12,7 +12,7 @@ struct LayerSummary {
   double flops = 0;        ///< Of convolutions and matrix products, at two for a multiply-add.
 };
 
-/// The forward pass of one image, in order.
-std::vector<LayerSummary> summarize(const Classifier& classifier);
+/// A forward pass, in order.
+std::vector<LayerSummary> summarize(const TraceOutputs& trace);
 
 }  // namespace kiln

@@ -1,23 +1,22 @@
 #pragma once
 
-#include <array>
-
+#include "data/batch_buffer.h"
 #include "engine/classifier.h"
 
 namespace kiln {
 
-/// A batch of random images and labels in pinned memory, for Classifier::objective.
+/// A training batch of random images, labels and fields, in pinned memory.
 class SyntheticBatch {
  public:
   /// Holds samples first .. first + batch - 1 of an endless set, so that ranks can take parts of one batch.
-  SyntheticBatch(Device& device, const Classifier& classifier, int batch, int64_t first = 0);
+  SyntheticBatch(Device& device, const Task& task, int batch, int64_t first = 0);
+  SyntheticBatch(Device& device, const Classifier& classifier, int batch, int64_t first = 0)
+      : SyntheticBatch(device, *classifier.task(), batch, first) {}
 
-  std::array<const void*, 3> inputs() const { return {images_.get(), targets_.get(), mixes_.get()}; }
+  std::span<const void* const> inputs() const { return buffer_.addresses(); }
 
  private:
-  Buffer images_;
-  Buffer targets_;
-  Buffer mixes_;
+  data::BatchBuffer buffer_;
 };
 
 }  // namespace kiln

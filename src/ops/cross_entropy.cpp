@@ -22,9 +22,7 @@ void cross_entropy_backward(Call<CrossEntropy> forward, Gradients& gradients) {
   const Tensor logits = forward[&CrossEntropy::logits];
   const Tensor d_loss = gradients.of(forward[&CrossEntropy::loss]);
   if (!d_loss) return;  // The counts are flat almost everywhere.
-  // A gradient that exists before the step starts, as the loss scale does, lets forward do both jobs.
-  const bool known_early = logits.graph().value(d_loss).home.has_value();
-  const auto call = known_early && gradients.fusing()
+  const auto call = rides_in_forward(d_loss, gradients)
                         ? forward
                         : emit_scores(forward.kernel(), logits, forward[&CrossEntropy::targets]);
   gradients.add(logits,

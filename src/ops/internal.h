@@ -27,6 +27,12 @@ bool absorb_reshape(Node& self, Node& consumer) {
   return bool(reshaped);
 }
 
+/// Whether a loss can write its gradient in its forward launch: `d_loss` must exist before the step starts,
+/// as the loss scale does.
+inline bool rides_in_forward(Tensor d_loss, const Gradients& gradients) {
+  return gradients.fusing() && d_loss.graph().value(d_loss).home.has_value();
+}
+
 /// Emits destination = factor * source, converted to the destination's type.
 Node& copy_into(Tensor destination, Tensor source, float factor = 1);
 /// Emits destination += source.

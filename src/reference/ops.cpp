@@ -178,6 +178,19 @@ Array linear(const Array& x, const Array& weight) {
   return y;
 }
 
+Array local_response_norm(const Array& x, const ResponseNormOptions& options) {
+  Array y(x.shape);
+  const int64_t channels = x.shape.back();
+  for (int64_t i = 0; i < std::ssize(x.values); ++i) {
+    Real squares;
+    for (int64_t j = i - i % channels; j < i - i % channels + channels; ++j) {
+      if (std::abs(i - j) <= options.window / 2) squares += x.values[j] * x.values[j];
+    }
+    y.values[i] = x.values[i] / exp(options.beta * log(options.k + options.alpha * squares));
+  }
+  return y;
+}
+
 Array max_pool(const Array& x, PoolWindow window) {
   return pool(x, window, [](const std::vector<Real>& seen) {
     return *std::ranges::max_element(seen, {}, &Real::value);

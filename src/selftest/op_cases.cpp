@@ -112,6 +112,14 @@ void add_channelwise(std::vector<OpCase>& cases) {
   cases.push_back(make("bias_relu", biased, [](const auto& in) { return relu(add_bias(in[0], in[1])); }));
 }
 
+// At the usual alpha the neighbours would hardly count.
+void add_response_norms(std::vector<OpCase>& cases) {
+  for (const int channels : {2, 37}) {
+    cases.push_back(make(fmt::format("response_norm_c{}", channels), {{{2, 3, 5, channels}}},
+                         [](const auto& in) { return local_response_norm(in[0], {.alpha = 0.3F}); }));
+  }
+}
+
 void add_pools(std::vector<OpCase>& cases) {
   for (const int channels : {3, 18, 24}) {
     const std::vector<CaseInput> x{{{3, 13, 10, channels}}};
@@ -168,6 +176,7 @@ std::vector<OpCase> op_cases() {
   add_rearrangements(cases);
   add_routing(cases);
   add_channelwise(cases);
+  add_response_norms(cases);
   add_pools(cases);
   add_products(cases);
   return cases;

@@ -12,7 +12,18 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(UpdateState, loss_scale, steps_at_scale, hope
 
 namespace kiln::train {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tally, images, loss, top1, top5)
+void to_json(nlohmann::json& json, const Tally& tally) {
+  json = tally.terms;
+  json["images"] = tally.images;
+  json["loss"] = tally.loss;
+}
+
+void from_json(const nlohmann::json& json, Tally& tally) {
+  tally = {json.at("images"), json.at("loss"), json};
+  tally.terms.erase("images");
+  tally.terms.erase("loss");
+}
+
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress::Epoch, tally, seconds, input_seconds, bad_images)
 
 namespace {

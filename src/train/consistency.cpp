@@ -17,7 +17,7 @@ constexpr std::array kLocalSettings{"data",      "val-data", "class-map",       
                                     "output",    "resume",   "initial-checkpoint"};
 
 // The weights, the optimizer's state or the order of the samples would lose their meaning.
-constexpr std::array kFixedSettings{"model", "opt", "seed"};
+constexpr std::array kFixedSettings{"model", "task", "opt", "seed"};
 
 bool is_one_of(const std::string& key, const auto& keys) { return std::ranges::count(keys, key) > 0; }
 

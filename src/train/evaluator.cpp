@@ -1,6 +1,11 @@
 #include "train/evaluator.h"
 
+#include <algorithm>
+#include <cmath>
+#include <cstring>
 #include <deque>
+
+#include "tasks/loading.h"
 
 namespace kiln::train {
 namespace {
@@ -10,34 +15,75 @@ data::LoaderOptions in_evaluation(data::LoaderOptions options) {
   return options;
 }
 
-Evaluation sum_over_ranks(Cluster& cluster, const Evaluation& own) {
-  std::array sums{own.tally.images, own.tally.loss, own.tally.top1, own.tally.top5,
-                  static_cast<double>(own.bad_images)};
+// Each finding is its length and then its values.
+std::string pack(const std::vector<Finding>& findings) {
+  std::string bytes;
+  for (const Finding& finding : findings) {
+    const size_t length = finding.size();
+    bytes.append(reinterpret_cast<const char*>(&length), sizeof length);
+    bytes.append(reinterpret_cast<const char*>(finding.data()), length * sizeof(float));
+  }
+  return bytes;
+}
+
+void unpack(std::string_view bytes, std::vector<Finding>& findings) {
+  const auto take = [&](void* to, size_t count) {
+    bytes.remove_prefix(bytes.copy(static_cast<char*>(to), count));
+  };
+  while (!bytes.empty()) {
+    size_t length = 0;
+    take(&length, sizeof length);
+    take(findings.emplace_back(length).data(), length * sizeof(float));
+  }
+}
+
+// The ranks hold runs of the images, in order.
+Evaluation over_ranks(Cluster& cluster, const Evaluation& own) {
+  std::array sums{static_cast<double>(own.bad_images), own.is_finite ? 0.0 : 1.0};
   cluster.sum(sums);
-  return {{sums[0], sums[1], sums[2], sums[3]}, static_cast<int64_t>(sums[4])};
+  Evaluation all{.bad_images = static_cast<int64_t>(sums[0]), .is_finite = sums[1] == 0};
+  for (const std::string& bytes : cluster.gather(pack(own.findings))) unpack(bytes, all.findings);
+  return all;
 }
 
 }  // namespace
 
-data::LoaderOptions for_execution(data::LoaderOptions options, const Execution& execution) {
+data::LoaderOptions for_execution(data::LoaderOptions options, const Task& task, const Execution& execution) {
   options.rank = execution.cluster.rank();
   options.ranks = execution.cluster.size();
   options.allocate = [&device = *execution.device](size_t bytes) {
     return device.allocate(bytes, Memory::pinned);
   };
-  return options;
+  return for_task(std::move(options), task);
 }
 
-Evaluator::Evaluator(const data::Source& source, data::LoaderOptions options, const Execution& execution)
-    : cluster_(execution.cluster),
+Evaluator::Evaluator(const Task& task, const data::Source& source, data::LoaderOptions options,
+                     const Execution& execution)
+    : task_(task),
+      cluster_(execution.cluster),
       batch_size_(options.batch_size),
       most_batches_(kernels::ceil_div(source.size(), int64_t{batch_size_} * cluster_.size())),
-      loader_(source, for_execution(in_evaluation(std::move(options)), execution)) {}
+      loader_(source, for_execution(in_evaluation(std::move(options)), task, execution)) {}
 
 bool Evaluator::any_rank_stops(const std::function<bool()>& stop) {
   std::array votes{stop() ? 1.0 : 0.0};
   cluster_.sum(votes);
   return votes[0] > 0;
+}
+
+void Evaluator::interpret(const Plan& plan, const data::Batch& batch, Evaluation& result) const {
+  std::vector<std::span<const float>> outputs(plan.program().outputs.size());
+  for (int sample = 0; sample < batch.count(); ++sample) {
+    Finding& finding = result.findings.emplace_back();
+    if (batch.was_bad[sample] != 0) continue;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const size_t length = plan.output<float>(i).size() / batch_size_;
+      outputs[i] = plan.output<float>(i).subspan(sample * length, length);
+      result.is_finite &= std::ranges::all_of(outputs[i], [](float value) { return std::isfinite(value); });
+    }
+    finding = task_.interpret(outputs, batch.sample(sample));
+  }
+  result.bad_images += batch.bad;
 }
 
 std::optional<std::vector<Evaluation>> Evaluator::run(std::span<const std::unique_ptr<Plan>> plans,
@@ -48,10 +94,7 @@ std::optional<std::vector<Evaluation>> Evaluator::run(std::span<const std::uniqu
   const auto collect = [&] {
     for (size_t i = 0; i < plans.size(); ++i) {
       plans[i]->collect();
-      const auto score = [&](size_t output) { return double{plans[i]->output<float>(output)[0]}; };
-      results[i].tally +=
-          {static_cast<double>(in_flight.front().count()), score(0) * batch_size_, score(1), score(2)};
-      results[i].bad_images += in_flight.front().bad;
+      interpret(*plans[i], in_flight.front(), results[i]);
     }
     in_flight.pop_front();
   };
@@ -61,14 +104,14 @@ std::optional<std::vector<Evaluation>> Evaluator::run(std::span<const std::uniqu
   for (int64_t batch = 0; batch < most_batches_ && !stopped; ++batch) {
     if (batch < loader_.steps_per_epoch()) {
       if (in_flight.size() == Plan::kMaxInFlight) collect();
-      const auto inputs = inputs_of(in_flight.emplace_back(loader_.next()));
-      for (const std::unique_ptr<Plan>& plan : plans) plan->submit(std::span(inputs).first(2));
+      const auto images = in_flight.emplace_back(loader_.next()).buffer->addresses().first(1);
+      for (const std::unique_ptr<Plan>& plan : plans) plan->submit(images);
     }
     stopped = stop && (batch + 1) % kBatchesBetweenVotes == 0 && any_rank_stops(stop);
   }
   while (!in_flight.empty()) collect();
   if (stopped) return std::nullopt;
-  for (Evaluation& result : results) result = sum_over_ranks(cluster_, result);
+  for (Evaluation& result : results) result = over_ranks(cluster_, result);
   return results;
 }
 

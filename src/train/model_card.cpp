@@ -11,7 +11,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Normalization::Per, {{Normalization::Per::channel, 
                                                   {Normalization::Per::image, "image"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Normalization, mean, deviation, per, position_mean,
                                                 position_deviation)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ModelOptions, leaky_slope, num_experts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ModelOptions, leaky_slope, num_experts, batch_norm,
+                                                response_norm)
 }  // namespace kiln
 
 namespace kiln::data {
@@ -26,15 +27,27 @@ using Json = nlohmann::json;
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelCard, model, classes, preprocessing, normalization, bn_epsilon)
 
+TaskSetup ModelCard::setup() const {
+  TaskSetup setup{.model = find_model(model),
+                  .options = options,
+                  .image_size = preprocessing.size,
+                  .channels = preprocessing.channels,
+                  .normalization = normalization,
+                  .bn_epsilon = bn_epsilon,
+                  .classes = classes};
+  setup.options.classes = static_cast<int>(classes.size());
+  return setup;
+}
+
+std::unique_ptr<Task> ModelCard::make_task() const {
+  std::unique_ptr<Task> made = kiln::make_task(task);
+  apply_settings(task_settings, made->model_flags());
+  return made;
+}
+
 Classifier ModelCard::classifier() const {
-  Classifier classifier{.model = find_model(model),
-                        .options = options,
-                        .image_size = preprocessing.size,
-                        .channels = preprocessing.channels,
-                        .normalization = normalization,
-                        .bn_epsilon = bn_epsilon};
-  classifier.options.classes = static_cast<int>(classes.size());
-  return classifier;
+  const TaskSetup own = setup();
+  return {own.model, own.options, own.image_size, own.channels, own.normalization, own.bn_epsilon};
 }
 
 data::Preprocessing usual_preprocessing(const Model& model) {
@@ -47,6 +60,8 @@ data::Preprocessing usual_preprocessing(const Model& model) {
 std::string format_card(const ModelCard& card) {
   Json json = card;
   json["options"] = card.options;
+  json["task"] = card.task;
+  json["task_settings"] = card.task_settings;
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
@@ -55,6 +70,8 @@ ModelCard parse_card(const std::string& text, const std::string& origin) {
     const Json json = Json::parse(text);
     auto card = json.get<ModelCard>();
     card.options = json.value("options", ModelOptions());
+    card.task = json.value("task", card.task);
+    card.task_settings = json.value("task_settings", Settings());
     return card;
   } catch (const Json::exception& error) {
     fail("{} is damaged, in its description of the model: {}", origin, error.what());

@@ -5,10 +5,11 @@
 
 #include "data/options.h"
 #include "engine/classifier.h"
+#include "train/settings.h"
 
 namespace kiln::train {
 
-/// What it takes, besides the weights, to use a trained classifier. Every checkpoint holds one.
+/// What it takes, besides the weights, to use a trained model. Every checkpoint holds one.
 struct ModelCard {
   std::string model;
   std::vector<std::string> classes;
@@ -18,6 +19,13 @@ struct ModelCard {
   /// Only those that shape the function are stored. The number of classes is that of `classes`.
   ModelOptions options = {};
 
+  std::string task = "classification";
+  Settings task_settings = {};  ///< Of its model flags.
+
+  TaskSetup setup() const;
+  /// With `task_settings`, and yet to be configured.
+  std::unique_ptr<Task> make_task() const;
+  /// For a card of the classification task.
   Classifier classifier() const;
 };
 

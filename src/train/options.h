@@ -10,13 +10,13 @@ namespace kiln::train {
 
 struct TrainOptions {
   ModelCard card;
+  std::shared_ptr<Task> task;  ///< With its flags set; `train` configures it from the card.
   data::LoaderOptions loader;  ///< With the batch size of one rank, and the run's seed.
   int epochs = 90;
   /// Images to an epoch, which then runs on from one pass over the data into the next. By default one pass.
   std::optional<int> epoch_size;
   ScheduleOptions schedule;
-  float smoothing = 0.1F;
-  bool smooth_validation = false;  ///< Whether the validation loss has the label smoothing too.
+  int validation_interval = 1;  ///< In epochs. The last one is always validated.
   UpdateOptions update{.weight_decay = 1e-4F};
   /// 0 for a dynamic scale. By default that in fp16, and no scaling otherwise.
   std::optional<double> loss_scale;

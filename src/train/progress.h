@@ -7,37 +7,34 @@
 #include <string>
 #include <vector>
 
+#include "train/settings.h"
+
 namespace kiln::train {
 
 /// Sums over images.
 struct Tally {
   double images = 0;
   double loss = 0;
-  double top1 = 0;
-  double top5 = 0;
+  std::map<std::string, double> terms = {};  ///< The task's, by name.
 
   Tally& operator+=(const Tally& other) {
-    *this = {images + other.images, loss + other.loss, top1 + other.top1, top5 + other.top5};
+    images += other.images;
+    loss += other.loss;
+    for (const auto& [name, sum] : other.terms) terms[name] += sum;
     return *this;
   }
 
   /// Moves a tenth of the way to `latest`; all the way, the first time.
   void follow(const Tally& latest) {
     const double share = images == 0 ? 1 : 0.1;
-    *this = {latest.images, std::lerp(loss, latest.loss, share), std::lerp(top1, latest.top1, share),
-             std::lerp(top5, latest.top5, share)};
+    images = latest.images;
+    loss = std::lerp(loss, latest.loss, share);
+    for (const auto& [name, sum] : latest.terms) terms[name] = std::lerp(terms[name], sum, share);
   }
-
-  double mean_loss() const { return loss / images; }
-  double top1_percent() const { return 100 * top1 / images; }
-  double top5_percent() const { return 100 * top5 / images; }
 };
 
 /// A row of log.csv: its columns' names and values, in order.
 using LogRow = std::vector<std::pair<std::string, double>>;
-
-/// Each flag's long name, and its value as JSON text.
-using Settings = std::map<std::string, std::string>;
 
 /// Where a run stands: with the LearnerState, all that a resumed run needs.
 struct Progress {

@@ -30,7 +30,7 @@ ProgressBar::ProgressBar(int epochs, int64_t steps_per_epoch, int64_t first_step
       first_step_(first_step),
       is_terminal_(::isatty(STDERR_FILENO) != 0) {}
 
-void ProgressBar::show(const Progress& progress, double lr) {
+void ProgressBar::show(const Progress& progress, std::span<const Term> terms, double lr) {
   const Tally& tally = progress.epoch.tally;
   if (log::quiet() || tally.images == 0 || since_shown_.seconds() < (is_terminal_ ? 0.1 : 15)) return;
   since_shown_.lap();
@@ -39,10 +39,9 @@ void ProgressBar::show(const Progress& progress, double lr) {
   // Over the whole run so far, so that the estimate allows for validation and checkpoints.
   const double seconds_per_step = since_start_.seconds() / static_cast<double>(progress.step - first_step_);
   const std::string head = fmt::format("epoch {}/{} ", epoch + 1, epochs_);
-  const Tally& recent = progress.smoothed;
+  const LogRow recent = figures_of(progress.smoothed, terms.first(std::min<size_t>(terms.size(), 2)));
   const std::string figures = fmt::format(
-      "loss {:.3f} top-1 {:.1f} top-5 {:.1f} lr {:.3g} {:.0f} img/s {} left", recent.mean_loss(),
-      recent.top1_percent(), recent.top5_percent(), lr, tally.images / progress.epoch.seconds,
+      "{} lr {:.3g} {:.0f} img/s {} left", describe(recent), lr, tally.images / progress.epoch.seconds,
       format_duration(seconds_per_step * static_cast<double>(epochs_ * steps_per_epoch_ - progress.step)));
   if (!is_terminal_) return log::line(fmt::format("{}step {}/{} {}", head, done, steps_per_epoch_, figures));
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/stopwatch.h"
-#include "train/progress.h"
+#include "train/figures.h"
 
 namespace kiln::train {
 
@@ -10,7 +10,7 @@ class ProgressBar {
  public:
   ProgressBar(int epochs, int64_t steps_per_epoch, int64_t first_step);
 
-  void show(const Progress& progress, double lr);
+  void show(const Progress& progress, std::span<const Term> terms, double lr);
 
  private:
   int epochs_;

@@ -12,18 +12,25 @@ namespace {
 // A boundary such as epoch 0.3 has no exact binary form, and must not fall a step late for that.
 constexpr double kSlackInSteps = 1e-6;
 
+double peak_of(const ScheduleOptions& options, const RunShape& run) {
+  if (!options.lr) return options.lr_base * run.global_batch / 256;
+  return options.lr_per_rank ? *options.lr * run.batches_per_step : *options.lr;
+}
+
 }  // namespace
 
 std::vector<std::string> schedule_kinds() {
-  return {"cosine", "cosine_restarts", "step", "multistep", "piecewise_short", "piecewise_long", "constant"};
+  return {"cosine",         "cosine_restarts", "step",        "multistep", "piecewise_short",
+          "piecewise_long", "constant",        "linear_tail", "poly"};
 }
 
 Schedule::Schedule(ScheduleOptions options, const RunShape& run)
     : options_(std::move(options)),
-      peak_(options_.lr.value_or(options_.lr_base * run.global_batch / 256)),
+      peak_(peak_of(options_, run)),
       first_(options_.warmup_lr.value_or(options_.warmup_per_rank ? peak_ / run.batches_per_step : 0)),
       steps_per_epoch_(static_cast<double>(run.steps_per_epoch)),
       epochs_(run.epochs) {
+  if (options_.lr_per_rank) options_.min_lr *= run.batches_per_step;
   require(std::ranges::count(schedule_kinds(), options_.kind) > 0, "unknown --sched {}", options_.kind);
   if (options_.kind == "piecewise_short") options_.milestones = {30, 60, 80, 105};
   if (options_.kind == "piecewise_long") options_.milestones = {60, 120, 180};
@@ -41,6 +48,13 @@ double Schedule::operator()(int64_t step) const {
   if (options_.kind == "cosine_restarts") return cosine_with_restarts(done - warmup);
 
   const double epoch = (done + kSlackInSteps) / steps_per_epoch_;
+  // These two change once an epoch.
+  if (options_.kind == "poly")
+    return std::lerp(options_.min_lr, peak_, std::pow(1 - std::floor(epoch) / epochs_, options_.power));
+  if (options_.kind == "linear_tail") {
+    const double tail = std::min<double>(options_.decay_epochs, epochs_);
+    return std::lerp(options_.min_lr, peak_, std::min(1.0, (epochs_ - std::floor(epoch)) / tail));
+  }
   const auto is_past = [&](double milestone) { return epoch >= milestone; };
   const double stairs = options_.kind == "step"
                             ? std::floor(epoch / options_.decay_epochs)

@@ -13,17 +13,20 @@ struct ScheduleOptions {
   std::optional<double> lr;     ///< The peak, used as given,
   double lr_base = 0.1;         ///< or else this, scaled by the global batch over 256.
 
+  bool lr_per_rank = false;  ///< Whether `lr` and `min_lr` are multiplied by the number of ranks.
+
   double warmup_epochs = 0;
   std::optional<double> warmup_lr;  ///< Where the warm-up starts. By default that is 0,
   bool warmup_per_rank = false;     ///< or with this, one batch's share of the peak.
 
-  double min_lr = 0;         ///< Where a cosine ends.
+  double min_lr = 0;         ///< Where a cosine, a line or a polynomial ends.
   double cycle_epochs = 10;  ///< Of the first cosine, when it restarts.
   double cycle_mul = 2;      ///< Each restart multiplies the length by this,
   double cycle_decay = 1;    ///< and the peak by this.
 
-  double decay_epochs = 30;        ///< Between the stairs of "step".
+  double decay_epochs = 30;        ///< Between the stairs of "step"; the length of "linear_tail".
   std::vector<double> milestones;  ///< Of "multistep".
+  double power = 2;                ///< Of "poly".
   double decay_rate = 0.1;         ///< The factor at each stair or milestone.
 };
 

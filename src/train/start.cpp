@@ -94,7 +94,7 @@ StartingPoint find_starting_point(const TrainOptions& options, uint64_t data_fin
                                   const RunFolder* folder, Cluster& cluster) {
   StoredCheckpoint stored = folder != nullptr ? choose_checkpoint(options, *folder) : StoredCheckpoint{};
   stored = {cluster.broadcast_text(std::move(stored.name)), cluster.broadcast_text(std::move(stored.bytes))};
-  const ParameterLayout layout = options.card.classifier().layout();
+  const ParameterLayout layout = layout_of(*options.task);
   StartingPoint start = stored.name.empty()
                             ? fresh_start(options, layout, cluster)
                             : resume(options, layout, open(stored), data_fingerprint, cluster.size());

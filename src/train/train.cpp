@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "engine/fit.h"
+#include "tasks/loading.h"
 #include "train/consistency.h"
 #include "train/name_pattern.h"
 #include "train/position_statistics.h"
@@ -25,7 +26,7 @@ StepOptions step_options(const TrainOptions& options, const Execution& execution
   step.update.loss_scale = scale;
   step.trace.sync_bn_ranks = options.sync_bn ? step.ranks : 0;
   if (!options.freeze.empty())
-    step.trace.frozen = names_matching(options.freeze, options.card.classifier().layout(), "--freeze");
+    step.trace.frozen = names_matching(options.freeze, layout_of(*options.task), "--freeze");
   step.accumulation = options.accumulation;
   step.compress = options.compress_gradients;
   step.bucket_bytes = static_cast<size_t>(options.bucket_mb * (1 << 20));
@@ -38,11 +39,13 @@ bool lacks_position_statistics(const ModelCard& card) {
          std::ssize(card.normalization.position_mean) != card.preprocessing.shape().bytes();
 }
 
-void print_frozen(const ParameterLayout& layout, const NameFilter& is_frozen) {
+void print_frozen(const ParameterLayout& layout, const Task& task, const NameFilter& by_flag) {
   int64_t count = 0;
   for (const Parameter& parameter : layout.parameters()) {
-    if (parameter.role != Role::statistic && is_frozen(parameter.name)) count += parameter.count();
+    const bool is_frozen = task.is_frozen(parameter.name) || (by_flag && by_flag(parameter.name));
+    if (parameter.role != Role::statistic && is_frozen) count += parameter.count();
   }
+  if (count == 0) return;
   log::info("Frozen: {} parameters, which leaves {} to train", count, layout.trainable_count() - count);
 }
 
@@ -57,9 +60,9 @@ size_t validation_bytes(const TrainingPrograms& training, const Program& scores)
 void print_summary(const TrainOptions& options, const data::Dataset& dataset,
                    const TrainingPrograms& programs, int global_batch) {
   const ModelCard& card = options.card;
-  log::info("Data:   {} training and {} validation images, {} classes; global batch {}",
+  log::info("Data:   {} training and {} validation images, {} classes; task {}; global batch {}",
             dataset.train->size(), dataset.validation ? dataset.validation->size() : 0, card.classes.size(),
-            global_batch);
+            card.task, global_batch);
   log::info("Model:  {0} at {1}x{1}x{2}, {3} parameters; {4} launches a step, in {5}", card.model,
             card.preprocessing.size, card.preprocessing.channels, programs.layout.trainable_count(),
             programs.update.steps.size(), log::format_bytes(static_cast<double>(programs.device_bytes())));
@@ -75,11 +78,16 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
   require_same_start(cluster, options.settings,
                      fingerprint + (dataset.validation ? data::fingerprint(*dataset.validation) : 0));
 
-  if (lacks_position_statistics(options.card))
-    measure_positions(options.card.normalization, *dataset.train, options.loader, cluster);
+  Task& task = *options.task;
+  task.configure(options.card.setup());
+  if (lacks_position_statistics(options.card)) {
+    measure_positions(options.card.normalization, *dataset.train, for_task(options.loader, task), cluster);
+    task.configure(options.card.setup());
+  }
+  options.card.task_settings = settings_of(task.model_flags());
+  const bool validates = dataset.validation && !task.scoring().names.empty();
   const StepOptions step = step_options(options, execution);
 
-  const Classifier classifier = options.card.classifier();
   const auto folder =
       cluster.is_root() ? std::make_unique<RunFolder>(options.output, options.checkpoints_kept) : nullptr;
   StartingPoint start = find_starting_point(options, fingerprint, folder.get(), cluster);
@@ -90,23 +98,23 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
   require(options.epoch_size.value_or(global_batch) >= global_batch,
           "--epoch-size is less than one global batch of {}", global_batch);
   options.loader.batch_size = global_batch / (cluster.size() * options.accumulation);
+  check_batch(task, options.loader.batch_size);
 
   const auto compile_at = [&](int batch) {
-    return compile_training(classifier.objective(batch, options.smoothing), step);
+    return compile_training(objective_of(task, usable_batch(task, batch)), step);
   };
   const auto scores_at = [&](int batch, const ParameterLayout& layout) {
-    return compile_inference(classifier.scores(batch, options.smooth_validation ? options.smoothing : 0),
-                             layout, execution.trace_options(), execution.compile);
+    return compile_inference(outputs_of(task, batch), layout, execution.trace_options(), execution.compile);
   };
   const auto bytes_at = [&](int batch) {
     const TrainingPrograms training = compile_at(batch);
     return training.device_bytes() +
-           (dataset.validation ? validation_bytes(training, scores_at(batch, training.layout)) : 0);
+           (validates ? validation_bytes(training, scores_at(batch, training.layout)) : 0);
   };
   require_fit(options.loader.batch_size, bytes_at, execution.device->free_bytes());
   const TrainingPrograms programs = compile_at(options.loader.batch_size);
   print_summary(options, dataset, programs, global_batch);
-  if (step.trace.frozen) print_frozen(programs.layout, step.trace.frozen);
+  print_frozen(programs.layout, task, step.trace.frozen);
 
   Learner learner(*execution.device, programs, step, execution.capture);
   learner.restore(std::exchange(start.state, {}));
@@ -114,7 +122,8 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
            .dataset = dataset,
            .execution = execution,
            .layout = programs.layout,
-           .scores = scores_at(options.loader.batch_size, programs.layout),
+           .outputs = validates ? std::optional(scores_at(options.loader.batch_size, programs.layout))
+                                : std::nullopt,
            .learner = learner,
            .folder = folder.get(),
            .stop = stop},

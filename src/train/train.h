@@ -7,7 +7,7 @@
 
 namespace kiln::train {
 
-/// Trains a classifier to the last epoch or until asked to stop, resuming what the output folder holds.
+/// Trains to the last epoch or until asked to stop, resuming what the output folder holds.
 /// Every rank calls this together.
 void train(TrainOptions options, const data::Dataset& dataset, const Execution& execution,
            const StopRequest& stop);

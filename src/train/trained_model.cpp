@@ -1,5 +1,6 @@
 #include "train/trained_model.h"
 
+#include "data/files.h"
 #include "engine/fit.h"
 #include "train/stored_model.h"
 
@@ -11,22 +12,25 @@ TrainedModel::TrainedModel(const TrainedModelOptions& options) {
   card.model = find_model(card.model).name;
   require(options.model.empty() || find_model(options.model).name == card.model,
           "{} holds a {}, not the {} of --model", checkpoint.name(), card.model, options.model);
-  require(!card.classes.empty(), "{} has no classifier; train one with --initial-checkpoint",
-          checkpoint.name());
-  if (options.adjust) options.adjust(card);
+  task = data::naming(options.checkpoint, [&] { return card.make_task(); });
+  if (options.adjust) options.adjust(card, *task);
+  data::naming(options.checkpoint, [&] { task->configure(card.setup()); });
+  require(!task->scoring().names.empty(),
+          "{} was trained for {}, which has no answers to give; start another run from it with "
+          "--initial-checkpoint",
+          checkpoint.name(), card.task);
   require(!options.use_ema || checkpoint.has_average(), "--use-ema: {} was trained without --model-ema-decay",
           checkpoint.name());
-  weights = checkpoint.flat(card.classifier().layout(), options.use_ema ? kAveragePrefix : "");
+  weights = checkpoint.flat(layout_of(*task), options.use_ema ? kAveragePrefix : "");
 }
 
-std::unique_ptr<Plan> TrainedModel::plan(const std::function<TraceOutputs(int batch)>& trace_at, int batch,
-                                         const Execution& execution) const {
+std::unique_ptr<Plan> TrainedModel::plan(int batch, const Execution& execution) const {
   Device& device = *execution.device;
-  const ParameterLayout layout = card.classifier().layout();
+  const ParameterLayout layout = layout_of(*task);
   require(layout.size() == std::ssize(weights),
           "the weights do not fit a {} at this --img-size and --in-chans", card.model);
   const auto compile_at = [&](int size) {
-    return compile_inference(trace_at(size), layout, execution.trace_options(), execution.compile);
+    return compile_inference(outputs_of(*task, size), layout, execution.trace_options(), execution.compile);
   };
   Weights on_device(device, execution.precision, layout.size(),
                     device.allocate(layout.size() * sizeof(float), Memory::device));
@@ -41,6 +45,14 @@ std::unique_ptr<Plan> TrainedModel::plan(const std::function<TraceOutputs(int ba
   Regions regions = on_device.regions();
   regions[Region::arena] = device.allocate(program.extent(Region::arena), Memory::device);
   return std::make_unique<Plan>(device, std::move(program), std::move(regions), execution.capture);
+}
+
+Evaluation TrainedModel::evaluate(const data::Source& source, data::LoaderOptions loader,
+                                  const Execution& execution) const {
+  loader.preprocessing = card.preprocessing;
+  loader.batch_size = static_cast<int>(std::min<int64_t>(loader.batch_size, source.size()));
+  const std::unique_ptr<Plan> outputs = plan(loader.batch_size, execution);
+  return std::move(Evaluator(*task, source, loader, execution).run({&outputs, 1})->front());
 }
 
 }  // namespace kiln::train

@@ -3,6 +3,7 @@
 #include "engine/execution.h"
 #include "runtime/plan.h"
 #include "train/checkpoint.h"
+#include "train/evaluator.h"
 
 namespace kiln::train {
 
@@ -10,19 +11,21 @@ struct TrainedModelOptions {
   std::string checkpoint;
   std::string model;     ///< For a file that does not say which model it holds.
   bool use_ema = false;  ///< The EMA of the weights in place of the live ones.
-  std::function<void(ModelCard&)> adjust =
-      {};  ///< Overrides what the file says, before the weights are fitted.
+  /// Overrides what the file says, before the task is configured and the weights are fitted.
+  std::function<void(ModelCard&, Task&)> adjust = {};
 };
 
-/// A classifier's weights and its card, for evaluation and prediction.
+/// A model's weights, its card and its task, for evaluation and prediction.
 struct TrainedModel {
   explicit TrainedModel(const TrainedModelOptions& options);
 
-  /// A plan that holds these weights on the device. `trace_at` is given `batch`, and smaller sizes to find
-  /// one that fits if that does not.
-  std::unique_ptr<Plan> plan(const std::function<TraceOutputs(int batch)>& trace_at, int batch,
-                             const Execution& execution) const;
+  /// A plan of the task's outputs, which holds these weights on the device.
+  std::unique_ptr<Plan> plan(int batch, const Execution& execution) const;
+  /// The task's findings on each image of `source`. Every rank calls this together.
+  Evaluation evaluate(const data::Source& source, data::LoaderOptions loader,
+                      const Execution& execution) const;
 
+  std::unique_ptr<Task> task;
   ModelCard card;
   std::vector<float> weights;
 };

@@ -20,16 +20,13 @@ constexpr int kMaxHopelessSteps = 20;
       step, output);
 }
 
-std::string describe(const char* name, const Evaluation& result) {
-  return fmt::format(" | {} loss {:.4f} top-1 {:.2f} top-5 {:.2f}", name, result.mean_loss(),
-                     result.tally.top1_percent(), result.tally.top5_percent());
-}
-
 std::string describe_best(const LogRow& row) {
   std::string text;
   for (const auto& [name, value] : row) {
-    const bool is_score = name.ends_with("_top1") || name.ends_with("_top5") || name.ends_with("_loss");
-    if ((is_score || name == "epoch" || name == "step") && !std::isnan(value))
+    const bool is_score =
+        name.starts_with("train_") || name.starts_with("smoothed_") || name.find("val_") != std::string::npos;
+    if ((is_score || name == "epoch" || name == "step") && !name.ends_with("_bad_images") &&
+        !std::isnan(value))
       text += fmt::format("{} {:.9g}\n", name, value);
   }
   return text;
@@ -39,6 +36,9 @@ std::string describe_best(const LogRow& row) {
 
 Trainer::Trainer(const Parts& parts, Progress progress)
     : options_(parts.options),
+      task_(*options_.task),
+      terms_(terms_of(task_)),
+      validation_images_(parts.dataset.validation.get()),
       cluster_(parts.execution.cluster),
       layout_(parts.layout),
       learner_(parts.learner),
@@ -50,12 +50,12 @@ Trainer::Trainer(const Parts& parts, Progress progress)
       schedule_(options_.schedule, {options_.epochs, steps_per_epoch_, progress_.global_batch,
                                     progress_.first_batches_per_step}),
       bar_(options_.epochs, steps_per_epoch_, progress_.step),
-      loader_(*parts.dataset.train, for_execution(options_.loader, parts.execution)),
+      loader_(*parts.dataset.train, for_execution(options_.loader, task_, parts.execution)),
       update_(learner_.update_state()) {
-  if (!parts.dataset.validation) return;
-  evaluator_.emplace(*parts.dataset.validation, options_.loader, parts.execution);
-  scorers_.push_back(learner_.inference_plan(parts.scores, learner_.weights()));
-  if (learner_.average()) scorers_.push_back(learner_.inference_plan(parts.scores, *learner_.average()));
+  if (!parts.outputs) return;
+  evaluator_.emplace(task_, *validation_images_, options_.loader, parts.execution);
+  scorers_.push_back(learner_.inference_plan(*parts.outputs, learner_.weights()));
+  if (learner_.average()) scorers_.push_back(learner_.inference_plan(*parts.outputs, *learner_.average()));
 }
 
 void Trainer::run() {
@@ -74,7 +74,9 @@ void Trainer::run() {
     log::info("All {} ranks hold identical weights (checksum {:08x})", cluster_.size(), weights_checksum_);
   }
   log::info("Finished {} epoch(s) in {}{}; see {}", epoch(), format_duration(total.seconds()),
-            evaluator_ && progress_.best ? fmt::format(", with a best top-1 of {:.2f}", *progress_.best) : "",
+            evaluator_ && progress_.best
+                ? ", with a best " + describe(LogRow{{task_.scoring().goal, *progress_.best}})
+                : "",
             options_.output);
 }
 
@@ -95,7 +97,7 @@ bool Trainer::train_epoch() {
   while (progress_.step < end && !stop_requested_) {
     submit_step();
     count_time();
-    bar_.show(progress_, schedule_(progress_.step - 1));
+    bar_.show(progress_, terms_, schedule_(progress_.step - 1));
     if (folder_ != nullptr) folder_->check();
     const bool step_is_due = options_.checkpoint_steps > 0 && progress_.step % options_.checkpoint_steps == 0;
     if ((step_is_due || save_requested_) && progress_.step < end) {
@@ -119,7 +121,7 @@ void Trainer::submit_step() {
     control.noise = {.seed = options_.loader.seed,
                      .batch = static_cast<uint32_t>(progress_.step * options_.accumulation + batch),
                      .rank = static_cast<uint32_t>(cluster_.rank())};
-    learner_.submit(inputs_of(in_flight_.emplace_back(loader_.next())), control);
+    learner_.submit(in_flight_.emplace_back(loader_.next()).buffer->addresses(), control);
   }
   ++progress_.step;
 }
@@ -136,8 +138,10 @@ void Trainer::collect() {
   if (update_.hopeless_steps >= kMaxHopelessSteps) fail_as_diverged(progress_.step, options_.output);
   const double loss = report->sums[kLossSlot];
   if (!std::isfinite(loss)) return;
-  const Tally tally{static_cast<double>(progress_.global_batch), loss * options_.loader.batch_size,
-                    report->sums[Classifier::kTop1Slot], report->sums[Classifier::kTop5Slot]};
+  const double batch = options_.loader.batch_size;
+  Tally tally{static_cast<double>(progress_.global_batch), loss * batch};
+  for (size_t i = 0; i < terms_.size(); ++i)
+    tally.terms[terms_[i].name] = report->sums[kFirstMetricSlot + i] * (terms_[i].is_count ? 1 : batch);
   progress_.epoch.tally += tally;
   progress_.smoothed.follow(tally);
 }
@@ -156,77 +160,84 @@ void Trainer::count_time() {
   progress_.epoch.input_seconds += waited - std::exchange(input_seconds_counted_, waited);
 }
 
+std::optional<Trainer::Validation> Trainer::validate() {
+  const int number = epoch() + 1;
+  if (!evaluator_ || (number % options_.validation_interval != 0 && number != options_.epochs))
+    return Validation{};
+  if (learner_.average()) learner_.average()->refresh();
+  const auto results = evaluator_->run(scorers_, std::cref(stop_));
+  if (!results) return std::nullopt;
+  Validation validation{.bad_images = results->front().bad_images, .is_finite = results->front().is_finite};
+  for (const Evaluation& result : *results)
+    validation.scores.push_back(figures_of(task_, *validation_images_, result.findings));
+  return validation;
+}
+
+// As in timm, the EMA is what is judged if there is one. With nothing to validate on, the latest is the best.
+bool Trainer::improves_on_best(const Validation& validation) {
+  if (validation.scores.empty()) return !evaluator_;
+  const std::string goal = task_.scoring().goal;
+  const double score = figure(validation.scores.back(), goal);
+  if (progress_.best && !(goal == "loss" ? score < *progress_.best : score > *progress_.best)) return false;
+  if (!std::isnan(score)) progress_.best = score;
+  return true;
+}
+
 bool Trainer::finish_epoch() {
-  std::vector<Evaluation> evaluations;
-  if (evaluator_) {
-    if (learner_.average()) learner_.average()->refresh();
-    auto results = evaluator_->run(scorers_, std::cref(stop_));
-    if (!results) return false;
-    evaluations = std::move(*results);
-  }
-  progress_.history.push_back(log_row(evaluations));
-  print_epoch(evaluations);
+  const std::optional<Validation> validation = validate();
+  if (!validation) return false;
+  progress_.history.push_back(log_row(*validation));
+  print_epoch(*validation);
   const Tally trained = std::exchange(progress_.epoch, {}).tally;
   if (folder_ != nullptr) folder_->write_log(progress_.history);
 
   // Weights that have blown up must not replace a good checkpoint. One skipped last step is not that.
   const bool is_last = epoch() == options_.epochs;
-  const bool broken = trained.images == 0 || (evaluator_ && !std::isfinite(evaluations[0].tally.loss));
+  const bool broken = trained.images == 0 || !validation->is_finite;
   if (is_last && (broken || update_.hopeless_steps > 2)) fail_as_diverged(progress_.step, options_.output);
   if (!is_last && (broken || update_.hopeless_steps > 0)) {
     if (cluster_.is_root())
       log::warn("no checkpoint for epoch {}: its loss or gradient ended non-finite", epoch());
     return true;
   }
-  // As in timm, the EMA is what is judged if there is one. With nothing to validate on, the latest is the
-  // best.
-  const double score = evaluations.empty() ? 0 : evaluations.back().tally.top1_percent();
-  const bool is_best = evaluations.empty() || !progress_.best || score > *progress_.best;
-  if (is_best) progress_.best = score;
+  const bool is_best = improves_on_best(*validation);
   if (is_best && folder_ != nullptr)
     write_file(std::filesystem::path(options_.output) / "best.txt", describe_best(progress_.history.back()));
   save(is_best);
   return true;
 }
 
-LogRow Trainer::log_row(const std::vector<Evaluation>& evaluations) const {
+LogRow Trainer::log_row(const Validation& validation) const {
   const Progress::Epoch& totals = progress_.epoch;
-  LogRow row{{"epoch", epoch() + 1},
-             {"step", progress_.step},
-             {"lr", schedule_(progress_.step - 1)},
-             {"train_loss", totals.tally.mean_loss()},
-             {"train_top1", totals.tally.top1_percent()},
-             {"train_top5", totals.tally.top5_percent()}};
-  for (size_t i = 0; i < std::max<size_t>(1, evaluations.size()); ++i) {
-    const std::string prefix = i == 0 ? "val_" : "ema_val_";
-    const Evaluation result = evaluations.empty() ? Evaluation{} : evaluations[i];
-    row.insert(row.end(), {{prefix + "loss", result.mean_loss()},
-                           {prefix + "top1", result.tally.top1_percent()},
-                           {prefix + "top5", result.tally.top5_percent()}});
+  LogRow row{{"epoch", epoch() + 1}, {"step", progress_.step}, {"lr", schedule_(progress_.step - 1)}};
+  append(row, "train_", figures_of(totals.tally, terms_));
+  for (size_t i = 0; i < validation.scores.size(); ++i)
+    append(row, i == 0 ? "val_" : "ema_val_", validation.scores[i]);
+  if (validation.scores.empty()) {
+    for (const std::string& name : task_.scoring().names) row.emplace_back("val_" + name, NAN);
   }
-  row.insert(row.end(), {{"smoothed_loss", progress_.smoothed.mean_loss()},
-                         {"smoothed_top1", progress_.smoothed.top1_percent()},
-                         {"images_per_s",
+  const auto first_term = std::span(terms_).first(std::min<size_t>(terms_.size(), 1));
+  append(row, "smoothed_", figures_of(progress_.smoothed, first_term));
+  row.insert(row.end(), {{"images_per_s",
                           static_cast<double>(steps_per_epoch_ * progress_.global_batch) / totals.seconds},
                          {"input_wait_percent", 100 * totals.input_seconds / totals.seconds},
                          {"loss_scale", update_.loss_scale},
                          {"skipped_steps", update_.skipped},
                          {"train_bad_images", totals.bad_images},
-                         {"val_bad_images", evaluations.empty() ? 0 : evaluations[0].bad_images}});
+                         {"val_bad_images", validation.bad_images}});
   return row;
 }
 
-void Trainer::print_epoch(const std::vector<Evaluation>& evaluations) const {
-  const Progress::Epoch& totals = progress_.epoch;
-  std::string line =
-      fmt::format("epoch {}/{} done", epoch(), options_.epochs) + describe("train", {totals.tally});
-  for (size_t i = 0; i < evaluations.size(); ++i) line += describe(i == 0 ? "val" : "EMA", evaluations[i]);
-  line += fmt::format(" | {:.0f} img/s, {:.0f}% waiting for input",
-                      static_cast<double>(steps_per_epoch_ * progress_.global_batch) / totals.seconds,
-                      100 * totals.input_seconds / totals.seconds);
+void Trainer::print_epoch(const Validation& validation) const {
+  const LogRow& row = progress_.history.back();
+  std::string line = fmt::format("epoch {}/{} done | train {}", epoch(), options_.epochs,
+                                 describe(figures_of(progress_.epoch.tally, terms_)));
+  for (size_t i = 0; i < validation.scores.size(); ++i)
+    line += fmt::format(" | {} {}", i == 0 ? "val" : "EMA", describe(validation.scores[i]));
+  line += fmt::format(" | {:.0f} img/s, {:.0f}% waiting for input", figure(row, "images_per_s"),
+                      figure(row, "input_wait_percent"));
   if (update_.skipped > 0) line += fmt::format(" | {} step(s) skipped so far", update_.skipped);
-  const double bad =
-      totals.bad_images + static_cast<double>(evaluations.empty() ? 0 : evaluations[0].bad_images);
+  const double bad = figure(row, "train_bad_images") + figure(row, "val_bad_images");
   if (bad > 0) line += fmt::format(" | {} bad image(s)", bad);
   log::info("{}", line);
 }

@@ -19,7 +19,7 @@ class Trainer {
     const data::Dataset& dataset;
     const Execution& execution;
     const ParameterLayout& layout;
-    const Program& scores;  ///< Of a validation batch.
+    const std::optional<Program>& outputs;  ///< Of a validation batch, if the run has any.
     Learner& learner;
     RunFolder* folder;  ///< Null except on rank 0.
     const StopRequest& stop;
@@ -30,6 +30,13 @@ class Trainer {
   void run();
 
  private:
+  /// Of an epoch. Empty if it was not validated.
+  struct Validation {
+    std::vector<LogRow> scores;  ///< Of the live weights, then of their EMA.
+    int64_t bad_images = 0;
+    bool is_finite = true;
+  };
+
   int epoch() const { return static_cast<int>(progress_.history.size()); }
 
   /// These two return false if the run was asked to stop.
@@ -40,11 +47,16 @@ class Trainer {
   void collect();
   void drain();
   void count_time();
-  LogRow log_row(const std::vector<Evaluation>& evaluations) const;
-  void print_epoch(const std::vector<Evaluation>& evaluations) const;
+  std::optional<Validation> validate();
+  bool improves_on_best(const Validation& validation);
+  LogRow log_row(const Validation& validation) const;
+  void print_epoch(const Validation& validation) const;
   void save(bool is_best = false);
 
   const TrainOptions& options_;
+  const Task& task_;
+  std::vector<Term> terms_;
+  const data::Source* validation_images_;
   Cluster& cluster_;
   const ParameterLayout& layout_;
   Learner& learner_;

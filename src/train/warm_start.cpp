@@ -58,11 +58,13 @@ std::string list(const Outcomes& outcomes) {
 WarmStart warm_start(const TrainOptions& options, const ParameterLayout& layout, const Checkpoint& source) {
   const io::TensorFile& file = source.file();
   const std::string head = find_model(options.card.model).head + ".";
-  const bool is_partial = !options.warm_start.empty();
+  // Weights that were trained for another task share a trunk at most.
+  const bool changes_task = source.card().value_or(ModelCard{}).task != options.card.task;
+  const bool is_partial = changes_task || !options.warm_start.empty();
   const NameFilter is_chosen =
-      is_partial ? names_matching(options.warm_start, layout, "--warm-start") : nullptr;
-  const bool new_head =
-      options.fine_tune || (!is_partial && has_other_classes(file, head, options.card.classes.size()));
+      options.warm_start.empty() ? nullptr : names_matching(options.warm_start, layout, "--warm-start");
+  const bool new_head = options.fine_tune || changes_task ||
+                        (!is_partial && has_other_classes(file, head, options.card.classes.size()));
 
   std::vector<float> weights = layout.initial_values(options.loader.seed);
   Outcomes outcomes;
@@ -73,7 +75,7 @@ WarmStart warm_start(const TrainOptions& options, const ParameterLayout& layout,
     const auto found = file.tensors.find(name);
     if (new_head && name.starts_with(head)) {
       outcomes["not loaded, as the head is new"].push_back(name);
-    } else if (is_partial && !is_chosen(name)) {
+    } else if (is_chosen && !is_chosen(name)) {
       outcomes["not loaded, as --warm-start does not match"].push_back(name);
     } else if (found == file.tensors.end()) {
       (is_partial ? outcomes["not loaded, as the file lacks it"] : misfits.missing).push_back(name);
@@ -90,6 +92,7 @@ WarmStart warm_start(const TrainOptions& options, const ParameterLayout& layout,
     (may_go ? outcomes["unused, as the model lacks it"] : misfits.foreign).push_back(name);
   }
   misfits.require_none(source.name(), "; --warm-start REGEX loads a part");
+  require(loaded_any || is_chosen, "{} shares no tensor with a {}", source.name(), options.card.model);
   require(loaded_any, "--warm-start '{}' matches no tensor to load from {}", options.warm_start,
           source.name());
   return {std::move(weights), summarize(outcomes), list(outcomes)};

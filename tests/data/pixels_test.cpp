@@ -12,6 +12,8 @@
 
 #include "data/augment.h"
 #include "data/codecs.h"
+#include "data/file_list.h"
+#include "data/loader.h"
 #include "data/transform.h"
 #include "fixtures.h"
 
@@ -138,15 +140,16 @@ TEST(Decoding, APartOfAJpegEqualsThatPartOfTheWhole) {
 
 using Prediction = WithFiles;
 
-TEST_F(Prediction, LoadsOneFileOrNamesIt) {
+TEST_F(Prediction, LoadsNamedFilesAndMarksTheBadOnes) {
   const Preprocessing options{.size = 5, .crop_pct = 1};
   const Bytes pixels = noise(options.shape(), 0);
-  EXPECT_EQ(load_image(put("a.jpg", encode_png(ImageView::packed(pixels.data(), options.shape()))), options),
-            pixels);
-  EXPECT_TRUE(fails_with([&] { load_image(put("empty.jpg", ""), options); }, {at("empty.jpg"), "empty"}));
-  EXPECT_TRUE(fails_with([&] { load_image(put("cut.png", png(0).substr(0, 200)), options); },
-                         {"cut.png", "cut off"}));
-  EXPECT_TRUE(fails_with([&] { load_image(at("absent.jpg"), options); }, {at("absent.jpg"), "No such file"}));
+  const FileList files({put("a.jpg", encode_png(ImageView::packed(pixels.data(), options.shape()))),
+                        put("empty.jpg", ""), put("cut.png", png(0).substr(0, 200)), at("absent.jpg")});
+  Loader loader(files, {.mode = Mode::evaluation, .preprocessing = options, .batch_size = 4});
+  loader.start();
+  const Batch batch = loader.next();
+  EXPECT_TRUE(std::ranges::equal(batch.pixels.first(pixels.size()), pixels));
+  EXPECT_TRUE(std::ranges::equal(batch.was_bad, Bytes{0, 1, 1, 1}));
 }
 
 Bytes resized(Resizer resizer, const Bytes& pixels, ImageShape from, Size to, bool flip = false) {

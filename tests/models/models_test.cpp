@@ -28,8 +28,33 @@ TEST(Models, HaveThePublishedParameterCounts) {
   for (const auto& [name, count] : counts) EXPECT_EQ(usual(name).layout().trainable_count(), count) << name;
 }
 
+TEST(Models, AlexNetHasTheRecipesParametersAndProbeFeatures) {
+  Classifier view = usual("alexnet_counter");
+  view.image_size = 128;
+  EXPECT_EQ(view.layout().trainable_count(), 30'494'208);
+  view.options.classes = 1000;
+  EXPECT_EQ(view.layout().trainable_count(), 34'066'792);
+
+  const std::unique_ptr<Task> probe = make_task("probe");
+  probe->configure({.model = view.model, .image_size = 256});
+  const ParameterLayout layout = layout_of(*probe);
+  int layer = 0;
+  for (const int64_t features : {9600, 9216, 6144, 6144, 9216})
+    EXPECT_EQ(layout.at(fmt::format("probe.conv{}.weight", ++layer)).shape, (Shape{1000, features}));
+}
+
+TEST(Models, AlexNetsDropoutIsASwitch) {
+  for (const float rate : {0.0F, 0.5F}) {
+    Graph graph({.training = true});
+    usual("alexnet_counter", {.drop_rate = rate}).objective(2, 0)(graph);
+    const auto is_dropout = [](const Node& node) { return node.call.name() == "dropout"; };
+    EXPECT_EQ(std::ranges::count_if(graph.nodes(), is_dropout), rate > 0 ? 2 : 0);
+  }
+}
+
 TEST(Models, NameTheLayerThatFollowsTheClassCount) {
   for (const std::string& name : model_names()) {
+    if (find_model(name).task != "classification") continue;
     const Classifier classifier = usual(name);
     EXPECT_EQ(classifier.layout().at(classifier.model.head + ".bias").shape,
               Shape{classifier.options.classes})
@@ -123,7 +148,7 @@ TEST(Models, DropOutWhereTheirRecipesSay) {
 }
 
 TEST(Summary, AccountsForEachLayer) {
-  const std::vector<LayerSummary> layers = summarize(usual("resnet50"));
+  const std::vector<LayerSummary> layers = summarize(usual("resnet50").logits(1));
   const auto row = [&](size_t i) {
     return std::tuple(layers[i].name, layers[i].output, layers[i].parameters);
   };

@@ -25,11 +25,18 @@ TEST_P(OneStep, MatchesTheCpu) {
   EXPECT_EQ(standin::violations(), std::vector<std::string>());
 }
 
+// The other tasks take their step in tests/cli.
+std::vector<std::string> classifiers() {
+  std::vector<std::string> names = model_names();
+  std::erase_if(names, [](const std::string& name) { return find_model(name).task != "classification"; });
+  return names;
+}
+
 std::string model_of(const ::testing::TestParamInfo<std::string>& info) { return info.param; }
 
 INSTANTIATE_TEST_SUITE_P(Small, OneStep, ::testing::Values("cifar_resnet8", "condconv_resnet8", "wrn_10_2"),
                          model_of);
-INSTANTIATE_TEST_SUITE_P(Slow, OneStep, ::testing::ValuesIn(model_names()), model_of);
+INSTANTIATE_TEST_SUITE_P(Slow, OneStep, ::testing::ValuesIn(classifiers()), model_of);
 
 }  // namespace
 }  // namespace kiln::selftest

@@ -49,7 +49,7 @@ io::TensorFile sample_checkpoint(int64_t step = 7) {
                           .settings = {{"lr", "0.1"}},
                           .history = {{{"epoch", 1}, {"val_loss", NAN}}},
                           .best = 12.5,
-                          .epoch = {.tally = {128, 3.5, 2, 9}}};
+                          .epoch = {.tally = {128, 3.5, {{"top1", 2}, {"top5", 9}}}}};
   return encode_checkpoint(card, tiny_layout(), state, progress);
 }
 
@@ -76,6 +76,7 @@ void expect_sample(const std::filesystem::path& path) {
   EXPECT_TRUE(std::isnan(progress.history.at(0).at(1).second));
   EXPECT_EQ(progress.best, 12.5);
   EXPECT_EQ(progress.epoch.tally.loss, 3.5);
+  EXPECT_EQ(progress.epoch.tally.terms, (std::map<std::string, double>{{"top1", 2}, {"top5", 9}}));
 }
 
 TEST(Checkpoint, HoldsEverything) {

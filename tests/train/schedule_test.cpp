@@ -39,6 +39,27 @@ class OnRanks : public ::testing::TestWithParam<int> {
 
 INSTANTIATE_TEST_SUITE_P(Schedule, OnRanks, ::testing::Values(1, 8));
 
+TEST_P(OnRanks, CountingHoldsAndThenFallsInALineEachEpoch) {
+  const ScheduleOptions options{.kind = "linear_tail", .lr = 1e-4, .min_lr = 1e-7, .decay_epochs = 100};
+  const Schedule lr = make(options, 250);
+  expect_change(lr, 150, 1e-4, 1e-4);
+  expect_change(lr, 151, 1e-4, 0.99 * 999e-7 + 1e-7);
+  expect_change(lr, 249, 0.02 * 999e-7 + 1e-7, 0.01 * 999e-7 + 1e-7);
+  expect_change(make(options, 10), 1, 1e-4, 0.9 * 999e-7 + 1e-7);
+}
+
+TEST_P(OnRanks, TheProbeFallsAsASquare) {
+  const Schedule lr = make({.kind = "poly", .lr = 1e-3}, 10);
+  expect_change(lr, 1, 1e-3, 0.81e-3);
+  expect_change(lr, 9, 0.04e-3, 0.01e-3);
+}
+
+TEST_P(OnRanks, ARateForEachRankScalesBothEnds) {
+  const Schedule lr = make({.lr = 1e-4, .lr_per_rank = true, .min_lr = 1e-6}, 10);
+  EXPECT_DOUBLE_EQ(lr(0), ranks_ * 1e-4);
+  EXPECT_NEAR(lr(5 * steps_), ranks_ * 0.505e-4, 1e-12);
+}
+
 TEST_P(OnRanks, CosineSpansWhatTheWarmUpLeaves) {
   const Schedule lr = make(backbone("cosine"), 125);
   expect_backbone_warm_up(lr);

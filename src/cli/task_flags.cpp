@@ -1,0 +1,57 @@
+#include "cli/task_flags.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+namespace kiln::cli {
+
+TaskFlags::TaskFlags(Kinds kinds) : kinds_(kinds) {
+  std::set<std::string> keys;
+  for (const std::string& name : task_names()) {
+    FlagGroup group{"Task " + name};
+    for (Flag& flag : flags_of(*parsed_into_.emplace_back(make_task(name)))) {
+      if (!keys.insert(key_of(flag)).second) continue;  // Tasks may share a name; `apply` copies by key.
+      flag.given = &given_.emplace_back();
+      group.flags.push_back(std::move(flag));
+    }
+    if (!group.flags.empty()) groups_.push_back(std::move(group));
+  }
+}
+
+Flag TaskFlags::choice_flag() {
+  return {"--task", &chosen_, "What the model is trained for [the model's own task]", {}, task_names()};
+}
+
+std::vector<Flag> TaskFlags::flags_of(Task& task) const {
+  std::vector<Flag> flags = task.model_flags();
+  if (kinds_ == Kinds::model_and_training)
+    std::ranges::move(task.training_flags(), std::back_inserter(flags));
+  return flags;
+}
+
+void TaskFlags::apply(Task& task, const std::string& name) const {
+  const std::vector<Flag> own = flags_of(task);
+  for (const FlagGroup& group : groups_) {
+    for (const Flag& flag : group.flags) {
+      if (!*flag.given) continue;
+      if (std::ranges::count(own, key_of(flag), key_of) == 0)
+        throw UsageError(fmt::format("--{} is not a flag of this run's task, {}", key_of(flag), name));
+      train::apply_settings(train::settings_of({&flag, 1}), own);
+    }
+  }
+}
+
+std::unique_ptr<Task> TaskFlags::make(const std::string& name) const {
+  std::unique_ptr<Task> task = make_task(name);
+  apply(*task, name);
+  return task;
+}
+
+std::vector<FlagGroup> joined(std::vector<FlagGroup> groups, const std::vector<FlagGroup>& more) {
+  groups.insert(groups.end(), more.begin(), more.end());
+  return groups;
+}
+
+}  // namespace kiln::cli

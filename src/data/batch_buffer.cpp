@@ -1,0 +1,41 @@
+#include "data/batch_buffer.h"
+
+#include <algorithm>
+
+namespace kiln::data {
+
+BatchBuffer::BatchBuffer(int count, ImageShape shape, std::span<const Field> fields,
+                         const Allocator& allocate)
+    : shape_(shape), field_count_(fields.size()) {
+  constexpr size_t kAlignment = 256;
+  std::vector<size_t> item_bytes{static_cast<size_t>(shape.bytes()), sizeof(ClassTarget), sizeof(ImageMix)};
+  const size_t first_field = item_bytes.size();
+  for (const Field& field : fields) item_bytes.push_back(field.bytes());
+  std::vector<size_t> starts{0};
+  for (const size_t bytes : item_bytes)
+    starts.push_back(starts.back() + (count * bytes + kAlignment - 1) / kAlignment * kAlignment);
+
+  memory_ = allocate(starts.back());
+  const auto array = [&](size_t part) { return memory_.get() + starts[part]; };
+  for (size_t part = 0; part < item_bytes.size(); ++part) addresses_.push_back(array(part));
+  pixels = {reinterpret_cast<uint8_t*>(array(0)), count * item_bytes[0]};
+  targets = std::span(reinterpret_cast<ClassTarget*>(array(1)), count);
+  mixes = std::span(reinterpret_cast<ImageMix*>(array(2)), count);
+  for (int sample = 0; sample < count; ++sample) {
+    for (size_t part = first_field; part < item_bytes.size(); ++part)
+      fields_.emplace_back(array(part) + sample * item_bytes[part], item_bytes[part]);
+  }
+}
+
+Sample BatchBuffer::sample(int number, int64_t index, int32_t label) const {
+  return {.index = index,
+          .label = label,
+          .pixels = MutableView::packed(&pixels[number * shape_.bytes()], shape_),
+          .fields = std::span(fields_).subspan(number * field_count_, field_count_)};
+}
+
+void clear_fields(const Sample& sample) {
+  for (const std::span<std::byte> field : sample.fields) std::ranges::fill(field, std::byte{0});
+}
+
+}  // namespace kiln::data

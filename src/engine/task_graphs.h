@@ -1,0 +1,28 @@
+// A configured task as graphs. Each function's result refers to the task.
+#pragma once
+
+#include "engine/step.h"
+#include "kiln/task.h"
+
+namespace kiln {
+
+/// Inputs: those of data::BatchBuffer. The task's terms are the metrics, in order.
+TraceObjective objective_of(const Task& task, int batch);
+
+/// Input: uint8 images. Outputs: the task's, in fp32.
+TraceOutputs outputs_of(const Task& task, int batch);
+
+ParameterLayout layout_of(const Task& task);
+
+/// The terms' names and kinds, without their tensors.
+std::vector<Term> terms_of(const Task& task);
+
+/// Throws an Error that names --batch-size if the task cannot train on batches of this size.
+void check_batch(const Task& task, int batch);
+
+/// The next batch size up that it can train on.
+inline int usable_batch(const Task& task, int batch) {
+  return static_cast<int>(kernels::ceil_div(batch, task.batch_multiple())) * task.batch_multiple();
+}
+
+}  // namespace kiln

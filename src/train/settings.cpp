@@ -1,0 +1,61 @@
+#include "train/settings.h"
+
+#include "base/check.h"
+#include "base/json.h"
+
+namespace kiln::train {
+namespace {
+
+template <class T>
+constexpr bool kIsOptional = requires(T value) {
+  value.has_value();
+};
+
+template <class T>
+OrderedJson json_of(const T& value) {
+  if constexpr (std::is_same_v<T, float>) {
+    return OrderedJson::parse(fmt::format("{}", value));  // 0.9, and not its nearest float to 17 digits.
+  } else if constexpr (kIsOptional<T>) {
+    return value ? OrderedJson(*value) : OrderedJson();
+  } else {
+    return value;
+  }
+}
+
+template <class T>
+void read(const OrderedJson& json, T& value) {
+  if constexpr (kIsOptional<T>) {
+    value = json.is_null() ? T() : T(json.get<typename T::value_type>());
+  } else {
+    json.get_to(value);
+  }
+}
+
+}  // namespace
+
+Settings settings_of(std::span<const Flag> flags) {
+  Settings settings;
+  for (const Flag& flag : flags)
+    settings[key_of(flag)] =
+        text_of(std::visit([](const auto* value) { return json_of(*value); }, flag.target));
+  return settings;
+}
+
+void apply_settings(const Settings& settings, std::span<const Flag> flags) {
+  for (const Flag& flag : flags) {
+    const auto found = settings.find(key_of(flag));
+    if (found == settings.end()) continue;
+    try {
+      const OrderedJson json = OrderedJson::parse(found->second);
+      for (const OrderedJson& item : json) {  // A lone value is its own only item.
+        require(!item.is_number() || (item >= flag.range.min && item <= flag.range.max), "--{} cannot be {}",
+                found->first, found->second);
+      }
+      std::visit([&](auto* value) { read(json, *value); }, flag.target);
+    } catch (const OrderedJson::exception&) {
+      fail("--{} cannot be {}", found->first, found->second);
+    }
+  }
+}
+
+}  // namespace kiln::train

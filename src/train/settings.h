@@ -1,0 +1,21 @@
+// The values of flags as text, for args.json and checkpoints.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+
+#include "kiln/flag.h"
+
+namespace kiln::train {
+
+/// Each flag's long name, and its value as JSON text.
+using Settings = std::map<std::string, std::string>;
+
+Settings settings_of(std::span<const Flag> flags);
+
+/// Sets those of `flags` that `settings` has a value for. Throws an Error that names a flag whose value is
+/// of another type, or out of its range.
+void apply_settings(const Settings& settings, std::span<const Flag> flags);
+
+}  // namespace kiln::train

@@ -1,0 +1,71 @@
+// One label an image, learnt by cross-entropy.
+#include "base/check.h"
+#include "tasks/built_in.h"
+#include "tasks/ranking.h"
+
+namespace kiln::tasks {
+namespace {
+
+class Classification : public Task {
+ public:
+  explicit Classification(float smoothing) : smoothing_(smoothing) {}
+
+  std::vector<Flag> training_flags() override {
+    return {{"--smoothing", &smoothing_, "Label smoothing", {0, 1}},
+            {"--smooth-val-loss", &smooth_validation_, "Apply it to the validation loss too"}};
+  }
+
+  void configure(TaskSetup setup) override {
+    require(setup.options.classes > 0, "the model has no classifier; train one with --initial-checkpoint");
+    require(bool(setup.model.forward), "{} is a model for --task {}, and gives no logits", setup.model.name,
+            setup.model.task);
+    Task::configure(std::move(setup));
+  }
+
+  Loss loss(const Scope& scope, const TaskInputs& batch) const override {
+    const ClassScores scores =
+        cross_entropy(logits(scope, batch.images, batch.mixes), batch.labels, smoothing_);
+    return {scores.loss, {{"top1", scores.top1, true}, {"top5", scores.top5, true}}};
+  }
+
+  Scoring scoring() const override { return {{"loss", "top1", "top5"}, "top1"}; }
+
+  std::vector<Tensor> outputs(const Scope& scope, Tensor images) const override {
+    return {logits(scope, images)};
+  }
+
+  Finding interpret(std::span<const std::span<const float>> outputs,
+                    const data::Sample& sample) const override {
+    Finding finding;
+    Ranking::of(outputs[0], sample.label, smooth_validation_ ? smoothing_ : 0).append_to(finding);
+    return finding;
+  }
+
+  std::vector<double> score(const data::Source& source, std::span<const Finding> findings) const override {
+    const Accuracy accuracy = accuracy_of(source, findings);
+    return {accuracy.loss, accuracy.top1, accuracy.top5};
+  }
+
+  std::string describe(const Finding& finding, const std::string& file, bool json) const override {
+    return describe_ranking(Ranking::read(finding), setup().classes, file, json);
+  }
+
+ private:
+  Tensor logits(const Scope& scope, Tensor images, Tensor mixes = {}) const {
+    const Tensor logits = setup().model.forward(scope, normalized(images, mixes), setup().options);
+    const Shape expected{images.shape()[0], setup().options.classes};
+    require(logits.shape() == expected, "the model returned {}, and logits must be {}",
+            to_string(logits.shape()), to_string(expected));
+    (scope / "loss").enter();
+    return logits;
+  }
+
+  float smoothing_;
+  bool smooth_validation_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> classification(float smoothing) { return std::make_unique<Classification>(smoothing); }
+
+}  // namespace kiln::tasks
