@@ -3,8 +3,9 @@
 
 #include "cli/command.h"
 #include "cli/optimizer_flags.h"
-#include "engine/classifier.h"
+#include "cli/task_flags.h"
 #include "engine/execution.h"
+#include "engine/task_graphs.h"
 
 namespace kiln::cli {
 
@@ -40,9 +41,12 @@ struct WorkloadFlags {
   bool no_average = false;
   /// Those of a typical run, so that the step measured is one that people train with.
   OptimizerFlags optimizer{0.9999F};
+  std::shared_ptr<TaskFlags> tasks = std::make_shared<TaskFlags>(TaskFlags::Kinds::model);
 
   FlagGroup group();
-  Classifier classifier() const;
+  TaskSetup setup() const;
+  /// Configured with `setup`. Throws if it cannot take the batch size.
+  std::unique_ptr<Task> task() const;
   /// Sets all but the loss scale.
   void configure(UpdateOptions& update) const;
 };

@@ -38,6 +38,7 @@ class Planner {
  public:
   explicit Planner(const Flags& flags)
       : flags_(flags),
+        task_(flags.workload.task()),
         card_(*std::ranges::find(cuda::kCards, flags.target, &cuda::Card::key)),
         precision_(parse_precision(flags.precision).value()),
         update_(update_of(flags.workload)),
@@ -114,7 +115,7 @@ class Planner {
                         .ranks = ranks,
                         .compress = flags_.compress,
                         .bucket_bytes = static_cast<size_t>(flags_.bucket_mb * (1 << 20))};
-    return compile_training(flags_.workload.classifier().objective(batch, 0.1F), options);
+    return compile_training(objective_of(*task_, usable_batch(*task_, batch)), options);
   }
 
   TrainingPrograms compile_if_it_fits() const {
@@ -143,6 +144,7 @@ class Planner {
   }
 
   const Flags& flags_;
+  std::unique_ptr<Task> task_;
   const cuda::Card& card_;
   DType precision_;
   UpdateOptions update_;

@@ -17,7 +17,7 @@ constexpr std::array kLocalSettings{"data",      "val-data", "class-map",       
                                     "output",    "resume",   "initial-checkpoint"};
 
 // The weights or the order of the samples would lose their meaning.
-constexpr std::array kFixedSettings{"model", "seed"};
+constexpr std::array kFixedSettings{"model", "task", "seed"};
 
 bool is_one_of(const std::string& key, const auto& keys) { return std::ranges::count(keys, key) > 0; }
 
