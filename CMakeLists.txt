@@ -50,6 +50,7 @@ add_subdirectory(src/engine)
 add_subdirectory(src/reference)
 add_subdirectory(src/selftest)
 add_subdirectory(src/io)
+add_subdirectory(src/report)
 add_subdirectory(src/train)
 add_subdirectory(src/cli)
 

@@ -5,7 +5,7 @@ target_include_directories(kiln_kernel_headers INTERFACE ${PROJECT_SOURCE_DIR}/i
 
 if(KILN_CUDA)
   add_library(kiln_kernels STATIC
-    counting.cu response_norm.cu
+    counting.cu histogram.cu response_norm.cu
     channel_totals.cu channelwise.cu cross_entropy.cu elementwise.cu experts.cu images.cu pool.cu
     rearrange.cu rules.cu softmax.cu update.cu)
   kiln_warnings(kiln_kernels)

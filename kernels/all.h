@@ -6,6 +6,7 @@
 #include "kernels/cross_entropy.h"
 #include "kernels/elementwise.h"
 #include "kernels/experts.h"
+#include "kernels/histogram.h"
 #include "kernels/images.h"
 #include "kernels/pool.h"
 #include "kernels/rearrange.h"
@@ -25,7 +26,7 @@ struct KernelList {
 
 /// Both back ends register this list, so a kernel that one of them lacks fails to link.
 using HandWritten =
-    KernelList<CountingViews, CountingLoss, ResponseNorm, ResponseNormGradient, AddActivate,
+    KernelList<Histograms, CountingViews, CountingLoss, ResponseNorm, ResponseNormGradient, AddActivate,
                ActivationGradient, Convert, Dropout, ScaleRows, PadChannels, Transpose, Upsample, Softmax,
                SoftmaxGradient, MixExperts, MixExpertsGradient, ChannelMoments, ChannelAffine,
                ChannelGradientSums, BatchNormGradient, RawMoments, BatchNormCoefficients, AffineGradients,

@@ -5,19 +5,28 @@
 
 namespace kiln::kernels {
 
-/// The sum over a block of kBlockSize threads, in a fixed order. Every thread calls it and gets the result.
-template <class T>
-__device__ T block_sum(T value) {
+/// Combines one value from each thread of a block of kBlockSize, in a fixed order, given each warp's result.
+/// Every thread calls it and gets the answer.
+template <class T, class Combine>
+__device__ T across_warps(T of_own_warp, Combine combine) {
   constexpr int kWarps = kBlockSize / kWarpSize;
   __shared__ T of_warp[kWarps];
-  value = warp_sum(value);
-  if (threadIdx.x % kWarpSize == 0) of_warp[threadIdx.x / kWarpSize] = value;
+  if (threadIdx.x % kWarpSize == 0) of_warp[threadIdx.x / kWarpSize] = of_own_warp;
   __syncthreads();
-  T sum = 0;
+  T result = of_warp[0];
 #pragma unroll
-  for (const T part : of_warp) sum += part;
+  for (int warp = 1; warp < kWarps; ++warp) result = combine(result, of_warp[warp]);
   __syncthreads();  // The next call writes the same slots.
-  return sum;
+  return result;
+}
+
+template <class T>
+__device__ T block_sum(T value) {
+  return across_warps(warp_sum(value), [](T a, T b) { return a + b; });
+}
+
+__device__ inline float block_max(float value) {
+  return across_warps(warp_max(value), [](float a, float b) { return fmaxf(a, b); });
 }
 
 }  // namespace kiln::kernels

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/suggest.h"
 #include "kiln/error.h"
 #include "models/families.h"
 #include "models/parts.h"
@@ -58,7 +59,8 @@ Model find_model(std::string_view name) {
       return *model;
     }
   }
-  std::string message = "unknown model '" + std::string(name) + "'; the models are";
+  std::string message =
+      "unknown model '" + std::string(name) + "'" + suggestion(name, model_names()) + "; the models are";
   for (const std::string& known : model_names()) message.append(" ").append(known);
   throw Error(message);
 }

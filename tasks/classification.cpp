@@ -6,7 +6,7 @@
 namespace kiln::tasks {
 namespace {
 
-class Classification : public Task {
+class Classification : public RankingTask {
  public:
   explicit Classification(float smoothing) : smoothing_(smoothing) {}
 
@@ -44,10 +44,6 @@ class Classification : public Task {
   std::vector<double> score(const data::Source& source, std::span<const Finding> findings) const override {
     const Accuracy accuracy = accuracy_of(source, findings);
     return {accuracy.loss, accuracy.top1, accuracy.top5};
-  }
-
-  std::string describe(const Finding& finding, const std::string& file, bool json) const override {
-    return describe_ranking(Ranking::read(finding), setup().classes, file, json);
   }
 
  private:

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::string_view kScope = "probe";
 
-class LinearProbe : public Task {
+class LinearProbe : public RankingTask {
  public:
   std::vector<Flag> model_flags() override {
     return {{"--probe-layers", &layers_, "The layers to classify from [all that the model offers]"}};
@@ -76,11 +76,6 @@ class LinearProbe : public Task {
     std::vector scores{loss / static_cast<double>(layers_.size()), best.top1, best.top5};
     for (const Accuracy& accuracy : accuracies) scores.push_back(accuracy.top1);
     return scores;
-  }
-
-  // The last layer that was named speaks for all.
-  std::string describe(const Finding& finding, const std::string& file, bool json) const override {
-    return describe_ranking(Ranking::read(finding, layers_.size() - 1), setup().classes, file, json);
   }
 
  private:

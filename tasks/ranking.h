@@ -8,11 +8,11 @@ namespace kiln::tasks {
 struct Ranking {
   static constexpr int kGuesses = 5;
   /// How many floats one takes in a Finding.
-  static constexpr size_t kSize = 1 + 2 * kGuesses;
+  static constexpr size_t kSize = 2 + 2 * kGuesses;
 
   struct Guess {
     int index = kNoLabel;  ///< So it stays for a class that does not exist, or if a logit is not finite.
-    float probability = 0;
+    float logit = 0;
   };
 
   /// Equal logits rank by index, as in an argmax.
@@ -22,9 +22,11 @@ struct Ranking {
   static Ranking read(const Finding& finding, size_t number = 0);
 
   bool has_in_top(int count, int32_t label) const;
+  double probability(const Guess& guess) const;
 
   float loss = 0;                         ///< The cross-entropy; 0 without a label.
   std::array<Guess, kGuesses> guesses{};  ///< The likeliest first.
+  float others = 0;                       ///< The other classes' probability, over the likeliest one's.
 };
 
 /// Bad images count as wrong, and are left out of the loss.
@@ -37,8 +39,19 @@ struct Accuracy {
 /// Of each finding's ranking `number`.
 Accuracy accuracy_of(const data::Source& source, std::span<const Finding> findings, size_t number = 0);
 
-/// For Task::describe.
-std::string describe_ranking(const Ranking& ranking, const data::Classes& classes, const std::string& file,
-                             bool json);
+/// A task whose findings hold rankings. One of them is its answer.
+class RankingTask : public Task {
+ public:
+  std::string describe(const Finding& finding, const std::string& file, bool json) const override;
+  Table per_class(const data::Source& source, std::span<const Finding> findings) const override;
+  Table per_image(const data::Source& source, std::span<const Finding> findings) const override;
+  std::optional<ClassGuess> guess(const Finding& finding) const override;
+
+ private:
+  /// The last.
+  static Ranking answer(const Finding& finding) {
+    return Ranking::read(finding, finding.size() / Ranking::kSize - 1);
+  }
+};
 
 }  // namespace kiln::tasks

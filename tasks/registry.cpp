@@ -4,6 +4,7 @@
 
 #include "base/check.h"
 #include "base/json.h"
+#include "base/suggest.h"
 #include "tasks/built_in.h"
 
 namespace kiln {
@@ -35,8 +36,8 @@ void register_task(const std::string& name, std::function<std::unique_ptr<Task>(
 
 std::unique_ptr<Task> make_task(const std::string& name) {
   const auto found = std::ranges::find(entries(), name, &Entry::name);
-  require(found != entries().end(), "unknown task '{}'; the tasks are {}", name,
-          fmt::join(task_names(), ", "));
+  require(found != entries().end(), "unknown task '{}'{}; the tasks are {}", name,
+          suggestion(name, task_names()), fmt::join(task_names(), ", "));
   return found->make();
 }
 

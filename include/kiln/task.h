@@ -12,6 +12,7 @@
 #include "kiln/flag.h"
 #include "kiln/model.h"
 #include "kiln/sample.h"
+#include "kiln/table.h"
 
 namespace kiln {
 
@@ -49,6 +50,11 @@ struct Loss {
 
 /// What a task keeps of its model's output for one image, in a form of its own. Empty for a bad image.
 using Finding = std::vector<float>;
+
+struct ClassGuess {
+  int32_t index;
+  double probability;
+};
 
 /// Scores are logged as `val_<name>`, and are what `kiln eval` prints.
 struct Scoring {
@@ -117,8 +123,23 @@ class Task {
   /// What `kiln predict` prints for an image, without the last line end: text, or one line of JSON.
   virtual std::string describe(const Finding& finding, const std::string& file, bool json) const;
 
+  // Reports, and the CSV files of `kiln eval`.
+
+  /// A row for each class: its name, how often it occurs, its score as a percentage, and whatever else.
+  virtual Table per_class(const data::Source& /*source*/, std::span<const Finding> /*findings*/) const {
+    return {};
+  }
+  /// A row for each image, or for each thing found in one.
+  virtual Table per_image(const data::Source& /*source*/, std::span<const Finding> /*findings*/) const {
+    return {};
+  }
+  /// The class that a finding picks. With it, a report shows the confusions and the worst mistakes.
+  virtual std::optional<ClassGuess> guess(const Finding& /*finding*/) const { return std::nullopt; }
+
   // Pictures.
 
+  /// Whether a report should show what `draw` does.
+  virtual bool can_draw() const { return false; }
   /// Marks a finding on the whole image, which is RGB and has the size of the original.
   virtual void draw(const Finding& /*finding*/, data::MutableView /*image*/) const {}
   /// Marks a prepared sample's targets on its own pixels.

@@ -4,7 +4,7 @@ find_package(ZLIB REQUIRED)
 find_path(Random123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
 kiln_layer(base
-  SOURCES checksum.cpp file.cpp log.cpp random.cpp
+  SOURCES background.cpp checksum.cpp file.cpp log.cpp random.cpp suggest.cpp
   PUBLIC fmt::fmt Threads::Threads
   PRIVATE ZLIB::ZLIB)
 target_include_directories(kiln_base PUBLIC ${PROJECT_SOURCE_DIR}/include)

@@ -1,8 +1,12 @@
 #include "base/log.h"
 
+#include <unistd.h>
+
 #include <array>
 #include <atomic>
+#include <cmath>
 #include <cstdio>
+#include <cstdlib>
 #include <mutex>
 
 namespace kiln::log {
@@ -21,9 +25,24 @@ void write(std::string_view text, bool is_status) {
   status_shown = is_status;
 }
 
+std::string_view variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+void write_labelled(std::string_view label, int color, std::string_view text) {
+  const bool is_plain =
+      ::isatty(STDERR_FILENO) == 0 || !variable("NO_COLOR").empty() || variable("TERM") == "dumb";
+  write(is_plain ? fmt::format("{} {}", label, text)
+                 : fmt::format("\033[1;{}m{}\033[0m {}", color, label, text),
+        false);
+}
+
 }  // namespace
 
 void line(std::string_view text) { write(text, false); }
+void warning(std::string_view text) { write_labelled("warning:", 33, text); }
+void error(std::string_view text) { write_labelled("kiln:", 31, text); }
 void status(std::string_view text) { write(text, true); }
 void set_quiet(bool quiet) { is_quiet = quiet; }
 bool quiet() { return is_quiet; }
@@ -33,6 +52,12 @@ std::string format_bytes(double bytes) {
   size_t unit = 0;
   for (; bytes >= 1000 && unit + 1 < kUnits.size(); ++unit) bytes /= 1000;
   return fmt::format("{:.{}f} {}", bytes, unit == 0 ? 0 : 1, kUnits[unit]);
+}
+
+std::string format_duration(double seconds) {
+  const int64_t whole = std::llround(seconds);
+  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
 }  // namespace kiln::log

@@ -25,12 +25,18 @@ void info(fmt::format_string<Args...> format, Args&&... args) {
   if (!quiet()) line(fmt::format(format, std::forward<Args>(args)...));
 }
 
+// On a terminal these two start in colour, unless NO_COLOR is set.
+void warning(std::string_view text);
+void error(std::string_view text);
+
 template <class... Args>
 void warn(fmt::format_string<Args...> format, Args&&... args) {
-  line("warning: " + fmt::format(format, std::forward<Args>(args)...));
+  warning(fmt::format(format, std::forward<Args>(args)...));
 }
 
 /// "12.3 MB", in powers of 1000.
 std::string format_bytes(double bytes);
+/// "1:02:03", or "2:03" under an hour.
+std::string format_duration(double seconds);
 
 }  // namespace kiln::log

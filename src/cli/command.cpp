@@ -9,7 +9,9 @@
 #include <ranges>
 #include <set>
 
+#include "base/check.h"
 #include "base/file.h"
+#include "base/suggest.h"
 
 namespace kiln::cli {
 namespace {
@@ -24,6 +26,40 @@ CLI::Validator within(Range range) {
     return value < range.min ? fmt::format("{} is less than {}", text, range.min) : text + " is not finite";
   };
   return {check, ""};
+}
+
+// Takes a choice in any letter case, and respells it.
+CLI::Validator one_of(const std::vector<std::string>& choices) {
+  const auto check = [choices](std::string& text) -> std::string {
+    const auto found = std::ranges::find(choices, CLI::detail::to_lower(text), CLI::detail::to_lower);
+    if (found == choices.end())
+      return fmt::format("'{}'{} is not one of {}", text, suggestion(text, choices),
+                         fmt::join(choices, ", "));
+    text = *found;
+    return "";
+  };
+  return {check, fmt::format("{{{}}}", fmt::join(choices, ","))};
+}
+
+std::vector<std::string> long_flags(const CLI::App& app, const std::string& prefix) {
+  std::vector<std::string> names;
+  for (const CLI::Option* option : app.get_options()) {
+    for (const std::string& name : option->get_lnames()) names.push_back(prefix + name);
+  }
+  return names;
+}
+
+// Of the first word that the parser had no use for.
+std::string describe_unknown(const CLI::App& app) {
+  const std::vector<std::string> left = app.remaining();
+  if (left.empty()) return describe_unknown(*app.get_subcommands().at(0));
+  const std::string word = left[0].substr(0, left[0].find('='));
+  if (word.starts_with('-'))
+    return fmt::format("unknown flag {}{}", word, suggestion(word, long_flags(app, "--")));
+  std::vector<std::string> commands;
+  for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
+  if (commands.empty()) return fmt::format("'{}' is neither a flag nor a flag's value", left[0]);
+  return fmt::format("unknown command '{}'{}", word, suggestion(word, commands));
 }
 
 template <class T>
@@ -50,7 +86,7 @@ void add_flags(CLI::App& app, const Command& command) {
     for (const Flag& flag : group.flags) {
       CLI::Option* option = std::visit([&](auto* target) { return add(app, flag, target); }, flag.target);
       option->group(group.title);
-      if (!flag.choices.empty()) option->transform(CLI::IsMember(flag.choices, CLI::ignore_case));
+      if (!flag.choices.empty()) option->transform(one_of(flag.choices));
       if (flag.required) option->description(flag.help + " (required)");
     }
   }
@@ -104,6 +140,12 @@ std::set<std::string> overridden_keys(const CLI::App& app, const Command& comman
 // Gives the file's values to the flags that the command line left alone.
 void apply_config(CLI::App& app, const Command& command, const std::string& path) {
   const auto built_in = command.built_in_configs.find(path);
+  if (built_in == command.built_in_configs.end() && !std::filesystem::exists(path)) {
+    const auto keys = std::views::keys(command.built_in_configs);
+    const std::vector<std::string> names(keys.begin(), keys.end());
+    fail("--config {} is neither a file nor a recipe{}; the recipes are {}", path, suggestion(path, names),
+         fmt::join(names, ", "));
+  }
   std::istringstream text(simplified(
       built_in != command.built_in_configs.end() ? std::string(built_in->second) : read_text(path), path));
   const std::set<std::string> overridden = overridden_keys(app, command);
@@ -113,8 +155,8 @@ void apply_config(CLI::App& app, const Command& command, const std::string& path
     const std::string key = normal_key(item.name);
     CLI::Option* option = key == "config" || key == "help" ? nullptr : app.get_option_no_throw("--" + key);
     if (option == nullptr) {
-      throw UsageError(fmt::format("{}: unknown key '{}'; keys are the long flags of 'kiln {} --help'", path,
-                                   item.name, app.get_name()));
+      throw UsageError(fmt::format("{}: unknown key '{}'{}; keys are the long flags of 'kiln {} --help'",
+                                   path, item.name, suggestion(key, long_flags(app, "")), app.get_name()));
     }
     const bool is_list = option->get_items_expected_max() > 1;
     if (!seen.insert(option->get_name()).second || (!is_list && item.inputs.size() > 1)) {
@@ -192,6 +234,8 @@ const Command* parse(std::span<const Command> commands, int argc, const char* co
   } catch (const CLI::Success& request) {
     root.exit(request);
     return nullptr;
+  } catch (const CLI::ExtrasError&) {
+    throw UsageError(describe_unknown(root) + "; see --help");
   } catch (const CLI::Error& error) {
     throw UsageError(fmt::format("{}; see --help", as_typed(error.what(), arguments)));
   }

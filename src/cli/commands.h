@@ -9,6 +9,7 @@ Command train_command();
 Command eval_command();
 Command predict_command();
 Command export_command();
+Command report_command();
 Command models_command();
 Command data_check_command();
 Command data_preview_command();

@@ -27,8 +27,8 @@ int preview(const Flags& flags) {
   data::Loader loader(*dataset.train, options);
   loader.start();
   const data::Batch batch = loader.next();
-  for (int i = 0; i < batch.count(); ++i) task->draw_targets(batch.sample(i));
-  write_file(flags.output, data::encode_png(data::contact_sheet(batch, shape).view()));
+  const auto mark = [&task = task](const data::Sample& sample) { task->draw_targets(sample); };
+  write_file(flags.output, data::encode_png(data::contact_sheet(batch, batch.count(), mark).view()));
 
   for (int i = 0; i < batch.count(); ++i) {
     const int32_t label = batch.targets[i].label;

@@ -1,9 +1,11 @@
+#include "base/file.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/data_flags.h"
 #include "cli/execution_flags.h"
 #include "cli/json.h"
 #include "cli/model_flags.h"
+#include "report/csv.h"
 #include "train/figures.h"
 
 namespace kiln::cli {
@@ -15,6 +17,8 @@ struct Flags {
   data::LoaderOptions loader{.mode = data::Mode::evaluation, .batch_size = 64};
   ExecutionFlags execution;
   bool json = false;
+  std::string per_class_csv;
+  std::string per_image_csv;
 };
 
 void print(const train::LogRow& scores, const train::Evaluation& result, bool json) {
@@ -28,14 +32,40 @@ void print(const train::LogRow& scores, const train::Evaluation& result, bool js
   if (result.bad_images > 0) fmt::print("{} could not be read, and count as wrong\n", result.bad_images);
 }
 
+// Before the work, so that a mistyped path costs no time and overwrites no data.
+void check_csv_path(const std::filesystem::path& path, std::string_view flag, const Flags& flags) {
+  if (path.empty()) return;
+  const auto is = [&](const std::string& other) {
+    std::error_code absent;
+    return std::filesystem::equivalent(path, other, absent);
+  };
+  if (is(flags.dataset.data) || is(flags.dataset.class_file) || is(flags.model.path()))
+    throw UsageError(fmt::format("{} {} is one of this command's inputs", flag, path.string()));
+  const AtomicFile trial(path);
+}
+
+void write_csv(const std::string& path, const Table& table) {
+  require(!table.columns.empty(), "this model's task has no such table to write to {}", path);
+  write_file(path, report::csv_of(table));
+}
+
 int evaluate(const Flags& flags) {
   const Execution execution = flags.execution.open();
+  if (execution.cluster.is_root()) {
+    check_csv_path(flags.per_class_csv, "--per-class-csv", flags);
+    check_csv_path(flags.per_image_csv, "--per-image-csv", flags);
+  }
+  if (!flags.per_class_csv.empty() && flags.per_class_csv == flags.per_image_csv)
+    throw UsageError("--per-class-csv and --per-image-csv name the same file");
   const train::TrainedModel model = flags.model.load();
   const std::unique_ptr<data::Source> source = model.task->open_for_evaluation(flags.dataset);
   log::info("Device: {}", execution.description());
   const train::Evaluation result = model.evaluate(*source, flags.loader, execution);
-  if (execution.cluster.is_root())
-    print(train::figures_of(*model.task, *source, result.findings), result, flags.json);
+  if (!execution.cluster.is_root()) return 0;
+  const Task& task = *model.task;
+  print(train::figures_of(task, *source, result.findings), result, flags.json);
+  if (!flags.per_class_csv.empty()) write_csv(flags.per_class_csv, task.per_class(*source, result.findings));
+  if (!flags.per_image_csv.empty()) write_csv(flags.per_image_csv, task.per_image(*source, result.findings));
   return 0;
 }
 
@@ -46,15 +76,18 @@ Command eval_command() {
   return {.name = "eval",
           .summary = "Score a checkpoint on labelled images",
           .example = "kiln eval --checkpoint runs/r50/best.safetensors --data imagenet/val --json",
-          .groups = joined({flags->model.model_group(),
-                            dataset_flags(flags->dataset, Splits::one),
-                            {"Evaluation",
-                             {{"-b,--batch-size", &flags->loader.batch_size, "Images per rank", kBatchRange},
-                              json_flag(flags->json)}},
-                            flags->model.preprocessing_group(),
-                            loader_flags(flags->loader),
-                            flags->execution.group()},
-                           flags->model.task_groups()),
+          .groups = joined(
+              {flags->model.model_group(),
+               dataset_flags(flags->dataset, Splits::one),
+               {"Evaluation",
+                {{"-b,--batch-size", &flags->loader.batch_size, "Images per rank", kBatchRange},
+                 json_flag(flags->json),
+                 {"--per-class-csv", &flags->per_class_csv, "Write each class's scores to this file"},
+                 {"--per-image-csv", &flags->per_image_csv, "Write each image's prediction to this file"}}},
+               flags->model.preprocessing_group(),
+               loader_flags(flags->loader),
+               flags->execution.group()},
+              flags->model.task_groups()),
           .run = [flags] { return evaluate(*flags); }};
 }
 

@@ -12,9 +12,9 @@ namespace kiln::cli {
 namespace {
 
 std::vector<Command> all_commands() {
-  return {train_command(),      eval_command(),       predict_command(),         export_command(),
-          models_command(),     data_check_command(), data_preview_command(),    data_pack_command(),
-          bench_step_command(), bench_data_command(), bench_allreduce_command(),
+  return {train_command(),     eval_command(),       predict_command(),    export_command(),
+          report_command(),    models_command(),     data_check_command(), data_preview_command(),
+          data_pack_command(), bench_step_command(), bench_data_command(), bench_allreduce_command(),
 #ifdef KILN_CUDA
           plan_command(),
 #endif
@@ -22,10 +22,10 @@ std::vector<Command> all_commands() {
 }
 
 void report(const std::exception& error) {
-  if (launched_rank() == 0) return log::line(fmt::format("kiln: {}", error.what()));
+  if (launched_rank() == 0) return log::error(error.what());
   // Most mistakes are made on every rank. Rank 0 then ends the job before the others have said it again.
   std::this_thread::sleep_for(std::chrono::seconds(2));
-  log::line(fmt::format("kiln: rank {} on {}: {}", launched_rank(), host_name(), error.what()));
+  log::error(fmt::format("rank {} on {}: {}", launched_rank(), host_name(), error.what()));
 }
 
 }  // namespace

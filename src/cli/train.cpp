@@ -98,7 +98,10 @@ FlagGroup preprocessing_flags(CardFlags& card) {
 
 FlagGroup optimizer_flags(Flags& flags) {
   FlagGroup group = flags.optimizer.group();
-  group.flags.push_back({"--loss-scale", &flags.train.loss_scale, "A fixed scale, or 0 for a dynamic one [0 in fp16, else 1]", {0, 1e12}});
+  group.flags.push_back({"--loss-scale",
+                         &flags.train.loss_scale,
+                         "A fixed scale, or 0 for a dynamic one [0 in fp16, else 1]",
+                         {0, 1e12}});
   return group;
 }
 
@@ -150,6 +153,15 @@ FlagGroup cluster_flags(Flags& flags) {
        {"--bucket-mb", &train.bucket_mb, "Largest gradient bucket", {1e-3, 1e5}}}};
 }
 
+FlagGroup logging_flags(train::TrainOptions& train) {
+  return {"Logging",
+          {{"--log-interval", &train.log_interval, "Steps between TensorBoard's step/ figures; 0 is off",
+            kNotNegative},
+           {"--histogram-interval", &train.histogram_interval,
+            "Steps between histograms of the weights and gradients; 0 is off", kNotNegative},
+           {"--no-monitor", &train.no_monitor, "Write neither tensorboard/ nor report.html"}}};
+}
+
 std::vector<FlagGroup> all_flags(Flags& flags) {
   return {run_flags(flags),
           dataset_flags(flags.dataset, Splits::both),
@@ -161,6 +173,7 @@ std::vector<FlagGroup> all_flags(Flags& flags) {
           flags.augmentation.group(),
           loader_flags(flags.train.loader),
           flags.execution.group(),
+          logging_flags(flags.train),
           cluster_flags(flags)};
 }
 

@@ -29,6 +29,7 @@ void run(const kernels::MaxPool& k);
 void run(const kernels::AveragePool& k);
 void run(const kernels::PoolGradient& k);
 void run(const kernels::CrossEntropy& k);
+void run(const kernels::Histograms& k);
 void run(const kernels::CountingViews& k);
 void run(const kernels::CountingLoss& k);
 void run(const kernels::ResponseNorm& k);

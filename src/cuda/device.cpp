@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "cuda/communicator.h"
 #include "cuda/libraries.h"
+#include "cuda/nvml.h"
 #include "cuda/select.h"
 #include "kernels/all.h"
 
@@ -106,6 +107,8 @@ class CudaDevice : public Device {
     return free - std::min(free, total / 64);
   }
 
+  std::optional<DeviceUsage> usage() const override { return nvml_.usage(); }
+
   Buffer allocate(size_t bytes, Memory memory) override { return allocate_memory(bytes, memory); }
 
   void copy(void* to, const void* from, size_t bytes, Stream stream) override {
@@ -187,7 +190,9 @@ class CudaDevice : public Device {
   }
 
   Cluster& cluster_;
-  cudaDeviceProp properties_;  // Nothing below may be made before the card is chosen.
+  cudaDeviceProp properties_;
+  Nvml nvml_{fmt::format("{:08X}:{:02X}:{:02X}.0", properties_.pciDomainID, properties_.pciBusID,
+                         properties_.pciDeviceID)};  // Nothing below may be made before the card is chosen.
   std::array<OwnedStream, 3> streams_;
   std::array<OwnedEvent, 3> events_{make_event(), make_event(), make_event()};
   Workspace workspace_;

@@ -42,20 +42,24 @@ std::vector<BadImage> find_bad_images(const Source& source, const Preprocessing&
   return bad;
 }
 
-Image contact_sheet(const Batch& batch, ImageShape shape) {
+Image contact_sheet(const Batch& batch, int count, const std::function<void(const Sample&)>& mark) {
+  const ImageShape shape = batch.sample(0).pixels.shape();
   constexpr int kGap = 2;
-  const int columns = static_cast<int>(std::ceil(std::sqrt(batch.count())));
-  const int rows = (batch.count() + columns - 1) / columns;
+  const int columns = static_cast<int>(std::ceil(std::sqrt(count)));
+  const int rows = (count + columns - 1) / columns;
   const Size cell{shape.width + kGap, shape.height + kGap};
   Image sheet;
   const MutableView canvas =
       sheet.reset({columns * cell.width - kGap, rows * cell.height - kGap, shape.channels});
   std::fill_n(canvas.pixels, canvas.shape().bytes(), 255);
 
-  const auto sample = [&](int i) { return ImageView::packed(&batch.pixels[i * shape.bytes()], shape); };
-  for (int i = 0; i < batch.count(); ++i) {
+  for (int i = 0; i < count; ++i) {
     const Rect place{i % columns * cell.width, i / columns * cell.height, shape.width, shape.height};
-    draw_mixed(sample(i), sample(batch.mixes[i].partner), batch.mixes[i], canvas.crop(place));
+    Sample sample = batch.sample(i);
+    draw_mixed(sample.pixels, batch.sample(batch.mixes[i].partner).pixels, batch.mixes[i],
+               canvas.crop(place));
+    sample.pixels = canvas.crop(place);
+    mark(sample);
   }
   return sheet;
 }

@@ -18,7 +18,8 @@ struct BadImage {
 /// Decodes every image in full. The result is in order of index.
 std::vector<BadImage> find_bad_images(const Source& source, const Preprocessing& options, int workers);
 
-/// The batch's samples, mixed as the model will see them, in rows of a nearly square grid.
-Image contact_sheet(const Batch& batch, ImageShape shape);
+/// The batch's first `count` samples, mixed as the model will see them, in rows of a nearly square grid.
+/// `mark` is given each with its place in the grid for pixels, so the batch itself stays as it is.
+Image contact_sheet(const Batch& batch, int count, const std::function<void(const Sample&)>& mark);
 
 }  // namespace kiln::data

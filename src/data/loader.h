@@ -80,6 +80,7 @@ class Loader {
 
   /// In `next`, since construction.
   double seconds_waited() const { return prefetcher_.seconds_waited(); }
+  int ready_batches() const { return prefetcher_.ready(); }
   /// How many different images this rank has found to be bad.
   int64_t bad_images() const { return bad_images_.count(); }
   int workers() const { return options_.workers; }

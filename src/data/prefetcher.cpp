@@ -70,6 +70,12 @@ void Prefetcher::work(const std::stop_token& stop, int worker) {
   }
 }
 
+int Prefetcher::ready() const {
+  const std::scoped_lock lock(mutex_);
+  return static_cast<int>(
+      std::ranges::count_if(pending_, [this](const Pending& batch) { return is_done(batch); }));
+}
+
 void Prefetcher::release(int slot) {
   const std::scoped_lock lock(mutex_);
   free_slots_.push_back(slot);

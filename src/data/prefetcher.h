@@ -60,6 +60,8 @@ class Prefetcher {
   /// Waits for the next batch. Rethrows what a worker threw while filling it.
   Lease next();
 
+  /// How many batches are filled, and not yet taken.
+  int ready() const;
   double seconds_waited() const { return seconds_waited_; }
 
  private:
@@ -83,7 +85,7 @@ class Prefetcher {
   std::function<void(const Task&)> fill_;
   double seconds_waited_ = 0;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::condition_variable_any work_added_;
   std::condition_variable batch_done_;
   std::deque<Pending> pending_;  // Workers point into it; a deque keeps that valid as the ends change.

@@ -1,5 +1,5 @@
 kiln_layer(engine COLD
-  SOURCES buckets.cpp classifier.cpp devices.cpp execution.cpp fit.cpp learner.cpp scaling.cpp step.cpp
+  SOURCES buckets.cpp classifier.cpp devices.cpp execution.cpp fit.cpp histograms.cpp learner.cpp scaling.cpp step.cpp
           summary.cpp synthetic.cpp task_graphs.cpp weights.cpp
           name_pattern.cpp rules.cpp update.cpp
   PUBLIC kiln_ops kiln_models kiln_tasks)

@@ -47,6 +47,10 @@ class Learner {
 
   /// A plan for a forward pass over `weights`, which borrows this learner's arena if that is large enough.
   std::unique_ptr<Plan> inference_plan(Program program, const Weights& weights) const;
+  /// A plan for a program that looks at this learner's flat buffers between its steps.
+  std::unique_ptr<Plan> plan_on_buffers(Program program) const {
+    return std::make_unique<Plan>(device_, std::move(program), regions_, false);
+  }
 
  private:
   bool ends_update(size_t batch) const { return (batch + 1) % accumulation_ == 0; }

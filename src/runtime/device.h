@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <unordered_map>
 
@@ -51,6 +52,11 @@ struct Target {
   bool conv_epilogue = false;
 };
 
+struct DeviceUsage {
+  double busy_percent;  ///< Over the last second or less.
+  size_t memory_bytes;  ///< Held by all processes.
+};
+
 class Device {
  public:
   virtual ~Device() = default;
@@ -64,6 +70,8 @@ class Device {
   virtual void require_precision(DType /*precision*/) const {}
   /// How much more `allocate` can provide.
   virtual size_t free_bytes() const = 0;
+  /// What the driver reports, if it does. May be called from any thread, and may take milliseconds.
+  virtual std::optional<DeviceUsage> usage() const { return std::nullopt; }
 
   virtual Buffer allocate(size_t bytes, Memory memory) = 0;
   /// Host memory must stay as it is until the stream has got past the copy.

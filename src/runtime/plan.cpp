@@ -95,7 +95,7 @@ void Plan::submit(std::span<const void* const> inputs) {
   if (capture_ && submitted_ == 1) run_ = device_.capture(run_);
 
   const Slot& slot = slots_[submitted_ % kMaxInFlight];
-  upload(slot, inputs);
+  if (!inputs.empty()) upload(slot, inputs);
   set_up_if_stale();
   run_();
   for (size_t i = 0; i < slot.outputs.size(); ++i) {

@@ -30,6 +30,7 @@ std::vector<Check> op_checks();
 /// The loss, the input kernel, conversions and batch statistics against the oracle.
 std::vector<Check> kernel_checks();
 std::vector<Check> counting_checks();
+std::vector<Check> histogram_checks();
 /// The two launches of the update against plain float64 arithmetic.
 std::vector<Check> update_checks();
 /// Collectives, and a few training steps with each optimisation against the same steps without it.

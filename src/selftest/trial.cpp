@@ -60,7 +60,8 @@ std::vector<Values> Trial::run(const std::vector<Tensor>& results, const Compile
   const kernels::NoiseKey key{reference::kNoiseSeed, reference::kNoiseBatch, reference::kNoiseRank};
   graph_.value(graph_.noise_key()).home =
       graph_.value(feed_bytes(records<kernels::NoiseKey>(1), std::vector{key})).home;
-  for (const Tensor result : results) graph_.output(cast(result, DType::fp32));
+  const auto is_bytes = [](Tensor result) { return result.dtype() == DType::uint8; };
+  for (const Tensor result : results) graph_.output(is_bytes(result) ? result : cast(result, DType::fp32));
   const Program program = compile(graph_, options);
   Plan plan(device_, program,
             {{Region::arena, device_.allocate(program.extent(Region::arena), Memory::device)}}, false);
@@ -70,8 +71,10 @@ std::vector<Values> Trial::run(const std::vector<Tensor>& results, const Compile
   plan.collect();
 
   std::vector<Values> outputs(results.size());
-  for (size_t i = 0; i < results.size(); ++i)
-    outputs[i].assign(plan.output<float>(i).begin(), plan.output<float>(i).end());
+  for (size_t i = 0; i < results.size(); ++i) {
+    const auto take = [&](auto values) { outputs[i].assign(values.begin(), values.end()); };
+    is_bytes(results[i]) ? take(plan.output<uint8_t>(i)) : take(plan.output<float>(i));
+  }
   return outputs;
 }
 

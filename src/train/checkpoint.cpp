@@ -24,7 +24,8 @@ void from_json(const nlohmann::json& json, Tally& tally) {
   tally.terms.erase("loss");
 }
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress::Epoch, tally, seconds, input_seconds, bad_images)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Progress::Epoch, tally, seconds, input_seconds, bad_images,
+                                                saving_seconds)
 
 namespace {
 

@@ -26,11 +26,6 @@ LogRow figures_of(const Task& task, const data::Source& source, std::span<const 
   return figures;
 }
 
-double figure(const LogRow& figures, std::string_view name) {
-  const auto found = std::ranges::find(figures, name, &LogRow::value_type::first);
-  return found == figures.end() ? NAN : found->second;
-}
-
 void append(LogRow& row, std::string_view prefix, std::span<const LogRow::value_type> figures) {
   for (const auto& [name, value] : figures) row.emplace_back(std::string(prefix) + name, value);
 }

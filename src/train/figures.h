@@ -12,9 +12,6 @@ LogRow figures_of(const Tally& tally, std::span<const Term> terms);
 /// The task's scores for `findings`.
 LogRow figures_of(const Task& task, const data::Source& source, std::span<const Finding> findings);
 
-/// NaN if there is no such figure.
-double figure(const LogRow& figures, std::string_view name);
-
 void append(LogRow& row, std::string_view prefix, std::span<const LogRow::value_type> figures);
 
 /// "loss 0.4210 top-1 87.25"

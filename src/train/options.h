@@ -35,6 +35,10 @@ struct TrainOptions {
   double checkpoint_minutes = 30;
   int checkpoints_kept = 2;
 
+  bool no_monitor = false;    ///< Whether to leave out TensorBoard's events and report.html.
+  int64_t log_interval = 50;  ///< In steps; 0 for never.
+  int64_t histogram_interval = 1000;
+
   Settings settings;  ///< Recorded in args.json and in checkpoints, and compared on resume.
 };
 

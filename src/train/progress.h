@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "report/run_record.h"
 #include "train/settings.h"
 
 namespace kiln::train {
@@ -33,8 +34,8 @@ struct Tally {
   }
 };
 
-/// A row of log.csv: its columns' names and values, in order.
-using LogRow = std::vector<std::pair<std::string, double>>;
+using report::figure;
+using report::LogRow;
 
 /// Where a run stands: with the LearnerState, all that a resumed run needs.
 struct Progress {
@@ -53,6 +54,7 @@ struct Progress {
     double seconds = 0;
     double input_seconds = 0;
     double bad_images = 0;
+    double saving_seconds = 0;  ///< Since the epoch before, whose own checkpoint therefore counts here.
   } epoch;
 };
 

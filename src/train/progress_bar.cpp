@@ -18,12 +18,6 @@ int terminal_columns() {
 
 }  // namespace
 
-std::string format_duration(double seconds) {
-  const int64_t whole = std::llround(seconds);
-  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
-  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
-}
-
 ProgressBar::ProgressBar(int epochs, int64_t steps_per_epoch, int64_t first_step)
     : epochs_(epochs),
       steps_per_epoch_(steps_per_epoch),
@@ -42,7 +36,8 @@ void ProgressBar::show(const Progress& progress, std::span<const Term> terms, do
   const LogRow recent = figures_of(progress.smoothed, terms.first(std::min<size_t>(terms.size(), 2)));
   const std::string figures = fmt::format(
       "{} lr {:.3g} {:.0f} img/s {} left", describe(recent), lr, tally.images / progress.epoch.seconds,
-      format_duration(seconds_per_step * static_cast<double>(epochs_ * steps_per_epoch_ - progress.step)));
+      log::format_duration(seconds_per_step *
+                           static_cast<double>(epochs_ * steps_per_epoch_ - progress.step)));
   if (!is_terminal_) return log::line(fmt::format("{}step {}/{} {}", head, done, steps_per_epoch_, figures));
 
   // A line that wraps cannot be redrawn.

@@ -21,7 +21,4 @@ class ProgressBar {
   Stopwatch since_shown_;
 };
 
-/// "1:02:03", or "2:03" under an hour.
-std::string format_duration(double seconds);
-
 }  // namespace kiln::train

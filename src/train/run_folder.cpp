@@ -1,12 +1,10 @@
 #include "train/run_folder.h"
 
 #include <fcntl.h>
-#include <fmt/ranges.h>
 #include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <ranges>
 
@@ -21,25 +19,6 @@ namespace fs = std::filesystem;
 
 // A checkpoint that is whole on the disk, and has yet to take the place of the last one.
 constexpr int kIncoming = -1;
-
-std::string csv_of(const std::vector<LogRow>& history) {
-  // A resumed run may have gained columns, as when it turned the EMA on.
-  std::vector<std::string> columns;
-  for (const LogRow& row : history) {
-    for (const auto& [name, value] : row) {
-      if (std::ranges::count(columns, name) == 0) columns.push_back(name);
-    }
-  }
-  std::string text = fmt::format("{}\n", fmt::join(columns, ","));
-  for (const LogRow& row : history) {
-    for (const std::string& column : columns) {
-      const auto cell = std::ranges::find(row, column, &LogRow::value_type::first);
-      if (cell != row.end() && !std::isnan(cell->second)) text += fmt::format("{:.9g}", cell->second);
-      text += &column == &columns.back() ? '\n' : ',';
-    }
-  }
-  return text;
-}
 
 }  // namespace
 
@@ -116,21 +95,12 @@ void RunFolder::rotate() const {
   }
 }
 
-void RunFolder::begin(const Progress& progress) const {
-  std::vector<std::string> entries;
-  for (const auto& [key, json] : progress.settings) entries.push_back(fmt::format("  \"{}\": {}", key, json));
-  write_file(path_ / "args.json", fmt::format("{{\n{}\n}}\n", fmt::join(entries, ",\n")));
+void RunFolder::begin(const report::RunRecord& record) const {
   fs::remove(path_ / "finished");
-  if (progress.history.empty()) {
-    fs::remove(path_ / "log.csv");
-  } else {
-    write_log(progress.history);
-  }
+  report::write_record(path_, record);
 }
 
-void RunFolder::write_log(const std::vector<LogRow>& history) const {
-  write_file(path_ / "log.csv", csv_of(history));
-}
+void RunFolder::write_log(const std::vector<LogRow>& history) const { report::write_log(path_, history); }
 
 void RunFolder::mark_finished() const { write_file(path_ / "finished", ""); }
 

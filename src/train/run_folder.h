@@ -27,8 +27,8 @@ class RunFolder {
   /// The newest checkpoint that is not damaged; nothing in a fresh folder. Throws if all are damaged.
   std::optional<StoredCheckpoint> newest_checkpoint() const;
 
-  /// Writes args.json and log.csv for a run that starts, or resumes, from `progress`.
-  void begin(const Progress& progress) const;
+  /// For a run that starts, or resumes.
+  void begin(const report::RunRecord& record) const;
   void write_log(const std::vector<LogRow>& history) const;
   /// Leaves an empty file named `finished`, which tells a job script that there is nothing to requeue.
   void mark_finished() const;

@@ -3,11 +3,12 @@
 
 #include <utility>
 
+#include "base/host.h"
 #include "base/log.h"
 #include "engine/fit.h"
+#include "engine/name_pattern.h"
 #include "tasks/loading.h"
 #include "train/consistency.h"
-#include "engine/name_pattern.h"
 #include "train/position_statistics.h"
 #include "train/start.h"
 #include "train/trainer.h"
@@ -57,15 +58,16 @@ size_t validation_bytes(const TrainingPrograms& training, const Program& scores)
   return has_average ? 2 * plan + training.update.extent(Region::half_weights) : plan;
 }
 
-void print_summary(const TrainOptions& options, const data::Dataset& dataset,
-                   const TrainingPrograms& programs, int global_batch) {
+report::Facts facts_of(const TrainOptions& options, const data::Dataset& dataset,
+                       const TrainingPrograms& programs, int global_batch) {
   const ModelCard& card = options.card;
-  log::info("Data:   {} training and {} validation images, {} classes; task {}; global batch {}",
-            dataset.train->size(), dataset.validation ? dataset.validation->size() : 0, card.classes.size(),
-            card.task, global_batch);
-  log::info("Model:  {0} at {1}x{1}x{2}, {3} parameters; {4} launches a step, in {5}", card.model,
-            card.preprocessing.size, card.preprocessing.channels, programs.layout.trainable_count(),
-            programs.update.steps.size(), log::format_bytes(static_cast<double>(programs.device_bytes())));
+  return {{"Data", fmt::format("{} training and {} validation images, {} classes; task {}; global batch {}",
+                               dataset.train->size(), dataset.validation ? dataset.validation->size() : 0,
+                               card.classes.size(), card.task, global_batch)},
+          {"Model", fmt::format("{0} at {1}x{1}x{2}, {3} parameters; {4} launches a step, in {5}", card.model,
+                                card.preprocessing.size, card.preprocessing.channels,
+                                programs.layout.trainable_count(), programs.update.steps.size(),
+                                log::format_bytes(static_cast<double>(programs.device_bytes())))}};
 }
 
 }  // namespace
@@ -113,9 +115,13 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
   };
   require_fit(options.loader.batch_size, bytes_at, execution.device->free_bytes());
   const TrainingPrograms programs = compile_at(options.loader.batch_size);
-  print_summary(options, dataset, programs, global_batch);
-  log::info("Update: {}; {}", step.update.rule.description(),
-            update_cost(programs.update, programs.layout, step.update).description());
+  report::Facts facts = facts_of(options, dataset, programs, global_batch);
+  facts.emplace_back("Update",
+                     fmt::format("{}; {}", step.update.rule.description(),
+                                 update_cost(programs.update, programs.layout, step.update).description()));
+  log::info("{}", report::text_of(facts));
+  facts.insert(facts.begin(), {{"Host", fmt::format("{}; {}", host_name(), processor_name())},
+                               {"Device", execution.description()}});
   print_frozen(programs.layout, task, step.trace.frozen);
 
   Learner learner(*execution.device, programs, step, execution.capture);
@@ -123,7 +129,9 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
   Trainer({.options = options,
            .dataset = dataset,
            .execution = execution,
-           .layout = programs.layout,
+           .step = step,
+           .programs = programs,
+           .facts = std::move(facts),
            .outputs = validates ? std::optional(scores_at(options.loader.batch_size, programs.layout))
                                 : std::nullopt,
            .learner = learner,

@@ -1,5 +1,6 @@
 #include "train/trainer.h"
 
+#include <bit>
 #include <cmath>
 #include <utility>
 
@@ -18,6 +19,15 @@ constexpr int kMaxHopelessSteps = 20;
       "the loss or its gradient stays non-finite at step {}; try a lower --lr or more --warmup-epochs. "
       "The checkpoints in {} are from before that",
       step, output);
+}
+
+// Empty if the loss is not finite.
+Tally tally_of(const StepReport& report, std::span<const Term> terms, double batch, double global_batch) {
+  if (!std::isfinite(report.sums[kLossSlot])) return {};
+  Tally tally{global_batch, report.sums[kLossSlot] * batch};
+  for (size_t i = 0; i < terms.size(); ++i)
+    tally.terms[terms[i].name] = report.sums[kFirstMetricSlot + i] * (terms[i].is_count ? 1 : batch);
+  return tally;
 }
 
 std::string describe_best(const LogRow& row) {
@@ -40,7 +50,7 @@ Trainer::Trainer(const Parts& parts, Progress progress)
       terms_(terms_of(task_)),
       validation_images_(parts.dataset.validation.get()),
       cluster_(parts.execution.cluster),
-      layout_(parts.layout),
+      layout_(parts.programs.layout),
       learner_(parts.learner),
       folder_(parts.folder),
       stop_(parts.stop),
@@ -51,21 +61,36 @@ Trainer::Trainer(const Parts& parts, Progress progress)
                                     progress_.first_batches_per_step}),
       bar_(options_.epochs, steps_per_epoch_, progress_.step),
       loader_(*parts.dataset.train, for_execution(options_.loader, task_, parts.execution)),
+      reported_steps_(progress_.step),
       update_(learner_.update_state()) {
+  if (folder_ != nullptr) open_folder(parts);
   if (!parts.outputs) return;
   evaluator_.emplace(task_, *validation_images_, options_.loader, parts.execution);
   scorers_.push_back(learner_.inference_plan(*parts.outputs, learner_.weights()));
   if (learner_.average()) scorers_.push_back(learner_.inference_plan(*parts.outputs, *learner_.average()));
 }
 
+void Trainer::open_folder(const Parts& parts) {
+  report::RunRecord record{options_.output, progress_.history, progress_.settings, parts.facts};
+  folder_->begin(record);
+  if (options_.no_monitor) return;
+  // An epoch that was trained to its end, and not finished, has yet to log at its last step.
+  const bool step_is_open = progress_.step == (epoch() + 1) * steps_per_epoch_;
+  monitor_.emplace(options_, *parts.execution.device, std::move(record),
+                   progress_.step + (step_is_open ? 0 : 1));
+  step_log_.emplace(options_, *monitor_, HistogramPlan(learner_, parts.programs, parts.step), terms_,
+                    loader_);
+}
+
 void Trainer::run() {
   const Stopwatch total;
-  if (folder_ != nullptr) folder_->begin(progress_);
   const bool has_work = epoch() < options_.epochs;
   bool going = true;
   while (going && epoch() < options_.epochs) going = train_epoch() && finish_epoch();
   if (!going) save();
   if (folder_ != nullptr) folder_->wait();
+  step_log_.reset();
+  monitor_.reset();     // Which finishes the report.
   cluster_.gather("");  // No rank leaves until the checkpoint is safe: a launcher may then end the others.
 
   if (!going) return log::info("Stopped after step {}, and saved; the same command resumes", progress_.step);
@@ -73,7 +98,7 @@ void Trainer::run() {
   if (has_work && cluster_.size() > 1) {
     log::info("All {} ranks hold identical weights (checksum {:08x})", cluster_.size(), weights_checksum_);
   }
-  log::info("Finished {} epoch(s) in {}{}; see {}", epoch(), format_duration(total.seconds()),
+  log::info("Finished {} epoch(s) in {}{}; see {}", epoch(), log::format_duration(total.seconds()),
             evaluator_ && progress_.best
                 ? ", with a best " + describe(LogRow{{task_.scoring().goal, *progress_.best}})
                 : "",
@@ -94,6 +119,7 @@ bool Trainer::train_epoch() {
   }
 
   since_counted_.lap();
+  if (step_log_) step_log_->resume_clock();
   while (progress_.step < end && !stop_requested_) {
     submit_step();
     count_time();
@@ -123,7 +149,11 @@ void Trainer::submit_step() {
                      .rank = static_cast<uint32_t>(cluster_.rank())};
     learner_.submit(in_flight_.emplace_back(loader_.next()).buffer->addresses(), control);
   }
+  // Epochs 1, 2, 4, 8 and so on: the pictures are large, and all much alike.
+  const bool shows_samples = progress_.step % steps_per_epoch_ == 0 && std::has_single_bit(epoch() + 1U);
   ++progress_.step;
+  if (step_log_) step_log_->submitted(progress_.step);
+  if (monitor_ && shows_samples) monitor_->log_samples(progress_.step, in_flight_.back());
 }
 
 void Trainer::collect() {
@@ -136,12 +166,10 @@ void Trainer::collect() {
   stop_requested_ |= report->sums[kStopSlot] > 0;
   save_requested_ |= report->sums[kSaveSlot] > 0;
   if (update_.hopeless_steps >= kMaxHopelessSteps) fail_as_diverged(progress_.step, options_.output);
-  const double loss = report->sums[kLossSlot];
-  if (!std::isfinite(loss)) return;
-  const double batch = options_.loader.batch_size;
-  Tally tally{static_cast<double>(progress_.global_batch), loss * batch};
-  for (size_t i = 0; i < terms_.size(); ++i)
-    tally.terms[terms_[i].name] = report->sums[kFirstMetricSlot + i] * (terms_[i].is_count ? 1 : batch);
+  const Tally tally = tally_of(*report, terms_, options_.loader.batch_size, progress_.global_batch);
+  if (step_log_) step_log_->collected(reported_steps_ + 1, tally, update_, schedule_(reported_steps_));
+  ++reported_steps_;
+  if (tally.images == 0) return;
   progress_.epoch.tally += tally;
   progress_.smoothed.follow(tally);
 }
@@ -165,11 +193,14 @@ std::optional<Trainer::Validation> Trainer::validate() {
   if (!evaluator_ || (number % options_.validation_interval != 0 && number != options_.epochs))
     return Validation{};
   if (learner_.average()) learner_.average()->refresh();
-  const auto results = evaluator_->run(scorers_, std::cref(stop_));
+  const Stopwatch watch;
+  auto results = evaluator_->run(scorers_, std::cref(stop_));
   if (!results) return std::nullopt;
   Validation validation{.bad_images = results->front().bad_images, .is_finite = results->front().is_finite};
   for (const Evaluation& result : *results)
     validation.scores.push_back(figures_of(task_, *validation_images_, result.findings));
+  if (monitor_) monitor_->review(*validation_images_, std::move(results->back().findings));
+  validation.seconds = watch.seconds();
   return validation;
 }
 
@@ -190,6 +221,7 @@ bool Trainer::finish_epoch() {
   print_epoch(*validation);
   const Tally trained = std::exchange(progress_.epoch, {}).tally;
   if (folder_ != nullptr) folder_->write_log(progress_.history);
+  if (monitor_) monitor_->log_epoch(progress_.history.back());
 
   // Weights that have blown up must not replace a good checkpoint. One skipped last step is not that.
   const bool is_last = epoch() == options_.epochs;
@@ -224,7 +256,10 @@ LogRow Trainer::log_row(const Validation& validation) const {
                          {"loss_scale", update_.loss_scale},
                          {"skipped_steps", update_.skipped},
                          {"train_bad_images", totals.bad_images},
-                         {"val_bad_images", validation.bad_images}});
+                         {"val_bad_images", validation.bad_images},
+                         {"seconds_training", totals.seconds},
+                         {"seconds_validating", validation.seconds},
+                         {"seconds_saving", totals.saving_seconds}});
   return row;
 }
 
@@ -247,10 +282,14 @@ void Trainer::save(bool is_best) {
   since_saved_.lap();
   LearnerState state = folder_ != nullptr ? learner_.snapshot() : LearnerState{learner_.weights().download()};
   weights_checksum_ = require_same_weights(cluster_, state.weights);
-  if (folder_ == nullptr) return;
-  folder_->save([card = options_.card, layout = layout_, state = std::move(state),
-                 progress = progress_] { return encode_checkpoint(card, layout, state, progress); },
-                is_best);
+  if (monitor_) monitor_->wait();
+  if (folder_ != nullptr)
+    folder_->save([card = options_.card, layout = layout_, state = std::move(state),
+                   progress = progress_] { return encode_checkpoint(card, layout, state, progress); },
+                  is_best);
+  progress_.epoch.saving_seconds += since_saved_.seconds();
+  since_counted_.lap();
+  if (step_log_) step_log_->resume_clock();
 }
 
 }  // namespace kiln::train

@@ -6,6 +6,7 @@
 #include "train/evaluator.h"
 #include "train/progress_bar.h"
 #include "train/run_folder.h"
+#include "train/step_log.h"
 #include "train/train.h"
 
 namespace kiln::train {
@@ -18,7 +19,9 @@ class Trainer {
     const TrainOptions& options;
     const data::Dataset& dataset;
     const Execution& execution;
-    const ParameterLayout& layout;
+    const StepOptions& step;
+    const TrainingPrograms& programs;
+    report::Facts facts;
     const std::optional<Program>& outputs;  ///< Of a validation batch, if the run has any.
     Learner& learner;
     RunFolder* folder;  ///< Null except on rank 0.
@@ -35,6 +38,7 @@ class Trainer {
     std::vector<LogRow> scores;  ///< Of the live weights, then of their EMA.
     int64_t bad_images = 0;
     bool is_finite = true;
+    double seconds = 0;
   };
 
   int epoch() const { return static_cast<int>(progress_.history.size()); }
@@ -43,6 +47,7 @@ class Trainer {
   bool train_epoch();
   bool finish_epoch();
 
+  void open_folder(const Parts& parts);
   void submit_step();
   void collect();
   void drain();
@@ -75,6 +80,10 @@ class Trainer {
   std::optional<Evaluator> evaluator_;
   std::vector<std::unique_ptr<Plan>> scorers_;  ///< Of the live weights, then of their EMA.
 
+  std::optional<Monitor> monitor_;
+  std::optional<StepLog> step_log_;
+
+  int64_t reported_steps_;
   kernels::UpdateState update_;  ///< As of the latest report.
   bool stop_requested_ = false;
   bool save_requested_ = false;

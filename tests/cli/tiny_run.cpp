@@ -127,7 +127,7 @@ void TinyRun::expect_same_run(const std::string& output, const std::string& expe
   EXPECT_EQ(counters(output), counters(expected));
   const auto log = log_of(output);
   for (const auto& [name, column] : log_of(expected)) {
-    if (name == "images_per_s" || name == "input_wait_percent") continue;
+    if (name == "images_per_s" || name == "input_wait_percent" || name.starts_with("seconds_")) continue;
     EXPECT_EQ(log.at(name), column) << name;
   }
 }

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <map>
 
+#include "engine/classifier.h"
 #include "engine/summary.h"
 #include "support/support.h"
 

@@ -25,4 +25,10 @@ else()
   target_sources(kiln_standin PRIVATE peers_absent.cpp)
 endif()
 
+# kiln finds NVML by name at run time, so this one takes LD_LIBRARY_PATH.
+add_library(standin_nvml MODULE nvml.cpp)
+kiln_warnings(standin_nvml)
+set_target_properties(standin_nvml PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/standin_nvml)
+
 add_subdirectory(self_test)

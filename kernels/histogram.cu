@@ -1,0 +1,53 @@
+// Launch: a block a tensor. That leaves most of the card idle for a few milliseconds, once in many steps, and
+// needs no sum across blocks. Counts are integers, so the atomics' order changes nothing.
+#include "kernels/block_sum.cuh"
+#include "kernels/histogram.h"
+
+namespace kiln::kernels {
+namespace {
+
+template <class T>
+__global__ void __launch_bounds__(kBlockSize) histograms_kernel(Histograms k) {
+  __shared__ int32_t counts[Histogram::kBins];
+  const Stretch stretch = k.stretches[blockIdx.x];
+  const auto for_own_values = [&](auto visit) {
+    for (int64_t i = threadIdx.x; i < stretch.count; i += kBlockSize) {
+      const float value = load<T, 1>(k.values, stretch.offset + i)[0];
+      if (Histogram::is_counted(value)) visit(value);
+    }
+  };
+  if (threadIdx.x < Histogram::kBins) counts[threadIdx.x] = 0;
+
+  float min = INFINITY;
+  float max = -INFINITY;
+  double sum = 0;
+  double squares = 0;
+  for_own_values([&](float value) {
+    min = fminf(min, value);
+    max = fmaxf(max, value);
+    sum += value;
+    squares += static_cast<double>(value) * value;
+  });
+  min = -block_max(-min);  // Its barriers also put the zeros before the counting.
+  max = block_max(max);
+  sum = block_sum(sum);
+  squares = block_sum(squares);
+
+  for_own_values([&](float value) { atomicAdd(&counts[Histogram::bin_of(value, min, max)], 1); });
+  __syncthreads();
+  Histogram& result = k.histograms[blockIdx.x];
+  if (threadIdx.x < Histogram::kBins) result.counts[threadIdx.x] = counts[threadIdx.x];
+  if (threadIdx.x != 0) return;
+  result.min = min;
+  result.max = max;
+  result.sum = sum;
+  result.sum_of_squares = squares;
+}
+
+}  // namespace
+
+void enqueue(const Histograms& kernel, CudaStream stream) {
+  with_type(kernel.dtype, [&]<class T>() { launch(histograms_kernel<T>, block_per_item(kernel.tensors), stream, kernel); });
+}
+
+}  // namespace kiln::kernels

@@ -1,0 +1,41 @@
+#include "base/file.h"
+#include "base/log.h"
+#include "cli/commands.h"
+#include "report/page.h"
+
+namespace kiln::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Flags {
+  std::vector<std::string> folders;
+  std::string output = "comparison.html";
+};
+
+int compare(const Flags& flags) {
+  const fs::path output = flags.output;
+  if (output.extension() != ".html" && output.extension() != ".htm" && fs::exists(output))
+    throw UsageError(fmt::format("--output {} exists, and is not an .html file", flags.output));
+  std::vector<report::RunRecord> runs;
+  runs.reserve(flags.folders.size());
+  for (const std::string& folder : flags.folders) runs.push_back(report::read_record(folder));
+  write_file(output, report::comparison_page(runs));
+  log::info("wrote {}", flags.output);
+  return 0;
+}
+
+}  // namespace
+
+Command report_command() {
+  const auto flags = std::make_shared<Flags>();
+  return {.name = "report",
+          .summary = "Compare runs on one HTML page",
+          .example = "kiln report runs/a runs/b --output comparison.html",
+          .groups = {{"Report",
+                      {{.names = "RUNS", .target = &flags->folders, .help = "Folders of runs", .required = true},
+                       {"-o,--output", &flags->output, "The file to write"}}}},
+          .run = [flags] { return compare(*flags); }};
+}
+
+}  // namespace kiln::cli

@@ -1,0 +1,35 @@
+#include "report/csv.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+namespace kiln::report {
+namespace {
+
+std::string field_of(const Cell& cell) {
+  if (const double* number = std::get_if<double>(&cell))
+    return std::isnan(*number) ? "" : fmt::format("{:.9g}", *number);
+  std::string text = std::get<std::string>(cell);
+  if (text.find_first_of("=+-@\t\r") == 0) text.insert(0, 1, '\'');
+  if (text.find_first_of(",;\"\t\r\n") == std::string::npos) return text;
+  std::string quoted;
+  for (const char c : text) quoted.append(c == '"' ? 2 : 1, c);
+  return fmt::format("\"{}\"", quoted);
+}
+
+std::string line_of(const auto& cells) {
+  std::string line;
+  for (const auto& cell : cells) line += field_of(cell) + (&cell == &cells.back() ? '\n' : ',');
+  return line;
+}
+
+}  // namespace
+
+std::string csv_of(const Table& table) {
+  std::string text = line_of(table.columns);
+  for (const std::vector<Cell>& row : table.rows) text += line_of(row);
+  return text;
+}
+
+}  // namespace kiln::report

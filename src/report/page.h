@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+
+#include "report/html.h"
+#include "report/run_record.h"
+
+namespace kiln::report {
+
+/// A run's report.html. It must have finished an epoch. `review` is that of its latest validation, if any.
+std::string run_page(const RunRecord& run, const Html& review);
+
+/// Their curves on shared axes, their results, and the settings in which they differ.
+std::string comparison_page(std::span<const RunRecord> runs);
+
+}  // namespace kiln::report

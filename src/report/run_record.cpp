@@ -1,0 +1,134 @@
+#include "report/run_record.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "base/check.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "data/text.h"
+#include "report/csv.h"
+
+namespace kiln::report {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kLog = "log.csv";
+constexpr const char* kSettings = "args.json";
+constexpr const char* kFacts = "summary.txt";
+
+// A spreadsheet that saves the log again may change the separator, and with semicolons the decimal mark.
+std::vector<std::string> cells_of(std::string_view line, char separator) {
+  std::vector<std::string> cells;
+  for (size_t start = 0; start <= line.size();) {
+    const size_t end = std::min(line.find(separator, start), line.size());
+    std::ranges::replace(cells.emplace_back(data::trim(line.substr(start, end - start), " \"")), ',', '.');
+    start = end + 1;
+  }
+  return cells;
+}
+
+std::vector<LogRow> read_log(const fs::path& path) {
+  const std::string text = read_text(path);
+  data::Lines lines(text);
+  std::vector<std::string> columns;
+  char separator = ',';
+  std::vector<LogRow> history;
+  while (const std::optional<std::string_view> line = lines.next()) {
+    if (data::trim(*line, " \t,;").empty()) continue;
+    if (std::ranges::count(columns, "epoch") == 0) {  // Lines before the header are titles.
+      separator = line->find(';') != std::string::npos ? ';' : line->find('\t') != std::string::npos ? '\t' : ',';
+      columns = cells_of(data::lowercase(*line), separator);
+      continue;
+    }
+    const std::vector<std::string> cells = cells_of(*line, separator);
+    LogRow& row = history.emplace_back();
+    for (size_t i = 0; i < std::min(cells.size(), columns.size()); ++i) {
+      double value = NAN;
+      const char* end = cells[i].data() + cells[i].size();
+      require(std::from_chars(cells[i].data(), end, value).ptr == end, "{}: line {}: {} is '{}', not a number",
+              path.string(), lines.number(), columns[i], data::excerpt(cells[i]));
+      row.emplace_back(columns[i], value);
+    }
+    require(std::isfinite(figure(row, "epoch")), "{}: line {} has no epoch", path.string(), lines.number());
+  }
+  require(!history.empty(), "{} has no rows under an 'epoch' column; is it a log of kiln's?", path.string());
+  return history;
+}
+
+std::map<std::string, std::string> read_settings(const fs::path& path) {
+  const OrderedJson json = OrderedJson::parse(read_text(path), nullptr, false);
+  require(json.is_object(), "{} is not a JSON object", path.string());
+  std::map<std::string, std::string> settings;
+  for (const auto& [key, value] : json.items()) settings[key] = kiln::text_of(value);
+  return settings;
+}
+
+Facts read_facts(const fs::path& path) {
+  const std::string text = read_text(path);
+  Facts facts;
+  for (data::Lines lines(text); const std::optional<std::string_view> line = lines.next();) {
+    if (const size_t colon = line->find(':'); colon != std::string::npos)
+      facts.emplace_back(line->substr(0, colon), data::trim(line->substr(colon + 1)));
+  }
+  return facts;
+}
+
+}  // namespace
+
+double figure(const LogRow& figures, std::string_view name) {
+  const auto found = std::ranges::find(figures, name, &LogRow::value_type::first);
+  return found == figures.end() ? NAN : found->second;
+}
+
+std::vector<std::string> columns_of(const std::vector<LogRow>& history) {
+  std::vector<std::string> columns;
+  for (const LogRow& row : history) {
+    for (const auto& [name, value] : row) {
+      if (std::ranges::count(columns, name) == 0) columns.push_back(name);
+    }
+  }
+  return columns;
+}
+
+std::string text_of(const Facts& facts) {
+  std::string text;
+  for (const auto& [topic, fact] : facts) text += fmt::format("{}{:<8}{}", text.empty() ? "" : "\n", topic + ": ", fact);
+  return text;
+}
+
+void write_log(const fs::path& folder, const std::vector<LogRow>& history) {
+  Table table{columns_of(history)};
+  for (const LogRow& row : history) {
+    std::vector<Cell>& cells = table.rows.emplace_back();
+    for (const std::string& column : table.columns) cells.emplace_back(figure(row, column));
+  }
+  write_file(folder / kLog, csv_of(table));
+}
+
+void write_record(const fs::path& folder, const RunRecord& record) {
+  std::vector<std::string> entries;
+  for (const auto& [key, json] : record.settings) entries.push_back(fmt::format("  \"{}\": {}", key, json));
+  write_file(folder / kSettings, fmt::format("{{\n{}\n}}\n", fmt::join(entries, ",\n")));
+  write_file(folder / kFacts, text_of(record.facts) + "\n");
+  if (record.history.empty()) {
+    fs::remove(folder / kLog);
+  } else {
+    write_log(folder, record.history);
+  }
+}
+
+RunRecord read_record(const fs::path& folder) {
+  require(fs::exists(folder / kLog), "{} has no {}; name the --output folder of a run that has finished an epoch",
+          folder.string(), kLog);
+  RunRecord record{.name = folder.string(), .history = read_log(folder / kLog)};
+  if (fs::exists(folder / kSettings)) record.settings = read_settings(folder / kSettings);
+  if (fs::exists(folder / kFacts)) record.facts = read_facts(folder / kFacts);
+  return record;
+}
+
+}  // namespace kiln::report

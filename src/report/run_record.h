@@ -1,0 +1,39 @@
+// What a run's folder says of it, in the files that are meant to be read.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace kiln::report {
+
+/// A row of log.csv: its columns' names and values, in order.
+using LogRow = std::vector<std::pair<std::string, double>>;
+
+/// NaN if there is no such figure.
+double figure(const LogRow& figures, std::string_view name);
+
+/// Every column that any row has. A resumed run may have gained some, as when it turned the EMA on.
+std::vector<std::string> columns_of(const std::vector<LogRow>& history);
+
+/// The lines of the start-up summary: what each is about, and its text.
+using Facts = std::vector<std::pair<std::string, std::string>>;
+
+struct RunRecord {
+  std::string name;
+  std::vector<LogRow> history;                  ///< log.csv
+  std::map<std::string, std::string> settings;  ///< args.json; the values are JSON text.
+  Facts facts;                                  ///< summary.txt
+};
+
+void write_log(const std::filesystem::path& folder, const std::vector<LogRow>& history);
+/// Writes all three files; or removes the log, if there is no history.
+void write_record(const std::filesystem::path& folder, const RunRecord& record);
+/// Needs the log alone. Throws an Error that names the file at fault.
+RunRecord read_record(const std::filesystem::path& folder);
+
+/// "Device: CPU, 2 threads", and so on, with no last line end.
+std::string text_of(const Facts& facts);
+
+}  // namespace kiln::report
