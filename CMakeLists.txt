@@ -11,8 +11,10 @@ option(KILN_CUDA "Build the CUDA back end (needs nvcc, cuDNN and NCCL)" ${have_n
 option(KILN_CPU "Build the CPU back end (needs oneDNN)" ON)
 option(KILN_MPI "Build multi-rank support (needs MPI)" ON)
 option(KILN_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_INSTALL "Add the rules for cmake --install and cpack" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_WERROR "Treat warnings as errors" OFF)
 
+# None of these is a cache variable, so a project that adds kiln as a subdirectory keeps its own.
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
@@ -21,13 +23,16 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 # Layers with hot loops ask for -O3 themselves.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+endif()
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
-list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
-include(Layers)
+include(cmake/Layers.cmake)
+include(cmake/HeaderLibraries.cmake)
+include(cmake/KernelSources.cmake)
 if(KILN_CUDA)
-  include(Cuda)
+  include(cmake/Cuda.cmake)
 endif()
 
 # From the bottom layer up.
@@ -53,8 +58,18 @@ add_subdirectory(src/io)
 add_subdirectory(src/train)
 add_subdirectory(src/cli)
 
+# After the layers of the product, and before those of the tests.
+include(cmake/PublicTargets.cmake)
+if(KILN_INSTALL)
+  include(cmake/Install.cmake)
+endif()
+
 if(KILN_TESTS)
   enable_testing()
+  # Here the examples are plain C++, which clang-tidy can read. tests/peers/test_install.py gives them to nvcc.
+  set(KILN_USE_NVCC OFF)
+  add_subdirectory(examples/custom_optimizer)
+  kiln_warnings(custom_optimizer)
   add_subdirectory(examples/tensor_train)
   kiln_warnings(kiln_tensor_train)
   add_subdirectory(examples/custom_task)

@@ -1,20 +1,21 @@
 # Finds nvcc and NVIDIA's libraries. Headers (kiln_nvidia_headers) are apart from the binaries
 # (kiln_nvidia_libraries), so that the tests can link the same code to stand-ins.
 
-set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "sm_80, sm_90, and PTX for newer cards")
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES "80-real;90")  # sm_80, sm_90, and PTX for newer cards.
+endif()
 set(CUDNN_ROOT "" CACHE PATH "Folder with cuDNN's include/ and lib/, such as a pip wheel's nvidia/cudnn")
 set(NCCL_ROOT "" CACHE PATH "Folder with NCCL's include/ and lib/, such as a pip wheel's nvidia/nccl")
 
-enable_language(CUDA)
-# CMake 3.25.1 does not know nvcc's flag for C++20.
-set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
-set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+kiln_enable_cuda()
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 find_package(CUDAToolkit 12.8 REQUIRED)
 
 add_library(kiln_nvidia_headers INTERFACE)
 add_library(kiln_nvidia_libraries INTERFACE)
+kiln_ship(kiln_nvidia_headers)
+kiln_ship(kiln_nvidia_libraries)
 target_include_directories(kiln_nvidia_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(kiln_nvidia_libraries INTERFACE CUDA::cudart CUDA::cublas)
 

@@ -19,6 +19,11 @@ function(kiln_expose_headers target scope name)
   target_include_directories(${target} ${scope} ${root})
 endfunction()
 
+# Makes a library part of the installed package.
+function(kiln_ship target)
+  set_property(GLOBAL APPEND PROPERTY KILN_SHIPPED ${target})
+endfunction()
+
 # kiln_layer(<name> [COLD] SOURCES ... [PUBLIC <libraries>] [PRIVATE <libraries>]) makes kiln_<name>.
 # COLD is for code that sets work up and does none of it, and builds it in half the time.
 function(kiln_layer name)
@@ -26,6 +31,7 @@ function(kiln_layer name)
   add_library(kiln_${name} STATIC ${arg_SOURCES})
   kiln_expose_headers(kiln_${name} PUBLIC ${name})
   kiln_warnings(kiln_${name})
+  kiln_ship(kiln_${name})
   if(arg_COLD)
     target_compile_options(kiln_${name} PRIVATE $<$<CONFIG:Release>:-O1>)
   endif()

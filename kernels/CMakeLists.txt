@@ -2,6 +2,7 @@
 add_library(kiln_kernel_headers INTERFACE)
 kiln_expose_headers(kiln_kernel_headers INTERFACE kernels)
 target_include_directories(kiln_kernel_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
+kiln_ship(kiln_kernel_headers)
 
 if(KILN_CUDA)
   add_library(kiln_kernels STATIC
@@ -9,6 +10,7 @@ if(KILN_CUDA)
     channel_totals.cu channelwise.cu cross_entropy.cu elementwise.cu experts.cu images.cu pool.cu
     rearrange.cu rules.cu softmax.cu update.cu)
   kiln_warnings(kiln_kernels)
+  kiln_ship(kiln_kernels)
   target_link_libraries(kiln_kernels PUBLIC kiln_kernel_headers PRIVATE kiln_nvidia_libraries)
   # With KILN_WERROR, a kernel that spills registers or indexes a local array fails the build.
   target_compile_options(kiln_kernels PRIVATE

@@ -3,6 +3,10 @@ project(tensor_train LANGUAGES CXX)
 
 # kiln's own tests build this folder too, and have the target already.
 if(NOT TARGET kiln::kiln)
+  find_package(kiln QUIET)
+endif()
+# With no kiln installed, build the checkout that this folder is in.
+if(NOT TARGET kiln::kiln)
   add_subdirectory(../.. kiln)
 endif()
 

@@ -1,7 +1,6 @@
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
-find_path(Random123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
 kiln_layer(base
   SOURCES checksum.cpp file.cpp log.cpp random.cpp

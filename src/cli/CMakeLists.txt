@@ -1,8 +1,9 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-foreach(recipe backbone step-decay ema counting counting-probe)
-  set(file ${PROJECT_SOURCE_DIR}/recipes/${recipe}.toml)
+file(GLOB recipe_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/recipes/*.toml)
+foreach(file IN LISTS recipe_files)
+  cmake_path(GET file STEM recipe)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
   file(READ ${file} text)
   string(APPEND recipe_entries "{\"${recipe}\", R\"toml(${text})toml\"},")
@@ -12,20 +13,15 @@ configure_file(recipes.cpp.in recipes.cpp @ONLY)
 kiln_layer(cli
   SOURCES command.cpp data_flags.cpp duration.cpp execution_flags.cpp run.cpp task_flags.cpp
           bench_allreduce.cpp bench_data.cpp bench_step.cpp data_check.cpp data_pack.cpp data_preview.cpp
-          eval.cpp models.cpp predict.cpp selftest.cpp train.cpp
+          eval.cpp models.cpp predict.cpp selftest.cpp train.cpp version.cpp
           backbone_script.cpp export.cpp model_flags.cpp optimizer_flags.cpp ${CMAKE_CURRENT_BINARY_DIR}/recipes.cpp
   PRIVATE kiln_train kiln_comm kiln_selftest CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_include_directories(kiln_cli PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(kiln_cli PRIVATE KILN_VERSION="${PROJECT_VERSION}")
+set_property(SOURCE version.cpp PROPERTY
+  COMPILE_DEFINITIONS KILN_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 # Nothing here is hot, and CLI11 and the JSON library are slow to optimise.
 target_compile_options(kiln_cli PRIVATE $<$<CONFIG:Release>:-Og>)
-
-# What a user's program links: all of kiln, behind the public headers.
-add_library(kiln_public INTERFACE)
-add_library(kiln::kiln ALIAS kiln_public)
-target_include_directories(kiln_public INTERFACE ${PROJECT_SOURCE_DIR}/include)
-target_compile_features(kiln_public INTERFACE cxx_std_20)
-target_link_libraries(kiln_public INTERFACE $<LINK_ONLY:kiln_cli>)
 
 add_executable(kiln main.cpp)
 kiln_warnings(kiln)

@@ -10,6 +10,7 @@
 #include <set>
 
 #include "base/file.h"
+#include "cli/version.h"
 
 namespace kiln::cli {
 namespace {
@@ -161,7 +162,7 @@ std::string as_typed(const std::string& message, const Arguments& arguments) {
 
 const Command* parse(std::span<const Command> commands, int argc, const char* const* argv) {
   CLI::App root("kiln trains convolutional image models, on CUDA or the CPU, on one rank or many.", "kiln");
-  root.set_version_flag("--version", "kiln " KILN_VERSION);
+  root.set_version_flag("--version", version_text, "Print the versions of kiln and its libraries");
   root.require_subcommand(0, 1);
 
   std::string config;

@@ -3,5 +3,6 @@ if(KILN_MPI)
   find_package(MPI REQUIRED COMPONENTS C)
   target_sources(kiln_comm PRIVATE mpi_cluster.cpp roll_call.cpp)
   target_compile_definitions(kiln_comm PRIVATE KILN_MPI OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
-  target_link_libraries(kiln_comm PRIVATE MPI::MPI_C)
+  # An installed kiln names the MPI that it was compiled for, since no other has the same ABI.
+  target_link_libraries(kiln_comm PRIVATE $<BUILD_INTERFACE:MPI::MPI_C> "$<INSTALL_INTERFACE:${MPI_C_LIBRARIES}>")
 endif()

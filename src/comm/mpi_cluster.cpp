@@ -4,6 +4,7 @@
 #include <mpi.h>
 
 #include <algorithm>
+#include <cstring>
 #include <array>
 #include <cstdlib>
 #include <future>
@@ -172,6 +173,13 @@ class MpiCluster : public Cluster {
 };
 
 }  // namespace
+
+std::string mpi_library_version() {
+  char text[MPI_MAX_LIBRARY_VERSION_STRING];
+  int length = 0;
+  MPI_Get_library_version(text, &length);
+  return {text, std::strcspn(text, ",\n")};  // Details of its build follow.
+}
 
 std::unique_ptr<Cluster> start_mpi() { return std::make_unique<MpiCluster>(); }
 

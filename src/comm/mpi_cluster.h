@@ -9,4 +9,6 @@ namespace kiln {
 /// Initialises MPI; destroying the cluster finalises it.
 std::unique_ptr<Cluster> start_mpi();
 
+std::string mpi_library_version();
+
 }  // namespace kiln

@@ -39,6 +39,14 @@ void leave_world(int status) {
   joined.reset();
 }
 
+std::optional<std::string> mpi_version() {
+#ifdef KILN_MPI
+  return mpi_library_version();
+#else
+  return std::nullopt;
+#endif
+}
+
 int launched_rank() { return launcher_rank() != nullptr ? std::atoi(launcher_rank()) : 0; }
 
 }  // namespace kiln

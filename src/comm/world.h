@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <string>
 
 #include "runtime/cluster.h"
 
@@ -16,5 +18,8 @@ void leave_world(int status);
 
 /// The rank that a launcher gave this process, known before MPI starts; 0 without a launcher.
 int launched_rank();
+
+/// The MPI library's name and version, without starting it; nothing in a build without MPI.
+std::optional<std::string> mpi_version();
 
 }  // namespace kiln

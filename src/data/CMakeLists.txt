@@ -2,8 +2,6 @@ find_package(PkgConfig REQUIRED)
 find_package(JPEG REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(data_libraries REQUIRED IMPORTED_TARGET libexif libisal libwebp libwebpdemux)
-find_path(stb_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb REQUIRED)
-find_path(protozero_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 
 set(pixel_loops augment.cpp image.cpp resize.cpp resize_passes.cpp)
 set_source_files_properties(${pixel_loops} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
@@ -12,7 +10,7 @@ kiln_layer(data
   SOURCES
     ${pixel_loops} codecs.cpp decoder.cpp jpeg.cpp stb.c transform.cpp
     bad_images.cpp batch_buffer.cpp image_cache.cpp loader.cpp permutation.cpp prefetcher.cpp workers.cpp
-    classes.cpp dataset.cpp files.cpp index.cpp inspect.cpp layout.cpp pack.cpp text.cpp
+    classes.cpp dataset.cpp files.cpp index.cpp inspect.cpp layout.cpp pack.cpp text.cpp versions.cpp
     formats/cifar.cpp formats/folder.cpp formats/idx.cpp formats/list.cpp formats/list_rows.cpp
     formats/listing.cpp formats/stores.cpp formats/tar.cpp formats/tfrecord.cpp
   PUBLIC kiln_base

@@ -9,9 +9,11 @@
 
 #ifdef KILN_CPU
 #include "cpu/device.h"
+#include "cpu/onednn.h"
 #endif
 #ifdef KILN_CUDA
 #include "cuda/device.h"
+#include "cuda/versions.h"
 #endif
 
 namespace kiln {
@@ -49,6 +51,16 @@ std::unique_ptr<Device> open_device(std::string_view kind, [[maybe_unused]] cons
 #else
   fail("this kiln was built without its CPU back end (KILN_CPU=OFF), so it needs a GPU");
 #endif
+}
+
+std::optional<std::string> library_versions([[maybe_unused]] std::string_view kind) {
+#ifdef KILN_CUDA
+  if (kind == "cuda") return cuda::library_versions();
+#endif
+#ifdef KILN_CPU
+  if (kind == "cpu") return "oneDNN " + cpu::onednn_version();
+#endif
+  return std::nullopt;
 }
 
 }  // namespace kiln

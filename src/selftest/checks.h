@@ -32,6 +32,8 @@ std::vector<Check> kernel_checks();
 std::vector<Check> counting_checks();
 /// The two launches of the update against plain float64 arithmetic.
 std::vector<Check> update_checks();
+/// Each registered optimizer rule, fused, against its functor in a plain loop.
+std::vector<Check> rule_checks();
 /// Collectives, and a few training steps with each optimisation against the same steps without it.
 std::vector<Check> training_checks();
 /// Batch norms folded into convolutions against the oracle, and against unfolded ones as the weights change.

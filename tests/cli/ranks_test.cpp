@@ -28,6 +28,12 @@ TEST_F(Ranks, TrainToIdenticalWeightsAndScoreEachImageOnce) {
   }
 }
 
+TEST_F(Ranks, RoundAndSumAlikeWithSixteenBitMomentsAndGradients) {
+  const Arguments flags{"-b", "4", "--grad-accum-steps", "2", "--opt", "lamb", "--bf16-moments", "--half-gradients", "--precision", "fp16", "--bucket-mb", "0.05"};
+  ASSERT_TRUE(succeeds(run(mpirun(2) + train("run", flags)), {"2 ranks hold identical weights"}));
+  EXPECT_GT(log_of("run")["train_top1"].back(), 80);
+}
+
 // With synchronised statistics, only rounding tells how the global batch was divided.
 TEST_F(Ranks, ResumingOnMoreRanksKeepsTheBatchTheOrderAndTheSchedule) {
   const Arguments flags{"--sync-bn", "--lr", "0.005", "--warmup-epochs", "1", "--epochs", "2"};

@@ -1,5 +1,6 @@
 #include "engine/execution.h"
 #include "engine/synthetic.h"
+#include "kiln/rules.h"
 #include "on_standin.h"
 
 namespace kiln::selftest {
@@ -23,6 +24,7 @@ class Checks : public OnStandin {
 TEST_F(Checks, OpsMatchTheOracle) { expect_all_pass(op_checks()); }
 TEST_F(Checks, KernelsMatchTheOracle) { expect_all_pass(kernel_checks()); }
 TEST_F(Checks, UpdateMatchesTheOracle) { expect_all_pass(update_checks()); }
+TEST_F(Checks, EveryRuleMatchesItsPlainLoop) { expect_all_pass(rule_checks()); }
 TEST_F(Checks, OptimisationsLeaveTrainingAsItIs) { expect_all_pass(training_checks()); }
 TEST_F(Checks, FoldingLeavesInferenceAsItIs) { expect_all_pass(inference_checks()); }
 
@@ -54,6 +56,15 @@ TEST_F(Cuda, DeterministicModeRepeatsWhateverTheStreamsDo) {
   for (uint64_t seed = 2; seed < 7; ++seed) EXPECT_EQ(weights(seed, true), first) << seed;
   // Left to timing, the back end takes the stand-in's fastest engine, whose sums vary.
   EXPECT_NE(weights(1, false), weights(2, false));
+}
+
+TEST_F(Cuda, RefusesARuleThatNvccDidNotCompile) {
+  kernels::RuleCode code = find_rule("gd").code();
+  code.cuda = {};
+  Device& gpu = open();
+  ShortRun run(gpu, DType::fp32);
+  run.options.update.rule = UpdateRule("mine", GradientDescent{}, {}, code);
+  EXPECT_TRUE(fails_with([&] { run.run(gpu); }, {"--opt mine", "nvcc", "--device cpu"}));
 }
 
 TEST_F(Cuda, ASteadyStepNeitherAllocatesNorWaits) {

@@ -64,6 +64,7 @@ void expect_sample(const std::filesystem::path& path) {
   const LearnerState state = checkpoint.learner_state(tiny_layout());
   EXPECT_EQ(state.weights, counting(0));
   EXPECT_EQ(state.moments, counting(100, Role::affine));
+  EXPECT_EQ(state.rule, "nesterov");
   EXPECT_EQ(state.average, counting(200));
   EXPECT_EQ(state.update->loss_scale, 512);
   EXPECT_EQ(state.update->steps_at_scale, 3);

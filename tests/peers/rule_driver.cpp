@@ -1,0 +1,77 @@
+// Applies given gradients to given weights, for the tests that compare kiln's optimizers with PyTorch's.
+//
+//   rule_driver run IN.safetensors OUT.safetensors [--device cuda] [the optimizer flags of kiln train]
+//
+// IN holds `lr` [steps], and for each tensor `weight.<name>` and `gradient.<name>` [steps, ...]. OUT holds
+// the last `weight.<name>`, and `ema.<name>` if there is an EMA. --device cuda is the stand-in.
+#include <algorithm>
+
+#include "base/log.h"
+#include "cli/execution_flags.h"
+#include "selftest/given_gradients.h"
+#include "train/flat_tensors.h"
+
+void register_user_rules();
+
+namespace kiln {
+namespace {
+
+io::TensorFile apply_gradients(const io::TensorFile& in, const Execution& execution,
+                               const UpdateOptions& update) {
+  constexpr std::string_view kWeight = "weight.";
+  std::vector<ParameterSpec> parameters;
+  for (const auto& [name, tensor] : in.tensors) {
+    if (name.starts_with(kWeight))
+      parameters.push_back({name.substr(kWeight.size()),
+                            tensor.shape,
+                            tensor.shape.size() > 1 ? Role::weight : Role::affine,
+                            {}});
+  }
+  selftest::GivenGradients run(*execution.device, parameters,
+                               {.trace = execution.trace_options(), .update = update});
+  std::vector<float> flat(run.layout().size());
+  train::load_tensors(in, kWeight, run.layout(), flat).require_none("the input");
+  run.learner().restore({flat});
+
+  const std::vector<float>& rates = in.tensors.at("lr").values;
+  for (size_t step = 0; step < rates.size(); ++step) {
+    for (const Parameter& parameter : run.layout().parameters()) {
+      const float* gradients = in.tensors.at("gradient." + parameter.name).values.data();
+      std::copy_n(gradients + step * parameter.count(), parameter.count(), &flat[parameter.offset]);
+    }
+    run.step(flat, rates[step]);
+  }
+  const LearnerState last = run.learner().snapshot();
+  io::TensorFile out;
+  train::store_tensors(out, kWeight, run.layout(), last.weights);
+  if (!last.average.empty()) train::store_tensors(out, "ema.", run.layout(), last.average);
+  return out;
+}
+
+void drive(int argc, const char* const* argv) {
+  std::string in;
+  std::string out;
+  cli::OptimizerFlags optimizer;
+  cli::ExecutionFlags execution;
+  const cli::Command command{
+      .name = "run",
+      .groups = {
+          {"Files", {{"in", &in, "Input"}, {"out", &out, "Output"}}}, optimizer.group(), execution.group()}};
+  if (cli::parse({&command, 1}, argc, argv) != nullptr)
+    io::write_safetensors(out,
+                          apply_gradients(io::read_safetensors(in), execution.open(), optimizer.resolve()));
+}
+
+}  // namespace
+}  // namespace kiln
+
+int main(int argc, char** argv) {
+  try {
+    register_user_rules();
+    kiln::drive(argc, argv);
+    return 0;
+  } catch (const std::exception& error) {
+    kiln::log::line(error.what());
+    return 1;
+  }
+}

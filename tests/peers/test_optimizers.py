@@ -1,0 +1,172 @@
+"""Each rule of the fused update against PyTorch's or timm's, in float64, over 100 steps."""
+
+import math
+import subprocess
+from functools import partial
+
+import pytest
+import timm.optim
+import torch
+from safetensors.torch import load_file, save_file
+from step_support import BIN, relative_error
+
+STEPS = 100
+SHAPES = {
+    "stem.bias": (3,),
+    "stem.weight": (9, 15),
+    "body.weight": (33, 70),
+    "head.bias": (70,),
+    "head.weight": (4, 16),
+}
+DECAY = 0.05
+DEVICES = ["cpu", "cuda"] if (BIN / "kiln_standin").exists() else ["cpu"]
+
+
+class Drift(torch.optim.Optimizer):
+    """The rule of that name in user_rules.cu."""
+
+    def __init__(self, groups, lr):
+        super().__init__(groups, {"lr": lr})
+
+    def step(self):
+        for group in self.param_groups:
+            for p in group["params"]:
+                p -= group["lr"] * (p.grad + 1) * (p.norm() + p.grad.norm()) / (p.grad + 1).norm()
+
+
+# kiln's flags, the peer, and the peak learning rate.
+RULES = {
+    "nesterov": (partial(torch.optim.SGD, momentum=0.9, nesterov=True), 0.02),
+    "sgd --momentum 0.5": (partial(torch.optim.SGD, momentum=0.5, nesterov=True), 0.02),
+    "momentum": (partial(torch.optim.SGD, momentum=0.9), 0.02),
+    "gd": (torch.optim.SGD, 0.1),
+    "adam": (torch.optim.Adam, 0.01),
+    "adam --opt-betas 0.5 0.9 --opt-eps 0.01": (partial(torch.optim.Adam, betas=(0.5, 0.9), eps=0.01), 0.01),
+    "adamw": (torch.optim.AdamW, 0.01),
+    "rmsprop": (torch.optim.RMSprop, 0.01),
+    "rms --momentum 0.5 --opt-kwargs alpha=0.9 eps=1e-3": (
+        partial(torch.optim.RMSprop, momentum=0.5, alpha=0.9, eps=1e-3),
+        0.01,
+    ),
+    "rmsproptf --momentum 0.5": (partial(timm.optim.RMSpropTF, momentum=0.5), 0.01),
+    "adadelta": (torch.optim.Adadelta, 1.0),
+    "adadelta --opt-kwargs rho=0.95,eps=1e-4": (partial(torch.optim.Adadelta, rho=0.95, eps=1e-4), 1.0),
+    "lion": (timm.optim.Lion, 0.01),
+    "lars --opt-kwargs trust_coeff=0.02": (partial(timm.optim.Lars, momentum=0.9, trust_coeff=0.02), 0.3),
+    "lamb": (partial(timm.optim.Lamb, max_grad_norm=None), 0.02),
+    "lamb --clip-grad 1": (timm.optim.Lamb, 0.02),
+    "adabelief": (partial(timm.optim.AdaBelief, rectify=False), 0.01),
+    "drift": (Drift, 0.01),
+}
+
+
+class Problem:
+    """First weights, and a gradient and a learning rate for each step."""
+
+    def __init__(self, lr, gradient_dtype=torch.float32):
+        generator = torch.Generator().manual_seed(0)
+        draw = partial(torch.randn, generator=generator)
+        self.weights = {name: 0.2 * draw(shape) for name, shape in SHAPES.items()}
+        self.weights["head.weight"].zero_()  # As a residual branch starts, and where a trust ratio is 0 / x.
+        self.gradients = {
+            name: (0.1 * (draw(shape) + draw(STEPS, *shape))).to(gradient_dtype).float()
+            for name, shape in SHAPES.items()
+        }
+        self.rates = torch.tensor([lr * (1.1 + math.cos(math.pi * t / STEPS)) / 2 for t in range(STEPS)])
+
+    def in_kiln(self, folder, device, flags):
+        tensors = {f"weight.{name}": value for name, value in self.weights.items()}
+        tensors |= {f"gradient.{name}": value for name, value in self.gradients.items()}
+        save_file(tensors | {"lr": self.rates}, folder / "in")
+        options = f"--device {device} --threads 2 --precision fp32 --weight-decay {DECAY} {flags}".split()
+        subprocess.run([BIN / "rule_driver", "run", folder / "in", folder / "out", *options], check=True)
+        return load_file(folder / "out")
+
+    def in_torch(self, make, groups=None, after_step=lambda step, weights: None):
+        weights = {name: value.double() for name, value in self.weights.items()}
+        own = [
+            {"params": [p], "factor": 1, "weight_decay": DECAY * (p.ndim > 1)} | (groups or {}).get(name, {})
+            for name, p in weights.items()
+        ]
+        optimizer = make(own, lr=1.0)
+        for step, lr in enumerate(self.rates.tolist()):
+            if not all(gradient[step].isfinite().all() for gradient in self.gradients.values()):
+                continue
+            for name, p in weights.items():
+                p.grad = self.gradients[name][step].double()
+            for group in optimizer.param_groups:
+                group["lr"] = lr * group["factor"]
+            optimizer.step()
+            after_step(step + 1, weights)
+        return weights
+
+    def error(self, actual, expected, prefix="weight."):
+        """The worst tensor's, as a share of how far it went."""
+        errors = [
+            relative_error(actual[prefix + n] - first, expected[n] - first)
+            for n, first in self.weights.items()
+        ]
+        return torch.tensor(errors).max().item()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("flags", RULES)
+def test_rule_matches_its_peer(flags, device, tmp_path):
+    make, lr = RULES[flags]
+    problem = Problem(lr)
+    assert problem.error(problem.in_kiln(tmp_path, device, f"--opt {flags}"), problem.in_torch(make)) < 2e-5
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("flags", ["adam", "lamb"])
+def test_a_skipped_step_counts_for_nothing(flags, device, tmp_path):
+    make, lr = RULES[flags]
+    problem = Problem(lr)
+    problem.gradients["body.weight"][0, 5, 5] = math.inf
+    problem.gradients["stem.bias"][3, 0] = math.nan
+    assert problem.error(problem.in_kiln(tmp_path, device, f"--opt {flags}"), problem.in_torch(make)) < 2e-5
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_groups_set_the_rate_and_the_decay_and_the_later_wins(device, tmp_path):
+    problem = Problem(0.01)
+    flags = (
+        r"--param-group ^(?:stem|head)\.:lr-factor=0.1,weight-decay=0.3 --param-group head.w{1,2}:lr-factor=4"
+    )
+    slow = {"factor": 0.1, "weight_decay": 0.3}
+    groups = {"stem.bias": slow, "stem.weight": slow, "head.bias": slow, "head.weight": slow | {"factor": 4}}
+    actual = problem.in_kiln(tmp_path, device, f"--opt adamw {flags}")
+    assert problem.error(actual, problem.in_torch(torch.optim.AdamW, groups)) < 2e-5
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("precision", "dtype"), [("bf16", torch.bfloat16), ("fp16", torch.float16)])
+def test_half_gradients_lose_nothing_more_than_backward_has(precision, dtype, device, tmp_path):
+    problem = Problem(0.02, dtype)
+    problem.gradients["body.weight"][7, 32, 69] = math.inf
+    actual = problem.in_kiln(
+        tmp_path, device, f"--opt lamb --clip-grad 1 --precision {precision} --half-gradients"
+    )
+    assert problem.error(actual, problem.in_torch(timm.optim.Lamb)) < 2e-5
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_bf16_moments_stay_near_exact_ones(device, tmp_path):
+    problem = Problem(0.01)
+    actual = problem.in_kiln(tmp_path, device, "--opt adam --bf16-moments")
+    assert 1e-4 < problem.error(actual, problem.in_torch(torch.optim.Adam)) < 2e-2
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_ema_moves_every_seventh_step_by_the_decay_of_seven(device, tmp_path):
+    problem = Problem(0.1)
+    average = {name: value.double() for name, value in problem.weights.items()}
+
+    def follow(step, weights):
+        if step % 7 == 0:
+            for name, value in weights.items():
+                average[name].lerp_(value, 1 - min(0.9, (1 + step) / (10 + step)) ** 7)
+
+    problem.in_torch(torch.optim.SGD, after_step=follow)
+    actual = problem.in_kiln(tmp_path, device, "--opt gd --model-ema-decay 0.9 --model-ema-steps 7")
+    assert problem.error(actual, average, "ema.") < 2e-5
