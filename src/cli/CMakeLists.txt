@@ -12,9 +12,10 @@ configure_file(recipes.cpp.in recipes.cpp @ONLY)
 kiln_layer(cli
   SOURCES command.cpp data_flags.cpp duration.cpp execution_flags.cpp run.cpp
           bench_allreduce.cpp bench_data.cpp bench_step.cpp data_check.cpp data_pack.cpp data_preview.cpp
+          profile_report.cpp
           eval.cpp models.cpp predict.cpp selftest.cpp train.cpp
           backbone_script.cpp export.cpp model_flags.cpp ${CMAKE_CURRENT_BINARY_DIR}/recipes.cpp
-  PRIVATE kiln_train kiln_comm kiln_selftest CLI11::CLI11 nlohmann_json::nlohmann_json)
+  PRIVATE kiln_train kiln_comm kiln_selftest kiln_lab CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_include_directories(kiln_cli PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(kiln_cli PRIVATE KILN_VERSION="${PROJECT_VERSION}")
 # Nothing here is hot, and CLI11 and the JSON library are slow to optimise.

@@ -1,9 +1,11 @@
+#include "base/file.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
+#include "base/timing.h"
 #include "cli/commands.h"
 #include "cli/execution_flags.h"
 #include "cli/json.h"
-#include "cli/timing.h"
+#include "cli/profile_report.h"
 #include "engine/fit.h"
 #include "engine/learner.h"
 #include "engine/synthetic.h"
@@ -17,6 +19,8 @@ struct Flags {
   std::optional<int> steps;
   std::optional<int> warmup;
   bool json = false;
+  bool profile = false;
+  std::string trace;
 };
 
 // Steps are timed from one completion to the next, with the queue kept as full as training keeps it.
@@ -55,23 +59,41 @@ int bench(const Flags& flags) {
       batch, [&](int size) { return compile_at(size).device_bytes(); }, device.free_bytes());
   const TrainingPrograms programs = compile_at(batch);
   const SyntheticBatch samples(device, classifier, batch, int64_t{batch} * execution.cluster.rank());
-  Learner learner(device, programs, options, execution.capture);
+  const bool on_gpu = device.kind() == "cuda";
+  const int steps = flags.steps.value_or(on_gpu ? 50 : 5);
+
+  std::optional<lab::Profiler> profiler;
+  std::optional<AtomicFile> trace;
+  const std::string trace_path = flags.trace.empty() ? "kiln-trace.json" : flags.trace;
+  if (flags.profile || !flags.trace.empty()) {
+    if (execution.cluster.is_root()) trace.emplace(trace_path);
+    profiler.emplace(device, execution.precision, steps);
+  }
+  // Events inside a CUDA graph carry no time.
+  Learner learner(device, programs, options, execution.capture && !profiler);
   learner.restore({programs.layout.initial_values(0)});
 
-  const bool on_gpu = device.kind() == "cuda";
-  const Timing timing = time_steps(learner, samples, flags.warmup.value_or(on_gpu ? 10 : 1),
-                                   flags.steps.value_or(on_gpu ? 50 : 5), on_gpu);
+  const Timing timing = time_steps(learner, samples, flags.warmup.value_or(on_gpu ? 10 : 1), steps, on_gpu);
   if (!execution.cluster.is_root()) return 0;
+  const std::optional<lab::Profile> profile = profiler ? std::optional(profiler->profile()) : std::nullopt;
+  if (profile) {
+    trace->write(trace_events(*profile, execution.description()));
+    trace->commit();
+    log::info("Wrote {}; open it in ui.perfetto.dev", trace_path);
+  }
   const double images_per_s = batch * execution.cluster.size() / timing.median;
   const size_t bytes_per_image = programs.update.bytes_moved() / batch;
   if (flags.json) {
-    print_json({{"images_per_s", images_per_s},
+    Json result{{"images_per_s", images_per_s},
                 {"peak_bytes", programs.device_bytes()},
                 {"bytes_per_image", bytes_per_image},
                 {"spread", timing.spread},
                 {"launches", programs.update.steps.size()},
-                {"device", execution.description()}});
+                {"device", execution.description()}};
+    if (profile) result["profile"] = profile_json(*profile);
+    print_json(result);
   } else {
+    if (profile) print_profile(*profile);
     fmt::print("{:.1f} images/s (a step takes {:.2f} ms, spread {:.1f}%); {} held, {} moved an image\n",
                images_per_s, 1000 * timing.median, 100 * timing.spread,
                log::format_bytes(static_cast<double>(programs.device_bytes())),
@@ -93,6 +115,8 @@ Command bench_step_command() {
            {"Benchmark",
             {{"--steps", &flags->steps, "Steps to time [50 on a GPU, 5 on the CPU]", {1, 1'000'000}},
              {"--warmup", &flags->warmup, "Steps before those [10 on a GPU, 1 on the CPU]", {0, 1'000'000}},
+             {"--profile", &flags->profile, "Time each launch too, with no CUDA graph, and write a trace"},
+             {"--trace", &flags->trace, "Where that trace goes [kiln-trace.json]; implies --profile"},
              json_flag(flags->json)}},
            flags->execution.group()},
       .run = [flags] { return bench(*flags); }};

@@ -4,6 +4,7 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 #include <thread>
 
@@ -17,6 +18,18 @@ class PassedFence : public Fence {
  public:
   void record() override {}
   void wait() override {}
+};
+
+class ClockTimestamp : public Timestamp {
+ public:
+  void record(Stream) override { time_ = std::chrono::steady_clock::now(); }
+
+  double seconds_since(const Timestamp& earlier) const override {
+    return std::chrono::duration<double>(time_ - static_cast<const ClockTimestamp&>(earlier).time_).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point time_;
 };
 
 // OpenMP counts the cores that this rank may use, but not the ranks that share them.
@@ -58,6 +71,7 @@ class CpuDevice : public Device {
 
   Target target() const override { return {.conv_epilogue = true}; }
   size_t free_bytes() const override { return available_host_bytes() / cluster_.local_size(); }
+  size_t cache_bytes() const override { return host_cache_bytes(threads_); }
   Buffer allocate(size_t bytes, Memory) override { return allocate_host(bytes); }
   void copy(void* to, const void* from, size_t bytes, Stream) override { std::memcpy(to, from, bytes); }
 
@@ -66,6 +80,7 @@ class CpuDevice : public Device {
   }
 
   std::unique_ptr<Fence> make_fence() override { return std::make_unique<PassedFence>(); }
+  std::unique_ptr<Timestamp> make_timestamp() override { return std::make_unique<ClockTimestamp>(); }
   void synchronize() override { cluster_.finish_sums(); }
 
  private:

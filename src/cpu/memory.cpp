@@ -1,6 +1,7 @@
 #include "cpu/memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <fstream>
@@ -29,6 +30,11 @@ size_t available_host_bytes() {
     if (word == "MemAvailable:" && info >> kibibytes) return kibibytes * 1024;
   }
   return std::numeric_limits<size_t>::max();
+}
+
+size_t host_cache_bytes(int threads) {
+  constexpr long kLeast = 32 << 20;  // Arm and some virtual machines report no sizes.
+  return std::max(::sysconf(_SC_LEVEL3_CACHE_SIZE) + threads * ::sysconf(_SC_LEVEL2_CACHE_SIZE), kLeast);
 }
 
 void Workspace::reserve(size_t bytes) {

@@ -64,6 +64,26 @@ class EventFence : public Fence {
   OwnedEvent event_ = make_event();
 };
 
+class EventTimestamp : public Timestamp {
+ public:
+  explicit EventTimestamp(std::span<const OwnedStream> streams) : streams_(streams) {}
+
+  void record(Stream stream) override {
+    check(cudaEventRecord(event_.get(), streams_[static_cast<int>(stream)].get()), "record an event");
+  }
+
+  double seconds_since(const Timestamp& earlier) const override {
+    cudaEvent_t start = static_cast<const EventTimestamp&>(earlier).event_.get();
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, start, event_.get()), "time a launch");
+    return milliseconds / 1e3;
+  }
+
+ private:
+  std::span<const OwnedStream> streams_;
+  OwnedEvent event_ = make_event(cudaEventDefault);
+};
+
 class CudaDevice : public Device {
  public:
   CudaDevice(const DeviceOptions& options, Cluster& cluster)
@@ -106,6 +126,8 @@ class CudaDevice : public Device {
     return free - std::min(free, total / 64);
   }
 
+  size_t cache_bytes() const override { return properties_.l2CacheSize; }
+
   Buffer allocate(size_t bytes, Memory memory) override { return allocate_memory(bytes, memory); }
 
   void copy(void* to, const void* from, size_t bytes, Stream stream) override {
@@ -122,6 +144,8 @@ class CudaDevice : public Device {
   std::unique_ptr<Fence> make_fence() override {
     return std::make_unique<EventFence>(handle(Stream::compute), cluster_, communicator_.get());
   }
+
+  std::unique_ptr<Timestamp> make_timestamp() override { return std::make_unique<EventTimestamp>(streams_); }
 
   void synchronize() override {
     for (const OwnedStream& stream : streams_) {

@@ -2,6 +2,7 @@
 
 #include "base/check.h"
 #include "kernels/library.h"
+#include "runtime/program.h"
 
 namespace kiln {
 
@@ -12,7 +13,7 @@ Launch Device::prepare(const KernelCall& call, Stream stream) const {
 }
 
 void Device::run_now(const KernelCall& call) {
-  prepare(call, Stream::compute)();
+  intercepted(Step{.call = call}, prepare(call, Stream::compute))();
   synchronize();
 }
 

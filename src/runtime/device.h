@@ -35,6 +35,20 @@ class Fence {
   virtual void wait() = 0;
 };
 
+/// A point in a stream, whose time the device notes as it gets there.
+class Timestamp {
+ public:
+  virtual ~Timestamp() = default;
+  virtual void record(Stream stream) = 0;
+  /// The device must have passed both.
+  virtual double seconds_since(const Timestamp& earlier) const = 0;
+};
+
+struct Step;
+
+/// Sees each launch of a plan, or of `run_now`, once it is prepared, and returns what to run in its place.
+using Interceptor = std::function<Launch(const Step&, Launch)>;
+
 struct DeviceOptions {
   int threads = 0;             ///< Of the CPU back end; 0 takes this rank's share of the cores.
   bool tf32 = true;            ///< Whether the GPU may round fp32 products to TF32.
@@ -64,6 +78,8 @@ class Device {
   virtual void require_precision(DType /*precision*/) const {}
   /// How much more `allocate` can provide.
   virtual size_t free_bytes() const = 0;
+  /// How much data can stay in its caches.
+  virtual size_t cache_bytes() const = 0;
 
   virtual Buffer allocate(size_t bytes, Memory memory) = 0;
   /// Host memory must stay as it is until the stream has got past the copy.
@@ -71,6 +87,7 @@ class Device {
   /// Later work on `after` waits for all that `before` holds now.
   virtual void order(Stream before, Stream after) = 0;
   virtual std::unique_ptr<Fence> make_fence() = 0;
+  virtual std::unique_ptr<Timestamp> make_timestamp() = 0;
   /// Waits for all streams.
   virtual void synchronize() = 0;
 
@@ -81,6 +98,15 @@ class Device {
 
   /// Does whatever is slow (planning, tuning) now. May overwrite the call's outputs.
   Launch prepare(const KernelCall& call, Stream stream) const;
+
+  /// For profilers and benchmarks. Returns the interceptor that it replaces; an empty one changes nothing.
+  Interceptor set_interceptor(Interceptor interceptor) {
+    interceptor_.swap(interceptor);
+    return interceptor;
+  }
+  Launch intercepted(const Step& step, Launch launch) const {
+    return interceptor_ ? interceptor_(step, std::move(launch)) : std::move(launch);
+  }
 
   // For set-up and checkpoints; these wait for the device.
   void run_now(const KernelCall& call);
@@ -98,6 +124,7 @@ class Device {
 
  private:
   std::unordered_map<std::type_index, std::function<Launch(const KernelCall&, Stream)>> kernels_;
+  Interceptor interceptor_;
 };
 
 }  // namespace kiln

@@ -58,7 +58,7 @@ Launch Plan::prepare(const Step& step) const {
   const std::string label = fmt::format("{} {}", step.layer, call.name());
   Launch launch;
   try {
-    launch = device_.annotate(device_.prepare(call, step.stream), label);
+    launch = device_.intercepted(step, device_.annotate(device_.prepare(call, step.stream), label));
   } catch (const Error& error) {
     fail("{}: {}", label, error.what());
   }

@@ -26,7 +26,7 @@ cudaDeviceProp properties(const Runtime& runtime, int device) {
   result.multiProcessorCount = machine.multiprocessors;
   result.totalGlobalMem = machine.memory_bytes;
   result.memoryBusWidth = 5120;
-  result.l2CacheSize = 50 << 20;
+  result.l2CacheSize = 64 << 10;  // Far less than a card's, or benchmarks would take minutes to flush it.
   result.sharedMemPerBlock = 48 << 10;
   result.sharedMemPerMultiprocessor = 228 << 10;
   result.regsPerBlock = result.regsPerMultiprocessor = 65536;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-namespace kiln::cli {
+namespace kiln {
 
 struct Timing {
   double median;
@@ -17,4 +17,4 @@ inline Timing summarize(std::vector<double> seconds) {
   return {median, (seconds[last - last / 4] - seconds[last / 4]) / median};
 }
 
-}  // namespace kiln::cli
+}  // namespace kiln

@@ -1,0 +1,83 @@
+#include "lab/numbers.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/half.h"
+#include "base/random.h"
+
+namespace kiln::lab {
+
+void DeviceArray::fill_random(double low, double high, uint64_t seed) const {
+  // Drawing every element would take longer than the benchmark. A prime period lines up with no axis.
+  constexpr int64_t kPeriod = 65537;
+  Random random(seed, RandomUse::synthetic);
+  std::vector<float> values(std::min(count, kPeriod));
+  for (float& value : values) value = static_cast<float>(random.uniform(low, high));
+  std::vector<uint16_t> narrow(values.size());
+  std::ranges::transform(values, narrow.begin(), dtype == DType::bf16 ? to_bf16 : to_fp16);
+
+  const void* period = dtype == DType::fp32 ? static_cast<const void*>(values.data()) : narrow.data();
+  const size_t size = size_of(dtype);
+  for (int64_t done = 0; done < count; done += kPeriod)
+    device.copy(data + done * size, period, std::min(kPeriod, count - done) * size, Stream::compute);
+  device.synchronize();
+}
+
+std::vector<float> DeviceArray::read() const {
+  std::vector<float> values(count);
+  if (dtype == DType::fp32) {
+    device.copy_now(values.data(), data, count * sizeof(float));
+    return values;
+  }
+  std::vector<uint16_t> narrow(count);
+  device.copy_now(narrow.data(), data, count * sizeof(uint16_t));
+  std::ranges::transform(narrow, values.begin(), [&](uint16_t bits) {
+    return dtype == DType::bf16 ? from_bf16(bits) : from_fp16(bits);
+  });
+  return values;
+}
+
+bool all_finite(std::span<const float> values) {
+  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+}
+
+double largest_error(std::span<const float> actual, std::span<const float> expected) {
+  float difference = 0;
+  float magnitude = 0;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (std::isnan(actual[i] - expected[i])) return NAN;
+    difference = std::max(difference, std::abs(actual[i] - expected[i]));
+    magnitude = std::max(magnitude, std::abs(expected[i]));
+  }
+  return magnitude > 0 ? difference / magnitude : difference;
+}
+
+double norm_error(std::span<const float> actual, std::span<const float> expected) {
+  double difference = 0;
+  double magnitude = 0;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    const double wanted = expected[i];
+    difference += (actual[i] - wanted) * (actual[i] - wanted);
+    magnitude += wanted * wanted;
+  }
+  return std::sqrt(magnitude > 0 ? difference / magnitude : difference);
+}
+
+WeightedChange weighted_change(std::span<const float> before, std::span<const float> after,
+                               std::span<const float> weights) {
+  double sum = 0;
+  double squares = 0;
+  for (size_t i = 0; i < before.size(); ++i) {
+    // A lone value, such as a loss, may have had all of its change rounded away.
+    if (after[i] == before[i] && before.size() > 1) continue;
+    const double weight = weights[i];
+    sum += weight * (double{after[i]} - before[i]);
+    squares += weight * before[i] * weight * before[i];
+  }
+  constexpr double kRoundings = 4;
+  return {sum, kRoundings * std::numeric_limits<float>::epsilon() * std::sqrt(squares)};
+}
+
+}  // namespace kiln::lab

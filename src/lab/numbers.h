@@ -1,0 +1,37 @@
+// Numbers on their way to and from a device, in any precision.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runtime/device.h"
+
+namespace kiln::lab {
+
+/// A floating-point array on a device.
+struct DeviceArray {
+  Device& device;
+  std::byte* data;
+  DType dtype;
+  int64_t count;
+
+  /// Uniform draws that depend on `seed` alone, so that two devices can be given the same.
+  void fill_random(double low, double high, uint64_t seed) const;
+  std::vector<float> read() const;
+};
+
+/// The largest difference over the largest expected magnitude. Like the next, NaN if any value is.
+double largest_error(std::span<const float> actual, std::span<const float> expected);
+/// The norm of the difference over the norm of what was expected.
+double norm_error(std::span<const float> actual, std::span<const float> expected);
+bool all_finite(std::span<const float> values);
+
+struct WeightedChange {
+  double sum;       ///< Of weight * (after - before).
+  double rounding;  ///< How much of it fp32's rounding of the changed values could explain.
+};
+
+WeightedChange weighted_change(std::span<const float> before, std::span<const float> after,
+                               std::span<const float> weights);
+
+}  // namespace kiln::lab

@@ -1,0 +1,60 @@
+#include "lab/profiler.h"
+
+#include "base/check.h"
+
+namespace kiln::lab {
+namespace {
+
+constexpr int kMostSteps = 20;
+
+Ceilings measure_ceilings(Device& device, DType precision) {
+  Timer timer(device, {});
+  return {timer.copy_bandwidth(), timer.product_rate(precision)};
+}
+
+}  // namespace
+
+Profiler::Profiler(Device& device, DType precision, int steps)
+    : device_(device),
+      kept_(std::min(steps, kMostSteps)),
+      ceilings_(measure_ceilings(device, precision)),
+      interception_(device,
+                    [this](const Step& step, Launch launch) { return probe(step, std::move(launch)); }) {}
+
+Launch Profiler::probe(const Step& step, Launch launch) {
+  if (step.operands.empty()) return launch;  // Set-up, which is no part of a plan.
+  Probe& probe = probes_.emplace_back(
+      Probe{{step.layer, std::string(step.call.name()), step.stream, step.bytes(), step.call.flops()}});
+  for (size_t i = 0; i < kept_; ++i) {
+    probe.starts.push_back(device_.make_timestamp());
+    probe.stops.push_back(device_.make_timestamp());
+  }
+  return [&probe, launch = std::move(launch)] {
+    const size_t slot = probe.runs++ % probe.starts.size();
+    probe.starts[slot]->record(probe.launch.stream);
+    launch();
+    probe.stops[slot]->record(probe.launch.stream);
+  };
+}
+
+Profile Profiler::profile() const {
+  device_.synchronize();
+  Profile profile{ceilings_};
+  const Timestamp* origin = nullptr;
+  for (const Probe& probe : probes_) {
+    if (probe.runs < kept_) continue;  // It is not part of every step.
+    ProfiledLaunch& launch = profile.launches.emplace_back(probe.launch);
+    std::vector<double> seconds;
+    for (size_t run = probe.runs - kept_; run < probe.runs; ++run) {
+      const Timestamp& start = *probe.starts[run % kept_];
+      if (origin == nullptr) origin = &start;
+      seconds.push_back(probe.stops[run % kept_]->seconds_since(start));
+      launch.runs.push_back({start.seconds_since(*origin), seconds.back()});
+    }
+    launch.seconds = summarize(seconds).median;
+  }
+  require(origin != nullptr, "no launch ran {} times", kept_);
+  return profile;
+}
+
+}  // namespace kiln::lab
