@@ -29,9 +29,15 @@ void run(const kernels::MaxPool& k);
 void run(const kernels::AveragePool& k);
 void run(const kernels::PoolGradient& k);
 void run(const kernels::CrossEntropy& k);
+void run(const kernels::CountingViews& k);
+void run(const kernels::CountingLoss& k);
+void run(const kernels::ResponseNorm& k);
+void run(const kernels::ResponseNormGradient& k);
 void run(const kernels::MeasureImages& k);
 void run(const kernels::NormalizeImages& k);
 void run(const kernels::CheckGradients& k);
-void run(const kernels::Update<Sgd>& k);
+void run(const kernels::MeasureChunks& k);
+void run(const kernels::TotalNorms& k);
+void run(const kernels::Update& k);
 
 }  // namespace kiln::cpu
