@@ -14,6 +14,7 @@ Command data_check_command();
 Command data_preview_command();
 Command data_pack_command();
 Command bench_step_command();
+Command bench_kernels_command();
 Command bench_data_command();
 Command bench_allreduce_command();
 Command plan_command();

@@ -1,5 +1,6 @@
 #include "cli/profile_report.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace kiln::cli {

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <thread>
 
+#include "cpu/custom.h"
 #include "cpu/loops.h"
 #include "cpu/onednn.h"
 
@@ -55,6 +56,7 @@ class CpuDevice : public Device {
     });
     implement<kernels::MatMul>(
         [this](const kernels::MatMul& call, Stream) { return prepare_matmul(call, workspace_); });
+    implement<CustomKernel>([](const CustomKernel& kernel, Stream) { return [kernel] { run(kernel); }; });
     implement<kernels::Fill>([](const kernels::Fill& call, Stream) {
       return [call] { std::memset(call.data, call.byte, call.bytes); };
     });

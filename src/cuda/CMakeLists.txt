@@ -1,5 +1,6 @@
 kiln_layer(cuda
   SOURCES cards.cpp check.cpp communicator.cpp cublas.cpp cudnn.cpp descriptor.cpp device.cpp engines.cpp select.cpp
+          peer_steps.cpp peers.cpp
   PUBLIC kiln_runtime
   PRIVATE kiln_nvidia_headers ${CMAKE_DL_LIBS})
 

@@ -8,8 +8,10 @@
 #include "base/log.h"
 #include "cuda/communicator.h"
 #include "cuda/libraries.h"
+#include "cuda/peers.h"
 #include "cuda/select.h"
 #include "kernels/all.h"
+#include "kiln/custom_kernel.h"
 
 namespace kiln::cuda {
 namespace {
@@ -204,6 +206,15 @@ class CudaDevice : public Device {
         check(cudaMemsetAsync(call.data, call.byte, call.bytes, on), "fill memory");
       };
     });
+    implement<CustomKernel>([this](const CustomKernel& kernel, Stream stream) {
+      require(kernel.on_gpu != nullptr,
+              "this op was compiled without nvcc; list its source in kiln_kernel_sources(), or use --device cpu");
+      return [kernel, on = handle(stream)] {
+        kernel.on_gpu(kernel, on);
+        check(cudaGetLastError(), "launch a custom op's kernel");
+      };
+    });
+    implement<PeerCall>([this](const PeerCall& call, Stream) { return peers_.prepare(call); });
     if (!communicator_) return;
     implement<kernels::AllReduce>([this](const kernels::AllReduce& call, Stream stream) {
       return [this, call, on = handle(stream)] { communicator_->all_reduce(call, on); };
@@ -217,6 +228,7 @@ class CudaDevice : public Device {
   Workspace workspace_;
   Cudnn cudnn_;
   Cublas cublas_;
+  Peers peers_{*this, handle(Stream::compute)};
   std::unique_ptr<Communicator> communicator_;
 };
 

@@ -23,6 +23,9 @@ struct StepReport {
   kernels::UpdateState state;
 };
 
+/// Training has diverged after this many UpdateState::hopeless_steps.
+inline constexpr int kMaxHopelessSteps = 20;
+
 /// A compiled training step, and the buffers that it trains.
 class Learner {
  public:

@@ -7,15 +7,16 @@
 
 namespace kiln {
 
-NameFilter names_matching(const std::string& pattern, const ParameterLayout& layout, std::string_view flag) {
-  NameFilter matches;
+NameFilter matching(const std::string& pattern, std::string_view flag) {
   try {
-    matches = [regex = std::regex(pattern)](const std::string& name) {
-      return std::regex_search(name, regex);
-    };
+    return [regex = std::regex(pattern)](const std::string& name) { return std::regex_search(name, regex); };
   } catch (const std::regex_error& error) {
     fail("{} '{}' is not a regular expression: {}", flag, pattern, error.what());
   }
+}
+
+NameFilter names_matching(const std::string& pattern, const ParameterLayout& layout, std::string_view flag) {
+  NameFilter matches = matching(pattern, flag);
   const std::vector<Parameter>& parameters = layout.parameters();
   require(std::ranges::any_of(parameters, matches, &Parameter::name),
           "{} '{}' matches no tensor of the model, whose names are like {} and {}", flag, pattern,

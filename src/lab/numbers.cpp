@@ -9,12 +9,17 @@
 
 namespace kiln::lab {
 
-void DeviceArray::fill_random(double low, double high, uint64_t seed) const {
+float rounded(float value, DType dtype) {
+  if (dtype == DType::fp32) return value;
+  return dtype == DType::bf16 ? from_bf16(to_bf16(value)) : from_fp16(to_fp16(value));
+}
+
+void DeviceArray::fill_random(double low, double high, uint64_t seed, DType rounded_to) const {
   // Drawing every element would take longer than the benchmark. A prime period lines up with no axis.
   constexpr int64_t kPeriod = 65537;
   Random random(seed, RandomUse::synthetic);
   std::vector<float> values(std::min(count, kPeriod));
-  for (float& value : values) value = static_cast<float>(random.uniform(low, high));
+  for (float& value : values) value = rounded(static_cast<float>(random.uniform(low, high)), rounded_to);
   std::vector<uint16_t> narrow(values.size());
   std::ranges::transform(values, narrow.begin(), dtype == DType::bf16 ? to_bf16 : to_fp16);
 

@@ -15,10 +15,13 @@ struct DeviceArray {
   DType dtype;
   int64_t count;
 
-  /// Uniform draws that depend on `seed` alone, so that two devices can be given the same.
-  void fill_random(double low, double high, uint64_t seed) const;
+  /// Uniform draws that depend on `seed` alone, so that two devices can be given the same. So can two
+  /// precisions, if the wider's are rounded to the narrower.
+  void fill_random(double low, double high, uint64_t seed, DType rounded_to = DType::fp32) const;
   std::vector<float> read() const;
 };
+
+float rounded(float value, DType dtype);
 
 /// The largest difference over the largest expected magnitude. Like the next, NaN if any value is.
 double largest_error(std::span<const float> actual, std::span<const float> expected);

@@ -1,5 +1,7 @@
 #include "lab/profiler.h"
 
+#include <algorithm>
+
 #include "base/check.h"
 
 namespace kiln::lab {

@@ -1,5 +1,7 @@
 #include "lab/timer.h"
 
+#include <algorithm>
+
 #include "base/stopwatch.h"
 #include "kernels/elementwise.h"
 #include "kernels/library.h"
@@ -47,7 +49,7 @@ Timer::Timer(Device& device, TimerOptions options) : device_(device), options_(o
 }
 
 double Timer::sample(const Launch& launch) {
-  if (flush_) flush_();
+  (flush_ ? flush_ : launch)();
   start_->record(Stream::compute);
   launch();
   stop_->record(Stream::compute);
@@ -55,26 +57,31 @@ double Timer::sample(const Launch& launch) {
   return stop_->seconds_since(*start_);
 }
 
-Measurement Timer::time(const Launch& launch) {
+std::vector<Measurement> Timer::time(const std::vector<Launch>& launches) {
   constexpr int kFewest = 5;
   constexpr int kMost = 100;
-  constexpr double kSeconds = 0.1;
-  if (!flush_) launch();
-  std::vector<double> seconds;
+  const double allowance = 0.1 * static_cast<double>(launches.size());
   const Stopwatch watch;
-  const auto enough = [&](int samples) {
-    if (options_.samples > 0) return samples == options_.samples;
-    return samples == kMost || (samples >= kFewest && watch.seconds() > kSeconds);
+  const auto enough = [&](int rounds) {
+    if (options_.samples > 0) return rounds == options_.samples;
+    return rounds == kMost || (rounds >= kFewest && watch.seconds() > allowance);
   };
-  while (!enough(static_cast<int>(seconds.size()))) seconds.push_back(sample(launch));
-  return {summarize(seconds), static_cast<int>(seconds.size())};
+  std::vector<std::vector<double>> seconds(launches.size());
+  int rounds = 0;
+  for (; !enough(rounds); ++rounds) {
+    for (size_t i = 0; i < launches.size(); ++i) seconds[i].push_back(sample(launches[i]));
+  }
+  std::vector<Measurement> measurements(launches.size());
+  for (size_t i = 0; i < launches.size(); ++i) measurements[i] = {summarize(seconds[i]), rounds};
+  return measurements;
 }
 
 double Timer::copy_bandwidth() {
   const size_t bytes = 4 * device_.cache_bytes();
   const Copy copy(device_, bytes);
   const Launch by_runtime = [&] { device_.copy(copy.to.get(), copy.from.get(), bytes, Stream::compute); };
-  return 2 * static_cast<double>(bytes) / std::min(time(by_runtime).median, time(copy.by_kernel).median);
+  const std::vector<Measurement> times = time({by_runtime, copy.by_kernel});
+  return 2 * static_cast<double>(bytes) / std::min(times[0].median, times[1].median);
 }
 
 double Timer::product_rate(DType precision) {
@@ -88,7 +95,7 @@ double Timer::product_rate(DType precision) {
         .dtype = precision, .m = n, .n = n, .k = n, .a = a.get(), .b = b.get(), .c = c.get()};
     const Launch launch = device_.prepare(KernelCall(product), Stream::compute);
     sample(launch);
-    best = std::max(best, product.flops() / time(launch).median);
+    best = std::max(best, product.flops() / time({launch})[0].median);
 
     const Stopwatch watch;
     launch();

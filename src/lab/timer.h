@@ -21,7 +21,7 @@ class Interception {
 
 struct TimerOptions {
   bool cold = true;  ///< Whether the caches are flushed before each sample.
-  int samples = 0;   ///< 0 takes from 5 to 100, as many as fit in a tenth of a second.
+  int samples = 0;   ///< 0 takes from 5 to 100, as many as fit in a tenth of a second a launch.
 };
 
 struct Measurement : Timing {
@@ -43,8 +43,11 @@ class Timer {
  public:
   Timer(Device& device, TimerOptions options);
 
-  /// `launch` must have run before, so that nothing is left to load. It runs on the compute stream.
-  Measurement time(const Launch& launch);
+  const TimerOptions& options() const { return options_; }
+
+  /// The launches take turns, so that a change in the machine's pace touches all alike. They run on the
+  /// compute stream, and must have run before, so that nothing is left to load.
+  std::vector<Measurement> time(const std::vector<Launch>& launches);
 
   /// Bytes read plus bytes written, in a copy of four times the caches' size: the faster of the runtime's
   /// copy and a kernel's.

@@ -89,20 +89,10 @@ bool has_prefix(const io::TensorFile& file, std::string_view prefix) {
 
 }  // namespace
 
-io::TensorFile encode_weights(const ModelCard& card, const ParameterLayout& layout,
-                              std::span<const float> weights) {
-  io::TensorFile file{.metadata = {{"format", "pt"},
-                                   {kVersionKey, std::to_string(kCheckpointVersion)},
-                                   {kModelKey, format_card(card)}}};
-  store_tensors(file, "", layout, weights);
-  return file;
-}
-
-io::TensorFile encode_checkpoint(const ModelCard& card, const ParameterLayout& layout,
-                                 const LearnerState& state, const Progress& progress) {
-  io::TensorFile file = encode_weights(card, layout, state.weights);
-  file.metadata[kProgressKey] = text_of(encode(progress));
-  file.metadata[kUpdateKey] = text_of(state.update.value());
+io::TensorFile encode_learner(const ParameterLayout& layout, const LearnerState& state) {
+  io::TensorFile file{.metadata = {{"format", "pt"}, {kVersionKey, std::to_string(kCheckpointVersion)}}};
+  store_tensors(file, "", layout, state.weights);
+  if (state.update) file.metadata[kUpdateKey] = text_of(*state.update);
   if (!state.rule.empty()) file.metadata[kRuleKey] = state.rule;
   if (!state.average.empty()) store_tensors(file, kAveragePrefix, layout, state.average);
   const auto size = static_cast<size_t>(layout.size());
@@ -110,6 +100,21 @@ io::TensorFile encode_checkpoint(const ModelCard& card, const ParameterLayout& l
     store_tensors(file, moment_prefix(slot), layout, std::span(state.moments).subspan(slot * size),
                   Role::affine);
   }
+  return file;
+}
+
+io::TensorFile encode_weights(const ModelCard& card, const ParameterLayout& layout,
+                              std::span<const float> weights) {
+  io::TensorFile file = encode_learner(layout, {{weights.begin(), weights.end()}});
+  file.metadata[kModelKey] = format_card(card);
+  return file;
+}
+
+io::TensorFile encode_checkpoint(const ModelCard& card, const ParameterLayout& layout,
+                                 const LearnerState& state, const Progress& progress) {
+  io::TensorFile file = encode_learner(layout, state);
+  file.metadata[kModelKey] = format_card(card);
+  file.metadata[kProgressKey] = text_of(encode(progress));
   return file;
 }
 
@@ -134,6 +139,8 @@ std::string Checkpoint::rule() const {
   // Files without the key are from when there were only these two.
   return progress().settings["opt"] == R"("momentum")" ? "momentum" : "nesterov";
 }
+
+bool Checkpoint::has_training_state() const { return file_.metadata.contains(kUpdateKey); }
 
 bool Checkpoint::has_average() const { return has_prefix(file_, kAveragePrefix); }
 

@@ -14,6 +14,8 @@ inline constexpr std::string_view kAveragePrefix = "ema.";
 /// Ends the names of the tensors that an export adds for timm's sake, and that the card makes redundant.
 inline constexpr std::string_view kSlopeSuffix = ".act.weight";
 
+/// Weights and their training state, with no word of the model or the run.
+io::TensorFile encode_learner(const ParameterLayout& layout, const LearnerState& state);
 /// A model without its training state.
 io::TensorFile encode_weights(const ModelCard& card, const ParameterLayout& layout,
                               std::span<const float> weights);
@@ -35,6 +37,7 @@ class Checkpoint {
   /// The name of the optimizer rule that trained it.
   std::string rule() const;
 
+  bool has_training_state() const;
   bool has_average() const;
   /// The names of the file's model tensors that `layout` has no place for.
   std::vector<std::string> foreign_tensors(const ParameterLayout& layout) const;

@@ -11,8 +11,6 @@
 namespace kiln::train {
 namespace {
 
-constexpr int kMaxHopelessSteps = 20;
-
 [[noreturn]] void fail_as_diverged(int64_t step, const std::string& output) {
   fail(
       "the loss or its gradient stays non-finite at step {}; try a lower --lr or more --warmup-epochs. "

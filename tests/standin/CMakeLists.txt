@@ -5,14 +5,14 @@ kiln_layer(standin
   SOURCES control.cpp memory.cpp numbers.cpp runtime.cpp scheduler.cpp streams.cpp
           cuda_device.cpp cuda_errors.cpp cuda_graphs.cpp cuda_launch.cpp cuda_memory.cpp cuda_streams.cpp
           convolution.cpp cudnn.cpp cudnn_descriptor.cpp cudnn_engines.cpp cudnn_finalize.cpp
-          cublas.cpp communicator.cpp nccl.cpp
+          cudnn_layers.cpp cublas.cpp communicator.cpp nccl.cpp
   PUBLIC kiln_emulator
   PRIVATE kiln_base Boost::headers nlohmann_json::nlohmann_json)
 set_source_files_properties(convolution.cpp numbers.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fopenmp-simd")
 # These only keep books, and take twice as long to build when optimised.
 set_source_files_properties(
   control.cpp cuda_device.cpp cuda_errors.cpp cuda_graphs.cpp cuda_memory.cpp cuda_streams.cpp
-  cudnn.cpp cudnn_descriptor.cpp cudnn_finalize.cpp communicator.cpp
+  cudnn.cpp cudnn_descriptor.cpp cudnn_finalize.cpp cudnn_layers.cpp communicator.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
 
 if(KILN_MPI)

@@ -1,0 +1,6 @@
+#pragma once
+
+#include "kiln/tensor.h"
+
+/// x * sigmoid(x).
+kiln::Tensor swish(kiln::Tensor x);

@@ -1,0 +1,32 @@
+// Checks an op's gradient against finite differences of the op itself.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "kiln/tensor.h"
+
+namespace kiln {
+
+struct GradientCheckOptions {
+  std::string device = "auto";  ///< Or "cuda" or "cpu".
+  /// Inputs are drawn from this range. Keep it inside the op's domain.
+  double low = -2;
+  double high = 2;
+  double tolerance = 2e-3;  ///< As a share of an input's largest gradient.
+  int64_t samples = 256;    ///< How many elements of each input to move, spread evenly.
+};
+
+struct GradientCheck {
+  bool passed;
+  double error;
+  std::string message;  ///< Names the worst element.
+};
+
+/// Calls `op` on random fp32 tensors of these shapes, and compares the gradient of a random weighted sum of
+/// its result with central differences. Use small, odd shapes: each element costs two runs.
+GradientCheck check_gradient(const std::function<Tensor(const std::vector<Tensor>&)>& op,
+                             const std::vector<Shape>& shapes, const GradientCheckOptions& options = {});
+
+}  // namespace kiln

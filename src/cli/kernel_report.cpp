@@ -1,0 +1,166 @@
+#include "cli/kernel_report.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+#include <cstdio>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "cli/json.h"
+
+namespace kiln::cli {
+namespace {
+
+// Every row has every key, with null for what it lacks.
+Json json_of(const lab::Row& row, const KernelReport& report) {
+  const auto given = [](bool condition, const Json& value) { return condition ? value : Json(); };
+  const bool timed = row.time.has_value();
+  const lab::Measurement time = row.time.value_or(lab::Measurement{{1, 0}, 0});
+  const double bytes_per_second = row.bytes / time.median;
+  Json json{{"key", row.key()},
+            {"kernel", row.kernel},
+            {"op", row.label.op},
+            {"shape", row.label.shape},
+            {"precision", name_of(row.label.precision)},
+            {"variant", row.variant},
+            {"layer", row.label.layer},
+            {"uses", row.label.uses},
+            {"launches", row.launches},
+            {"correct", row.failure.empty()},
+            {"checked_against", row.checked_against},
+            {"failure", given(!row.failure.empty(), row.failure)},
+            {"seconds", given(timed, time.median)},
+            {"spread", given(timed, time.spread)},
+            {"samples", time.samples},
+            {"bytes", static_cast<size_t>(row.bytes)},
+            {"gb_per_s", given(timed, 1e-9 * bytes_per_second)},
+            {"share_of_copy", given(timed, bytes_per_second / report.conditions.copy_bytes_per_second)},
+            {"gflop_per_s", given(timed && row.flops > 0, 1e-9 * row.flops / time.median)},
+            {"bytes_per_parameter",
+             given(row.label.parameters > 0, row.bytes / static_cast<double>(row.label.parameters))},
+            {"kiln_speedup", given(row.kiln_speedup.has_value(), row.kiln_speedup.value_or(0))},
+            {"copy_gb_per_s", 1e-9 * report.conditions.copy_bytes_per_second},
+            {"cache", report.conditions.cache},
+            {"device", report.conditions.device}};
+  if (report.baseline) {
+    const std::optional<Change> change = report.change_of(row);
+    json["baseline_ratio"] = change ? Json(change->ratio) : Json();
+    json["baseline_noise"] = change ? Json(change->noise) : Json();
+    json["change"] = change ? Json(change->verdict()) : Json();
+  }
+  return json;
+}
+
+std::string csv_cell(const Json& value) {
+  if (value.is_null()) return "";
+  if (!value.is_string() && !value.is_array()) return value.dump();
+  const std::string text = value.is_string()
+                               ? value.get<std::string>()
+                               : fmt::format("{}", fmt::join(value.get<std::vector<std::string>>(), "+"));
+  // A spreadsheet would run a name that starts like a formula.
+  std::string cell = text.find_first_of("=+-@") == 0 ? "'" : "";
+  for (const char c : text) cell += c == '"' ? "\"\"" : std::string(1, c);
+  return text.find_first_of(",\"\r\n") != std::string::npos ? '"' + cell + '"' : cell;
+}
+
+std::string remarks(const lab::Row& row, const std::optional<Change>& change) {
+  std::vector<std::string> parts;
+  if (change && change->verdict() != "same") {
+    const bool slower = change->ratio > 1;
+    parts.push_back(fmt::format("{:.2f}x {} than the baseline", slower ? change->ratio : 1 / change->ratio,
+                                slower ? "SLOWER" : "FASTER"));
+  }
+  if (row.flops > 0)
+    parts.push_back(fmt::format("{:.1f} GFLOP/s", 1e-9 * row.flops / row.time.value().median));
+  if (row.label.parameters > 0)
+    parts.push_back(
+        fmt::format("{:.1f} bytes a parameter", row.bytes / static_cast<double>(row.label.parameters)));
+  if (row.kiln_speedup) parts.push_back(fmt::format("{:.2f}x kiln's time", *row.kiln_speedup));
+  if (row.launches.size() > 1) parts.push_back(fmt::format("{} launches", row.launches.size()));
+  return parts.empty() ? "" : fmt::format("  {}", fmt::join(parts, "; "));
+}
+
+}  // namespace
+
+Baseline::Baseline(const std::string& path, double threshold) : path_(path), threshold_(threshold) {
+  const std::string text = read_text(path);
+  try {
+    for (const Json& row : Json::parse(text).get<std::vector<Json>>()) {
+      conditions_ = {row.at("device"), row.at("cache"), 1e9 * row.at("copy_gb_per_s").get<double>()};
+      if (row.at("seconds").is_null()) continue;
+      const Timing time{row.at("seconds"), row.at("spread")};
+      require(time.median > 0 && time.spread >= 0, "--baseline {}: a row has a time of {} and a spread of {}",
+              path, time.median, time.spread);
+      times_[row.at("key")] = time;
+    }
+  } catch (const Json::exception& error) {
+    fail("--baseline {} is not the output of 'kiln bench kernels --json': {}", path, error.what());
+  }
+  require(!times_.empty(), "--baseline {} holds no times", path);
+}
+
+void Baseline::compare_conditions(const RunConditions& now) const {
+  if (now.device != conditions_.device || now.cache != conditions_.cache)
+    log::warn("{} was measured on {}, with --cache {}", path_, conditions_.device, conditions_.cache);
+  if (std::abs(now.copy_bytes_per_second / conditions_.copy_bytes_per_second - 1) > 0.1) {
+    log::warn("a copy ran at {:.1f} GB/s for {}, so some changes may be the machine's",
+              1e-9 * conditions_.copy_bytes_per_second, path_);
+  }
+}
+
+std::optional<Change> Baseline::change_of(const lab::Row& row) const {
+  const auto found = times_.find(row.key());
+  if (!row.time || found == times_.end()) return std::nullopt;
+  const Timing& before = found->second;
+  return Change{row.time->median / before.median, threshold_ + before.spread + row.time->spread};
+}
+
+void KernelReport::print_heading() const {
+  fmt::print("{:<30}{:<9}{:>12}{:>8}{:>10}{:>9}{:>9}\n", "kernel", "variant", "median, us", "spread", "MB",
+             "GB/s", "of copy");
+}
+
+void KernelReport::print_case(const std::vector<lab::Row>& rows) const {
+  if (rows.empty()) return;
+  const lab::CaseLabel& label = rows[0].label;
+  const std::string place = label.layer.empty() ? "" : " at " + label.layer;
+  const std::string others = label.uses > 1 ? fmt::format(" and {} more", label.uses - 1) : "";
+  const std::string evidence = fmt::format("{}", fmt::join(rows[0].checked_against, ", "));
+  fmt::print("\n{} {} {}{}{}; checked against {}\n", label.op, label.shape, name_of(label.precision), place,
+             others, evidence.empty() ? "nothing but NaN" : evidence);
+  for (const lab::Row& row : rows) {
+    fmt::print("  {:<27} {:<9}", row.kernel, row.variant);
+    if (!row.time) {
+      fmt::print("WRONG: {}\n", row.failure);
+      continue;
+    }
+    const double bytes_per_second = row.bytes / row.time->median;
+    fmt::print("{:>12.1f}{:>7.0f}%{:>10.2f}{:>9.1f}{:>8.0f}%{}\n", 1e6 * row.time->median,
+               100 * row.time->spread, 1e-6 * row.bytes, 1e-9 * bytes_per_second,
+               100 * bytes_per_second / conditions.copy_bytes_per_second, remarks(row, change_of(row)));
+  }
+  std::fflush(stdout);
+}
+
+void KernelReport::print_json(const std::vector<lab::Row>& rows) const {
+  Json all = Json::array();
+  for (const lab::Row& row : rows) all.push_back(json_of(row, *this));
+  cli::print_json(all);
+}
+
+void KernelReport::print_csv(const std::vector<lab::Row>& rows) const {
+  for (const lab::Row& row : rows) {
+    const Json json = json_of(row, *this);
+    std::vector<std::string> names;
+    std::vector<std::string> cells;
+    for (const auto& item : json.items()) {
+      names.push_back(item.key());
+      cells.push_back(csv_cell(item.value()));
+    }
+    if (&row == rows.data()) fmt::print("{}\n", fmt::join(names, ","));
+    fmt::print("{}\n", fmt::join(cells, ","));
+  }
+}
+
+}  // namespace kiln::cli

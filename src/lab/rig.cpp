@@ -1,0 +1,46 @@
+#include "lab/rig.h"
+
+#include <algorithm>
+
+#include "kernels/library.h"
+
+namespace kiln::lab {
+
+Rig::Rig(Device& device, Program program) : device_(device), program_(std::move(program)) {
+  const auto provide = [&](const Span& span) {
+    if (regions_.contains(span.region)) return;
+    const size_t bytes = program_.extent(span.region);
+    const Buffer& buffer = regions_[span.region] = device.allocate(bytes, Memory::device);
+    const bool holds_results = span.region == Region::arena || span.region == Region::outputs;
+    const uint8_t byte = holds_results ? 0xFF : 0;
+    device.prepare(KernelCall(kernels::Fill{.bytes = bytes, .byte = byte, .data = buffer.get()}),
+                   Stream::compute)();
+  };
+  std::ranges::for_each(program_.inputs, provide);
+  for (const Step& step : program_.steps) {
+    for (const Step::Operand& operand : step.operands) provide(operand.span);
+  }
+  if (regions_.contains(Region::constants)) {
+    device.copy_now(regions_.at(Region::constants).get(), program_.constants.data(),
+                    std::min(program_.constants.size(), program_.extent(Region::constants)));
+  }
+}
+
+const std::vector<Launch>& Rig::launches() {
+  for (size_t i = launches_.size(); i < program_.steps.size(); ++i) {
+    const Step& step = program_.steps[i];
+    KernelCall call = step.call;
+    for (const Step::Operand& operand : step.operands) call.bind(operand.field, address(operand.span));
+    launches_.push_back(device_.intercepted(step, device_.prepare(call, Stream::compute)));
+  }
+  return launches_;
+}
+
+void Rig::run(std::string_view layer) {
+  for (size_t i = 0; i < launches().size(); ++i) {
+    if (layer.empty() || program_.steps[i].layer == layer) launches_[i]();
+  }
+  device_.synchronize();
+}
+
+}  // namespace kiln::lab

@@ -1,0 +1,227 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "engine/update.h"
+#include "graph/passes.h"
+#include "kernels/channelwise.h"
+#include "lab/case.h"
+#include "ops/internal.h"
+
+namespace kiln::lab {
+namespace {
+
+using kernels::ChannelAffine;
+using kernels::kChunkSize;
+
+constexpr const char* kPass = "optimizer";
+constexpr float kLr = 0.01F;
+constexpr float kLossScale = 128;
+constexpr float kWeightDecay = 0.01F;
+constexpr float kAverageDecay = 0.1F;  // Low enough to hold from the first update.
+
+struct UpdateSetup {
+  std::shared_ptr<const ParameterLayout> layout;
+  DType precision;
+  UpdateOptions options;
+};
+
+// The passes that a framework without a fused update makes around its rule.
+void emit_unfused(Graph& graph, const UpdateSetup& setup, Tensor lr) {
+  const int64_t count = setup.layout->size();
+  const auto flat = [&](Region region, DType dtype = DType::fp32) {
+    return graph.at(region, 0, {dtype, {count}});
+  };
+  graph.set_layer(kPass);
+  // Out of place, or each repeat would shrink the gradients further.
+  copy_into(flat(Region::gradients), flat(Region::accumulated), 1 / kLossScale);
+  UpdateOptions bare = setup.options;
+  bare.average_decay = 0;
+  bare.loss_scale = {};
+  emit_update(graph, *setup.layout, bare, 1, lr);
+  if (setup.precision != DType::fp32)
+    copy_into(flat(Region::half_weights, setup.precision), flat(Region::weights));
+  // The EMA in one pass, as decay * sum + weight, where the sum is the average over 1 - decay.
+  const auto each = [&](float value) {
+    const std::vector<float> values(kChunkSize, value);
+    return graph.constant({DType::fp32, {kChunkSize}}, std::as_bytes(std::span(values)));
+  };
+  emit(graph, ChannelAffine{.matrix = {DType::fp32, count / kChunkSize, kChunkSize}})
+      .reads(&ChannelAffine::x, flat(Region::average))
+      .reads(&ChannelAffine::scale, each(kAverageDecay))
+      .reads(&ChannelAffine::shift, each(0))
+      .reads(&ChannelAffine::residual, flat(Region::weights))
+      .writes(&ChannelAffine::y, flat(Region::average));
+}
+
+Program compile_update(const UpdateSetup& setup, bool fused) {
+  Graph graph({.precision = fused ? setup.precision : DType::fp32});
+  const Tensor lr = graph.constant({DType::fp32, {}}, std::as_bytes(std::span(&kLr, 1)));
+  fused ? emit_update(graph, *setup.layout, setup.options, 1, lr) : emit_unfused(graph, setup, lr);
+  return kiln::compile(graph, {});
+}
+
+float norm_of(const std::vector<float>& values) {
+  double sum = 0;
+  for (const double value : values) sum += value * value;
+  return static_cast<float>(std::sqrt(sum));
+}
+
+// The first update of one tensor, by the rule's functor alone.
+std::vector<float> first_update(const UpdateRule& rule, std::vector<float> weights,
+                                std::vector<float> gradients) {
+  for (float& gradient : gradients) gradient /= kLossScale;
+  const kernels::RuleCode& code = rule.code();
+  const kernels::RuleRun run{static_cast<int>(weights.size()), {kLr, kWeightDecay, 1}, 1, gradients.data()};
+  std::vector<float> state(code.slots * weights.size());
+  std::array<float*, kernels::kMaxSlots> slots{};
+  for (int slot = 0; slot < code.slots; ++slot) slots[slot] = state.data() + slot * weights.size();
+  std::vector<float> directions(weights.size());
+  if (code.has_direction) code.cpu.direct(erase(rule), run, weights.data(), slots.data(), directions.data());
+  code.cpu.apply(erase(rule), run, {norm_of(weights), norm_of(gradients), norm_of(directions)},
+                 weights.data(), slots.data());
+  return weights;
+}
+
+class UpdateRig {
+ public:
+  UpdateRig(Device& device, const UpdateSetup& setup, bool fused)
+      : setup_(setup), fused_(fused), rig_(device, compile_update(setup, fused)) {
+    const int64_t count = setup.layout->size();
+    const int64_t split = setup.options.half_gradients ? setup.layout->begin(Role::weight) : count;
+    slice(Region::weights, 0, count).fill_random(-0.1, 0.1, 1);
+    slice(Region::average, 0, count).fill_random(-0.1, 0.1, 2);
+    gradients(0, split).fill_random(-1, 1, 3);
+    if (split < count) gradients(split, count - split).fill_random(-1, 1, 4);
+    const std::vector settings(count / kChunkSize, kernels::TensorSettings{1, kWeightDecay});
+    device.copy_now(rig_.address({Region::chunk_settings}), settings.data(),
+                    std::span(settings).size_bytes());
+    const kernels::UpdateState state{.loss_scale = fused ? kLossScale : 1};
+    device.copy_now(rig_.address({Region::update_state}), &state, sizeof state);
+  }
+
+  Variant run() {
+    // The first trainable tensor, the largest and the last.
+    const std::vector<Parameter>& all = setup_.layout->parameters();
+    const std::array watched{
+        &*std::ranges::find_if(all, [](const Parameter& p) { return p.role != Role::statistic; }),
+        &*std::ranges::max_element(
+            all, {}, [](const Parameter& p) { return p.role != Role::statistic ? p.count() : 0; }),
+        &all.back()};
+    std::vector<Before> before;
+    before.reserve(watched.size());
+    for (const Parameter* p : watched)
+      before.push_back(
+          {read(Region::weights, *p), read(Region::average, *p), gradients(p->offset, p->count()).read()});
+    rig_.run();
+    Variant variant{fused_ ? kKiln : kUnfused, timeables(rig_), {"the rule on the host"}};
+    for (size_t i = 0; i < watched.size() && variant.failure.empty(); ++i)
+      variant.failure = compare(*watched[i], before[i]);
+    if (setup_.options.average_interval > 1) variant.launches = {whole_interval()};
+    return variant;
+  }
+
+ private:
+  struct Before {
+    std::vector<float> weights, average, gradients;
+  };
+
+  DeviceArray slice(Region region, int64_t offset, int64_t count, DType dtype = DType::fp32) const {
+    return rig_[{{region, offset * size_of(dtype), count * size_of(dtype)}, dtype}];
+  }
+
+  DeviceArray gradients(int64_t offset, int64_t count) const {
+    if (setup_.options.half_gradients && offset >= setup_.layout->begin(Role::weight))
+      return slice(Region::half_gradients, offset, count, setup_.precision);
+    return slice(fused_ ? Region::gradients : Region::accumulated, offset, count);
+  }
+
+  std::vector<float> read(Region region, const Parameter& parameter, DType dtype = DType::fp32) const {
+    return slice(region, parameter.offset, parameter.count(), dtype).read();
+  }
+
+  std::string compare(const Parameter& parameter, const Before& before) const {
+    const std::vector<float> weights = read(Region::weights, parameter);
+    std::vector<float> change = weights;
+    std::vector<float> expected_change = first_update(setup_.options.rule, before.weights, before.gradients);
+    std::vector<float> copy = weights;
+    std::vector<float> average = before.average;
+    for (size_t i = 0; i < weights.size(); ++i) {
+      change[i] -= before.weights[i];
+      expected_change[i] -= before.weights[i];
+      copy[i] = rounded(weights[i], setup_.precision);
+      if (setup_.options.average_interval == 1)
+        average[i] = kAverageDecay * average[i] + (fused_ ? 1 - kAverageDecay : 1) * weights[i];
+    }
+    // A step that is small beside the weight keeps few of its bits.
+    const double rounding = 0x1p-23 * norm_of(weights) / std::max(norm_of(expected_change), 1e-30F);
+    if (!(norm_error(change, expected_change) <= 1e-3 + rounding))
+      return "the rule moved " + parameter.name + " wrongly";
+    if (!(largest_error(read(Region::average, parameter), average) <= 1e-5))
+      return "the EMA of " + parameter.name + " is wrong";
+    if (setup_.precision != DType::fp32 && read(Region::half_weights, parameter, setup_.precision) != copy)
+      return "the 16-bit copy of " + parameter.name + " is wrong";
+    return "";
+  }
+
+  // Updates differ in cost when the EMA follows only some, so those of a whole interval are timed together.
+  Timeable whole_interval() {
+    const int interval = setup_.options.average_interval;
+    const UpdateCost cost = update_cost(rig_.program(), *setup_.layout, setup_.options);
+    const auto run = [launches = rig_.launches(), interval] {
+      for (int update = 0; update < interval; ++update) {
+        for (const Launch& launch : launches) launch();
+      }
+    };
+    return {kPass, kPass, cost.bytes_moved * static_cast<double>(setup_.layout->size()), 0, run, interval};
+  }
+
+  const UpdateSetup& setup_;
+  bool fused_;
+  Rig rig_;
+};
+
+Case update_case(const std::string& op, const UpdateSetup& setup, bool beside_unfused) {
+  Case made{{.op = op,
+             .shape = std::to_string(setup.layout->size()),
+             .precision = setup.precision,
+             .parameters = setup.layout->size()}};
+  for (const Step& step : compile_update(setup, true).steps) made.kernels.emplace(step.call.name());
+  made.run = [setup, beside_unfused](const Lab& lab, const TimeVariants& time) {
+    UpdateRig fused(lab.device, setup, true);
+    std::vector variants{fused.run()};
+    std::optional<UpdateRig> unfused;
+    if (beside_unfused && lab.variants.contains(kUnfused))
+      variants.push_back(unfused.emplace(lab.device, setup, false).run());
+    time(lab.device, variants);
+  };
+  return made;
+}
+
+}  // namespace
+
+std::vector<Case> update_cases(const Workload& workload) {
+  Graph graph(workload.options);
+  workload.trace(graph);
+  const UpdateSetup usual{std::make_shared<const ParameterLayout>(graph),
+                          workload.options.precision,
+                          {.average_decay = kAverageDecay, .loss_scale = {kLossScale, kLossScale}}};
+  std::vector<Case> cases;
+  for (const std::string& name : rule_names()) {
+    UpdateSetup setup = usual;
+    setup.options.rule = find_rule(name);
+    cases.push_back(update_case(name, setup, true));
+  }
+  const auto add_switch = [&](const char* name, const std::function<void(UpdateOptions&)>& turn_on) {
+    UpdateSetup setup = usual;
+    turn_on(setup.options);
+    cases.push_back(update_case(usual.options.rule.name() + "+" + name, setup, false));
+  };
+  add_switch("bf16_moments", [](UpdateOptions& options) { options.moment_dtype = DType::bf16; });
+  add_switch("ema_every_4", [](UpdateOptions& options) { options.average_interval = 4; });
+  if (usual.precision != DType::fp32)
+    add_switch("half_gradients", [](UpdateOptions& options) { options.half_gradients = true; });
+  return cases;
+}
+
+}  // namespace kiln::lab

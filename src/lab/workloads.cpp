@@ -1,0 +1,112 @@
+#include "lab/workloads.h"
+
+#include <algorithm>
+
+#include "data/classes.h"
+#include "engine/task_graphs.h"
+#include "selftest/op_cases.h"
+
+namespace kiln::lab {
+namespace {
+
+using selftest::CaseInput;
+
+// What `input` becomes when the case's first input goes from `before` to `after`.
+Shape resized(Shape input, const Shape& before, const Shape& after) {
+  if (input == before) return after;
+  if (input.empty()) return input;
+  if (input.size() > 1 && input.front() == before.front()) input.front() = after.front();
+  if (input.back() == before.back()) input.back() = after.back();
+  return input;
+}
+
+Workload op_workload(const selftest::OpCase& op, const Shape& shape, TraceOptions options) {
+  const auto trace = [op, shape](Graph& graph) {
+    std::vector<Tensor> inputs;
+    for (const CaseInput& input : op.inputs) {
+      const Shape size = resized(input.shape, op.inputs[0].shape, shape);
+      const Role role = input.kind == CaseInput::Kind::constant ? Role::statistic : Role::affine;
+      inputs.push_back(
+          input.kind == CaseInput::Kind::activation
+              ? graph.temporary({graph.options().precision, size})
+              : graph.parameter({std::to_string(inputs.size()), size, role, Init::constant(input.mean)}));
+    }
+    return std::vector{op.trace(inputs)};
+  };
+  options.training = true;
+  return {trace, options};
+}
+
+// Nothing if the workload refuses its shapes.
+std::optional<std::set<std::string>> forward_kernels(const Workload& workload) {
+  Graph graph(workload.options);
+  try {
+    workload.trace(graph);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+  std::set<std::string> names;
+  for (const Node& node : graph.nodes()) names.emplace(node.call.name());
+  return names;
+}
+
+}  // namespace
+
+Workload model_workload(const std::string& model, int batch, std::optional<int> image_size,
+                        const TraceOptions& options) {
+  const Model found = find_model(model);
+  const std::shared_ptr<Task> task = make_task(found.task);
+  task->configure({.model = found,
+                   .options = {.classes = found.default_classes, .zero_init_last = false},
+                   .image_size = image_size.value_or(found.default_image_size),
+                   .classes = data::numbered_classes(found.default_classes)});
+  batch = usable_batch(*task, batch);
+  const auto trace = [task, batch](Graph& graph) {
+    Objective objective = objective_of(*task, batch)(graph);
+    objective.metrics.insert(objective.metrics.begin(), objective.loss);
+    return objective.metrics;
+  };
+  Workload workload{trace, options, task, batch};
+  workload.options.training = true;
+  return workload;
+}
+
+std::vector<Workload> op_workloads(const Shape& shape, const TraceOptions& options) {
+  std::vector<Workload> workloads;
+  for (const selftest::OpCase& op : selftest::op_cases()) {
+    if (!op.training || !op.any_precision) continue;
+    const Workload workload = op_workload(op, shape, options);
+    if (forward_kernels(workload)) workloads.push_back(workload);
+  }
+  return workloads;
+}
+
+std::vector<Case> cases_for_the_rest(std::set<std::string>& reached, int batch, std::optional<int> image_size,
+                                     const TraceOptions& options) {
+  std::vector<Workload> workloads;
+  for (const std::string& model : model_names()) {
+    try {
+      workloads.push_back(model_workload(model, batch, image_size, options));
+    } catch (const Error&) {  // Its task may refuse the size, or need data.
+    }
+  }
+  std::ranges::move(op_workloads({batch, 28, 28, 256}, options), std::back_inserter(workloads));
+
+  std::vector<Case> cases;
+  std::set<std::string> traced;
+  const auto adds_to = [](std::set<std::string>& known, const std::set<std::string>& kernels) {
+    const size_t before = known.size();
+    known.insert(kernels.begin(), kernels.end());
+    return known.size() > before;
+  };
+  for (const Workload& workload : workloads) {
+    // Tracing is cheap and cutting is not. An op's backward kernels come with its forward ones.
+    traced.insert(reached.begin(), reached.end());
+    if (!adds_to(traced, forward_kernels(workload).value_or(traced))) continue;
+    std::ranges::move(piece_cases(workload, [&](const auto& kernels) { return adds_to(reached, kernels); }),
+                      std::back_inserter(cases));
+  }
+  return cases;
+}
+
+}  // namespace kiln::lab

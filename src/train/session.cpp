@@ -1,0 +1,186 @@
+#include "kiln/session.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/execution.h"
+#include "engine/learner.h"
+#include "train/checkpoint.h"
+
+namespace kiln {
+namespace {
+
+using Signature = std::vector<TensorType>;
+
+Signature signature_of(const HostBatch& batch) {
+  require(!batch.empty(), "a batch needs at least one array");
+  Signature types;
+  for (const HostArray& array : batch) types.push_back({array.dtype, array.shape});
+  return types;
+}
+
+std::vector<Tensor> declare(Graph& graph, const Signature& types) {
+  std::vector<Tensor> inputs(types.size());
+  std::ranges::transform(types, inputs.begin(), [&](const TensorType& type) { return graph.input(type); });
+  return inputs;
+}
+
+std::vector<const void*> addresses_of(const HostBatch& batch) {
+  std::vector<const void*> addresses(batch.size());
+  std::ranges::transform(batch, addresses.begin(), [](const HostArray& array) { return array.bytes.data(); });
+  return addresses;
+}
+
+StepOptions step_options(const Execution& execution, const SessionOptions& session) {
+  require(session.weight_decay >= 0 && session.max_norm >= 0, "weight_decay and max_norm cannot be negative");
+  StepOptions options = execution.step_options();
+  options.update.rule = find_rule(session.optimizer);
+  for (const auto& [name, value] : session.hyperparameters) options.update.rule.set(name, value);
+  options.update.weight_decay = session.weight_decay;
+  options.update.max_norm = session.max_norm;
+  return options;
+}
+
+}  // namespace
+
+HostArray::HostArray(DType dtype, std::span<const std::byte> bytes, Shape shape)
+    : dtype(dtype), bytes(bytes), shape(std::move(shape)) {
+  require(!bytes.empty() && bytes.size() == TensorType{dtype, this->shape}.bytes(),
+          "an array of {} {} values was given the shape {}", bytes.size() / size_of(dtype), name_of(dtype),
+          to_string(this->shape));
+}
+
+Tensor in_precision(Tensor x) { return cast(x, x.graph().options().precision); }
+
+struct Session::State {
+  State(LossFunction loss, const SessionOptions& session)
+      : loss(std::move(loss)),
+        seed(session.seed),
+        execution({.device = session.device,
+                   .precision = session.precision,
+                   .device_options = {.threads = session.threads}},
+                  alone),
+        options(step_options(execution, session)) {}
+
+  // Nothing changes unless this succeeds.
+  void compile_for(const Signature& types) {
+    std::vector<std::string> names;
+    const auto trace = [&](Graph& graph) {
+      const Loss traced = loss(Scope(graph), declare(graph, types));
+      Objective objective{traced.total};
+      for (const Term& term : traced.terms) {
+        names.push_back(term.name);
+        objective.metrics.push_back(term.value);
+      }
+      return objective;
+    };
+    const TrainingPrograms programs = compile_training(trace, options);
+    const auto alike = [](const Parameter& a, const Parameter& b) {
+      return a.name == b.name && a.shape == b.shape;
+    };
+    require(!layout || std::ranges::equal(layout->parameters(), programs.layout.parameters(), alike),
+            "the model has other parameters for a batch whose first array is {}", to_string(types[0].shape));
+    auto next = std::make_unique<Learner>(*execution.device, programs, options, execution.capture);
+    next->restore(learner ? learner->snapshot() : LearnerState{programs.layout.initial_values(seed)});
+    plans.clear();
+    learner = std::move(next);
+    layout = programs.layout;
+    signature = types;
+    term_names = std::move(names);
+  }
+
+  Plan& plan_for(size_t function, const Signature& types) {
+    for (const Inference& known : plans) {
+      if (known.function == function && known.signature == types) return *known.plan;
+    }
+    const auto trace = [&](Graph& graph) {
+      std::vector<Tensor> results = functions[function](Scope(graph), declare(graph, types));
+      for (Tensor& result : results) result = cast(result, DType::fp32);
+      return results;
+    };
+    Program program = compile_inference(trace, layout.value(), options.trace, options.compile);
+    plans.push_back({function, types, learner->inference_plan(std::move(program), learner->weights())});
+    return *plans.back().plan;
+  }
+
+  struct Inference {
+    size_t function;
+    Signature signature;
+    std::unique_ptr<Plan> plan;
+  };
+
+  LossFunction loss;
+  uint64_t seed;
+  Cluster alone;
+  Execution execution;
+  StepOptions options;
+  Signature signature;
+  std::vector<std::string> term_names;
+  std::optional<ParameterLayout> layout;
+  std::unique_ptr<Learner> learner;
+  std::vector<Function> functions;
+  std::vector<Inference> plans;
+  int64_t steps = 0;
+};
+
+Session::Session(LossFunction loss, const HostBatch& example, const SessionOptions& options)
+    : state_(std::make_unique<State>(std::move(loss), options)) {
+  state_->compile_for(signature_of(example));
+}
+
+Session::Session(Session&&) noexcept = default;
+Session& Session::operator=(Session&&) noexcept = default;
+Session::~Session() = default;
+
+StepResult Session::step(const HostBatch& batch, float lr) {
+  require(std::isfinite(lr) && lr >= 0, "the learning rate is {}", lr);
+  State& state = *state_;
+  require(batch.size() == state.signature.size(), "this session's batches have {} arrays, not {}",
+          state.signature.size(), batch.size());
+  if (const Signature types = signature_of(batch); types != state.signature) state.compile_for(types);
+  state.learner->submit(
+      addresses_of(batch),
+      {.lr = lr, .noise = {.seed = state.seed, .batch = static_cast<uint32_t>(state.steps++)}});
+  const StepReport report = state.learner->collect().value();
+  require(report.state.hopeless_steps < kMaxHopelessSteps,
+          "the gradient has not been finite for {} steps; lower the learning rate, or check the inputs",
+          kMaxHopelessSteps);
+  StepResult result{report.sums[kLossSlot], {}, report.state.skip != 0};
+  for (size_t i = 0; i < state.term_names.size(); ++i)
+    result.terms[state.term_names[i]] = report.sums[kFirstMetricSlot + i];
+  return result;
+}
+
+int64_t Session::steps() const { return state_->steps; }
+
+Session::Evaluator Session::evaluator(Function function) {
+  state_->functions.push_back(std::move(function));
+  return [&state = *state_, index = state_->functions.size() - 1](const HostBatch& batch) {
+    Plan& plan = state.plan_for(index, signature_of(batch));
+    plan.submit(addresses_of(batch));
+    plan.collect();
+    std::vector<std::vector<float>> results(plan.program().outputs.size());
+    for (size_t i = 0; i < results.size(); ++i)
+      results[i].assign(plan.output<float>(i).begin(), plan.output<float>(i).end());
+    return results;
+  };
+}
+
+void Session::save(const std::filesystem::path& path) const {
+  io::write_safetensors(path, train::encode_learner(state_->layout.value(), state_->learner->snapshot()));
+}
+
+void Session::load(const std::filesystem::path& path) {
+  const train::Checkpoint file(io::read_safetensors(path), path.string());
+  const ParameterLayout& layout = state_->layout.value();
+  const LearnerState loaded =
+      file.has_training_state() ? file.learner_state(layout) : LearnerState{file.flat(layout)};
+  const std::string& rule = state_->options.update.rule.name();
+  require(loaded.rule.empty() || loaded.rule == rule,
+          "{} holds the state of the optimizer {}, and this session has {}", path.string(), loaded.rule,
+          rule);
+  state_->learner->restore(loaded);
+  state_->steps = loaded.update ? loaded.update->updates + loaded.update->skipped : 0;
+}
+
+}  // namespace kiln

@@ -1,0 +1,112 @@
+#include "kiln/session.h"
+
+#include <cmath>
+
+#include "io/safetensors.h"
+#include "support/support.h"
+
+namespace kiln {
+namespace {
+
+using testing::fails_with;
+using Tensors = std::vector<Tensor>;
+
+Tensor logits(const Scope& s, const Tensors& in) {
+  const Tensor hidden = relu(BatchNorm{}(s / "bn", Dense{.features = 6}(s / "hidden", in_precision(in[0]))));
+  return Dense{.features = 2}(s / "fc", dropout(hidden, 0.2F));
+}
+
+Loss loss(const Scope& s, const Tensors& in) {
+  const ClassScores scores = cross_entropy(logits(s, in), in[1]);
+  return {scores.loss, {{"top1", scores.top1}}};
+}
+
+class Loop : public ::testing::Test {
+ protected:
+  HostBatch batch(size_t count) const {
+    return {{std::span(features_).first(2 * count), {static_cast<int64_t>(count), 2}}, {std::span(labels_).first(count)}};
+  }
+
+  Session open(const std::string& optimizer = "adamw") const { return {loss, batch(4), {.device = "cpu", .seed = 3, .optimizer = optimizer}}; }
+
+  std::vector<float> predict(Session& session) const {
+    return session.evaluator([](const Scope& s, const Tensors& in) { return Tensors{logits(s, in)}; })(batch(4))[0];
+  }
+
+  std::vector<float> features_{1, 2, -1, 0.5F, 2, -1, -2, -1};
+  std::vector<ClassTarget> labels_{{0}, {1}, {0}, {1}};
+  testing::TempDir folder_;
+};
+
+TEST_F(Loop, AStepIsTheGradientStepWorkedByHand) {
+  const auto linear_loss = [](const Scope& s, const Tensors& in) {
+    return Loss{cross_entropy(linear(in[0], s.parameter("w", {2, 2}, Role::weight, Init::constant(0))), in[1]).loss};
+  };
+  Session session(linear_loss, batch(2), {.device = "cpu", .optimizer = "momentum", .hyperparameters = {{"momentum", 0}}});
+  EXPECT_FLOAT_EQ(session.step(batch(2), 2).loss, std::log(2.0F));
+  session.save(folder_ / "w");
+  // The gradient of the first row is ((0.5 - 1) * (1, 2) + 0.5 * (-1, 0.5)) / 2.
+  EXPECT_EQ(io::read_safetensors(folder_ / "w").tensors.at("w").values, (std::vector<float>{1, 0.75F, -1, -0.75F}));
+}
+
+TEST_F(Loop, ResumesBitForBitAcrossBatchesOfTwoSizes) {
+  Session whole = open();
+  const auto train = [&](Session& session, int steps) {
+    StepResult last{};
+    for (int i = 0; i < steps; ++i) last = session.step(batch(session.steps() % 3 == 2 ? 3 : 4), 0.05F);
+    return last;
+  };
+  train(whole, 4);
+  whole.save(folder_ / "half");
+  const std::vector<float> halfway = predict(whole);
+  Session resumed = open();
+  resumed.load(folder_ / "half");
+  EXPECT_EQ(resumed.steps(), 4);
+  EXPECT_EQ(train(whole, 36).terms.at("top1"), 4);
+  train(resumed, 36);
+  EXPECT_EQ(predict(resumed), predict(whole));
+  EXPECT_NE(predict(whole), halfway);
+}
+
+TEST_F(Loop, AnEvaluatorFollowsTheWeights) {
+  Session session = open();
+  const auto evaluate = session.evaluator([](const Scope& s, const Tensors& in) { return Tensors{logits(s, in)}; });
+  for (const size_t count : {4, 3, 3}) {
+    const std::vector<float> before = evaluate(batch(4))[0];
+    session.step(batch(count), 0.1F);
+    EXPECT_NE(evaluate(batch(4))[0], before);
+    EXPECT_EQ(evaluate(batch(4))[0], predict(session));
+  }
+}
+
+TEST_F(Loop, AnotherOptimizersStateIsRefusedAndWeightsAloneAreNot) {
+  Session first = open();
+  first.step(batch(4), 0.1F);
+  first.save(folder_ / "adamw");
+  Session second = open("lion");
+  const std::vector<float> before = predict(second);
+  EXPECT_TRUE(fails_with([&] { second.load(folder_ / "adamw"); }, {"adamw", "lion"}));
+  EXPECT_EQ(predict(second), before);
+
+  io::TensorFile weights = io::read_safetensors(folder_ / "adamw");
+  weights.metadata.clear();
+  io::write_safetensors(folder_ / "weights", weights);
+  second.load(folder_ / "weights");
+  EXPECT_EQ(predict(second), predict(first));
+}
+
+TEST_F(Loop, MistakesAreNamed) {
+  EXPECT_TRUE(fails_with([&] { open("adamx"); }, {"adamx", "lion"}));
+  EXPECT_TRUE(fails_with([&] { Session(loss, batch(4), {.device = "cpu", .hyperparameters = {{"momentun", 1}}}); }, {"momentun", "momentum"}));
+  EXPECT_TRUE(fails_with([&] { Session(loss, batch(4), {.device = "gpu"}); }, {"'gpu'", "cuda"}));
+  EXPECT_TRUE(fails_with([&] { HostArray(features_, {3, 2}); }, {"8 fp32 values", "[3, 2]"}));
+  Session session = open();
+  EXPECT_TRUE(fails_with([&] { session.step({{features_, {2, 4}}, batch(2)[1]}, 0.1F); }, {"other parameters"}));
+  EXPECT_TRUE(fails_with([&] { session.step({batch(4)[0]}, 0.1F); }, {"2 arrays", "not 1"}));
+  features_[0] = NAN;
+  for (int step = 0; step < 19; ++step) EXPECT_TRUE(session.step(batch(4), 0.1F).skipped);
+  EXPECT_TRUE(fails_with([&] { session.step(batch(4), 0.1F); }, {"not been finite"}));
+}
+
+}  // namespace
+}  // namespace kiln
