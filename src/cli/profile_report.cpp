@@ -94,7 +94,7 @@ std::string trace_events(const lab::Profile& profile, const std::string& device)
   Json events = Json::array({naming("process_name", 1, device), naming("thread_name", 1, "compute"),
                              naming("thread_name", 2, "comm")});
   for (size_t step = 0; step < profile.launches[0].runs.size(); ++step) {
-    // A GPU's times are floats, whose rounding can make neighbours overlap, and viewers drop such slices.
+    // A GPU's times are floats, whose rounding can make neighbours overlap, which the format forbids.
     double track_ends[2] = {};
     for (const lab::ProfiledLaunch& launch : profile.launches) {
       const int track = launch.stream == Stream::compute ? 0 : 1;

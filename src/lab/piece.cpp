@@ -9,6 +9,7 @@
 #include "kernels/channelwise.h"
 #include "kernels/elementwise.h"
 #include "kernels/library.h"
+#include "kernels/softmax.h"
 #include "ops/internal.h"
 
 namespace kiln::lab {
@@ -66,9 +67,12 @@ struct Flow {
       for (const Node::Operand& operand : nodes[node]->operands) {
         if (operand.access != Access::write || !is_floating(operand.tensor)) continue;
         const Use& use = uses[operand.tensor.id()];
-        const auto readers = static_cast<int>(std::ranges::count_if(use.readers, is_outside));
-        if (readers == 0 && std::ranges::count(results, use.tensor) == 0) continue;
-        const int terms = std::min(2, readers + (use.tensor == results[0] ? 1 : 0));
+        const bool is_read = std::ranges::any_of(use.readers, is_outside);
+        if (!is_read && std::ranges::count(results, use.tensor) == 0) continue;
+        // An op of several launches may read it in each, but has one rule.
+        const auto rules = std::ranges::count_if(
+            use.readers, [&](size_t reader) { return is_outside(reader) && nodes[reader]->backward; });
+        const int terms = rules > 1 ? 2 : is_read || use.tensor == results[0] ? 1 : 0;
         found.push_back({use.tensor, use.has_gradient && nodes[node]->backward ? terms : 0});
       }
     }
@@ -126,6 +130,8 @@ std::string op_of(Node& node) {
     return fmt::format("conv{}x{}{}", shape.filter_height, shape.filter_width,
                        shape.stride > 1 ? fmt::format("s{}", shape.stride) : "");
   }
+  const auto* softmax = node.call.as<kernels::Softmax>();
+  if (softmax != nullptr && softmax->shape.factor != 1) return "softmax_with_temperature";
   return std::string(node.call.name());
 }
 

@@ -96,8 +96,13 @@ class PieceTrial {
     const bool is_tf32 = precision_ == DType::fp32 && multiplies && lab_.device.kind() == "cuda";
     // Twice the selftest's, and more in fp32, as the sums are a thousand times longer.
     const double tolerance = std::max(2e-4, 2 * selftest::tolerance_for(is_tf32 ? DType::fp16 : precision_));
-    // Where an activation follows other work, rounding flips a few signs, and with them whole gradients.
-    const double gradient_tolerance = is_fused() ? std::sqrt(tolerance / 2) : tolerance;
+    // Where an activation follows other work, rounding flips some signs, and with them whole gradients: a
+    // share of them in a large tensor, and by chance a few in a small one.
+    constexpr double kChanceFlips = 8;
+    size_t count = 1;
+    for (const std::vector<float>& gradient : expected_.gradients) count = std::max(count, gradient.size());
+    const double gradient_tolerance =
+        is_fused() ? std::sqrt(tolerance / 2 + kChanceFlips / static_cast<double>(count)) : tolerance;
     for (size_t i = 0; i < actual.results.size(); ++i) {
       const double error = largest_error(actual.results[i], expected_.results[i]);
       if (!(error <= tolerance))

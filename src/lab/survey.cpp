@@ -46,7 +46,7 @@ class Surveyor {
   Surveyor(Device& checker, const std::set<std::string>& kernels, const std::set<std::string>& orphans)
       : checker_(checker), kernels_(kernels), orphans_(orphans) {}
 
-  /// Returns false, without a result, for the check of a whole model, unless those are `thorough`ly run.
+  // Unless `thorough`, this passes over the check of a whole model, and returns false.
   bool visit(const selftest::Check& check, bool thorough) {
     std::vector<Step> steps;
     bool is_whole_model = false;
@@ -54,8 +54,10 @@ class Surveyor {
     const auto decide = [&] {
       if (thorough || std::exchange(started, true)) return;
       is_whole_model = steps.size() > kMostLaunches;
-      if (is_whole_model || std::ranges::none_of(steps, [&](const Step& step) { return is_wanted(step); }))
-        throw Enough();
+      if (!is_whole_model && std::ranges::any_of(steps, [&](const Step& step) { return is_wanted(step); }))
+        return;
+      checker_.synchronize();  // Its uploads are about to lose their memory.
+      throw Enough();
     };
     const Interception interception(checker_, [&](const Step& step, const Launch& launch) -> Launch {
       steps.push_back(step);
@@ -69,8 +71,7 @@ class Surveyor {
       Cluster alone;
       const double error = check.run(checker_, alone);
       note(check, steps, error);
-    } catch (const Enough&) {
-      checker_.synchronize();
+    } catch (const Enough&) {  // It has no bearing on these kernels.
     }
     return !is_whole_model;
   }

@@ -115,7 +115,6 @@ TEST_F(Bench, AResultThatIsWrongOnlyAtTheTimedShapeIsNotTimed) {
   }
 }
 
-// A hundredth too large in bf16 would pass for rounding, so this is a tenth.
 struct WrongIn16Bits {
   static constexpr const char* kName = "wrong_in_16_bits";
   float operator()(int64_t i, Input x) const {

@@ -10,7 +10,9 @@ namespace {
 using Json = nlohmann::json;
 
 const Arguments kBench{PROGRAMS "/kiln", "bench", "kernels", "--device", "cpu", "--threads", "1"};
-const Arguments kPools = kBench + Arguments{"--shape", "2x12x12x8", "--filter", "^(max_pool|pool_gradient) max_pool .*6x6", "--cache", "warm", "--samples", "1"};
+const Arguments kPools =
+    kBench + Arguments{"--shape", "2x12x12x8", "--filter",  "^(max_pool|pool_gradient) max_pool .*6x6",
+                       "--cache", "warm",      "--samples", "1"};
 
 TEST(BenchKernels, FlagsWhatHasChangedBeyondTheNoise) {
   const TempDir folder;
@@ -18,7 +20,8 @@ TEST(BenchKernels, FlagsWhatHasChangedBeyondTheNoise) {
   ASSERT_EQ(rows.size(), 2);
   EXPECT_EQ(rows[0]["key"], "max_pool max_pool 2x12x12x8->2x6x6x8 fp32 kiln");
   EXPECT_EQ(rows[0]["bytes"], 2 * 8 * (12 * 12 * 4 + 6 * 6 * 5));
-  EXPECT_DOUBLE_EQ(rows[0]["share_of_copy"], rows[0]["gb_per_s"].get<double>() / rows[0]["copy_gb_per_s"].get<double>());
+  EXPECT_DOUBLE_EQ(rows[0]["share_of_copy"],
+                   rows[0]["gb_per_s"].get<double>() / rows[0]["copy_gb_per_s"].get<double>());
 
   // No machine is this fast or this slow. The second row's spread covers its change.
   rows[0]["seconds"] = rows[1]["seconds"] = 1e-12;
@@ -28,7 +31,8 @@ TEST(BenchKernels, FlagsWhatHasChangedBeyondTheNoise) {
   const Outcome slower = run(compare + Arguments{"--plot", folder / "roof.svg"});
   EXPECT_TRUE(is_refused(slower, {"1 slower, 0 faster, 1 within the noise"}));
   EXPECT_NE(slower.out.find("SLOWER than the baseline"), std::string::npos);
-  EXPECT_NE(read_file(folder / "roof.svg").find("<title>max_pool max_pool 2x12x12x8-&gt;"), std::string::npos);
+  EXPECT_NE(read_file(folder / "roof.svg").find("<title>max_pool max_pool 2x12x12x8-&gt;"),
+            std::string::npos);
 
   rows[0]["seconds"] = 1e6;
   write_file(folder / "old.json", rows.dump());
@@ -57,8 +61,9 @@ TEST(BenchKernels, MistakesAreNamed) {
 
 TEST(Profile, CoversEveryLaunchAndWritesATrace) {
   const TempDir folder;
-  const Outcome outcome = run({PROGRAMS "/kiln", "bench", "step", "--device", "cpu", "--threads", "1", "--model", "wrn_10_1", "-b", "2",
-                               "--img-size", "8", "--steps", "3", "--json", "--profile", "--trace", folder / "trace.json"});
+  const Outcome outcome = run({PROGRAMS "/kiln", "bench", "step", "--device", "cpu", "--threads", "1",
+                               "--model", "wrn_10_1", "-b", "2", "--img-size", "8", "--steps", "3", "--json",
+                               "--profile", "--trace", folder / "trace.json"});
   ASSERT_TRUE(succeeds(outcome));
   const Json result = Json::parse(outcome.out);
   const Json& profile = result["profile"];
@@ -67,7 +72,8 @@ TEST(Profile, CoversEveryLaunchAndWritesATrace) {
   for (const Json& kind : profile["kinds"]) bytes += kind["bytes"].get<size_t>();
   EXPECT_EQ(bytes / 2, result["bytes_per_image"]);
   const Json& update = profile["launches"].back();
-  EXPECT_DOUBLE_EQ(update["roofline_seconds"], update["bytes"].get<double>() / profile["copy_bytes_per_s"].get<double>());
+  EXPECT_DOUBLE_EQ(update["roofline_seconds"],
+                   update["bytes"].get<double>() / profile["copy_bytes_per_s"].get<double>());
 
   size_t slices = 0;
   double end = 0;
@@ -75,7 +81,7 @@ TEST(Profile, CoversEveryLaunchAndWritesATrace) {
   for (const Json& event : trace["traceEvents"]) {
     if (event["ph"] != "X") continue;
     EXPECT_EQ(event["name"], profile["launches"][slices++ % profile["launches"].size()]["kernel"]);
-    EXPECT_GE(event["ts"], end);  // A viewer drops slices that overlap.
+    EXPECT_GE(event["ts"], end);  // The format forbids slices that overlap.
     end = event["ts"].get<double>() + event["dur"].get<double>();
   }
   EXPECT_EQ(slices, 3 * profile["launches"].size());
