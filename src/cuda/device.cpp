@@ -9,8 +9,10 @@
 #include "cuda/communicator.h"
 #include "cuda/libraries.h"
 #include "cuda/nvml.h"
+#include "cuda/peers.h"
 #include "cuda/select.h"
 #include "kernels/all.h"
+#include "kiln/custom_kernel.h"
 
 namespace kiln::cuda {
 namespace {
@@ -65,6 +67,26 @@ class EventFence : public Fence {
   OwnedEvent event_ = make_event();
 };
 
+class EventTimestamp : public Timestamp {
+ public:
+  explicit EventTimestamp(std::span<const OwnedStream> streams) : streams_(streams) {}
+
+  void record(Stream stream) override {
+    check(cudaEventRecord(event_.get(), streams_[static_cast<int>(stream)].get()), "record an event");
+  }
+
+  double seconds_since(const Timestamp& earlier) const override {
+    cudaEvent_t start = static_cast<const EventTimestamp&>(earlier).event_.get();
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, start, event_.get()), "time a launch");
+    return milliseconds / 1e3;
+  }
+
+ private:
+  std::span<const OwnedStream> streams_;
+  OwnedEvent event_ = make_event(cudaEventDefault);
+};
+
 class CudaDevice : public Device {
  public:
   CudaDevice(const DeviceOptions& options, Cluster& cluster)
@@ -109,6 +131,8 @@ class CudaDevice : public Device {
 
   std::optional<DeviceUsage> usage() const override { return nvml_.usage(); }
 
+  size_t cache_bytes() const override { return properties_.l2CacheSize; }
+
   Buffer allocate(size_t bytes, Memory memory) override { return allocate_memory(bytes, memory); }
 
   void copy(void* to, const void* from, size_t bytes, Stream stream) override {
@@ -125,6 +149,8 @@ class CudaDevice : public Device {
   std::unique_ptr<Fence> make_fence() override {
     return std::make_unique<EventFence>(handle(Stream::compute), cluster_, communicator_.get());
   }
+
+  std::unique_ptr<Timestamp> make_timestamp() override { return std::make_unique<EventTimestamp>(streams_); }
 
   void synchronize() override {
     for (const OwnedStream& stream : streams_) {
@@ -183,6 +209,15 @@ class CudaDevice : public Device {
         check(cudaMemsetAsync(call.data, call.byte, call.bytes, on), "fill memory");
       };
     });
+    implement<CustomKernel>([this](const CustomKernel& kernel, Stream stream) {
+      require(kernel.on_gpu != nullptr,
+              "this op was compiled without nvcc; list its source in kiln_kernel_sources(), or use --device cpu");
+      return [kernel, on = handle(stream)] {
+        kernel.on_gpu(kernel, on);
+        check(cudaGetLastError(), "launch a custom op's kernel");
+      };
+    });
+    implement<PeerCall>([this](const PeerCall& call, Stream) { return peers_.prepare(call); });
     if (!communicator_) return;
     implement<kernels::AllReduce>([this](const kernels::AllReduce& call, Stream stream) {
       return [this, call, on = handle(stream)] { communicator_->all_reduce(call, on); };
@@ -198,6 +233,7 @@ class CudaDevice : public Device {
   Workspace workspace_;
   Cudnn cudnn_;
   Cublas cublas_;
+  Peers peers_{*this, handle(Stream::compute)};
   std::unique_ptr<Communicator> communicator_;
 };
 
