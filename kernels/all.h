@@ -6,6 +6,7 @@
 #include "kernels/elementwise.h"
 #include "kernels/experts.h"
 #include "kernels/images.h"
+#include "kernels/keypoints.h"
 #include "kernels/pool.h"
 #include "kernels/rearrange.h"
 #include "kernels/softmax.h"
@@ -27,6 +28,7 @@ using HandWritten =
                Softmax, SoftmaxGradient, MixExperts, MixExpertsGradient, ChannelMoments, ChannelAffine,
                ChannelGradientSums, BatchNormGradient, RawMoments, BatchNormCoefficients, AffineGradients,
                MaxPool, AveragePool, PoolGradient, CrossEntropy, MeasureImages, NormalizeImages,
+               FocalLoss, FocalGradient, PointLosses, PointGradients,
                CheckGradients, Update<Sgd>>;
 
 }  // namespace kiln::kernels

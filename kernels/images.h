@@ -2,6 +2,7 @@
 
 #include "kernels/common.h"
 #include "kiln/batch.h"
+#include "kiln/color_map.h"
 
 namespace kiln::kernels {
 
@@ -31,7 +32,7 @@ struct MeasureImages {
   }
 };
 
-/// The input kernel: normalises, mixes, pads and casts a batch of uint8 images in one pass.
+/// The input kernel: recolours, normalises, mixes, pads and casts a batch of uint8 images in one pass.
 /// y[n, row, column, c] is the mapped pixel for c < channels, and 0 up to `y_channels`.
 struct NormalizeImages {
   static constexpr const char* kName = "normalize_images";
@@ -47,7 +48,12 @@ struct NormalizeImages {
   const LevelMap* by_image;
   const uint8_t* images;
   const ImageMix* mixes;  ///< May be left out.
+  const ColorMap* colors;  ///< Likewise.
   void* y;
+
+  KILN_HOST_DEVICE float level_of(int64_t image, const uint8_t* pixel, int c) const {
+    return colors != nullptr ? colors[image](pixel, channels, c) : pixel[c];
+  }
 
   /// Writes `count` channels of one pixel.
   KILN_HOST_DEVICE void pixel(int64_t image, int row, int column, int count, float* values) const {
@@ -61,10 +67,14 @@ struct NormalizeImages {
     for (int c = 0; c < count; ++c) {
       if (c >= channels) {
         values[c] = 0;
-      } else if (by_image != nullptr) {
-        values[c] = share * by_image[image](own[c]) + (1 - share) * by_image[partner](other[c]);
+        continue;
+      }
+      const float own_level = level_of(image, own, c);
+      const float other_level = level_of(partner, other, c);
+      if (by_image != nullptr) {
+        values[c] = share * by_image[image](own_level) + (1 - share) * by_image[partner](other_level);
       } else {
-        const float level = share * own[c] + (1 - share) * other[c];
+        const float level = share * own_level + (1 - share) * other_level;
         values[c] = by_position != nullptr ? by_position[position + c](level) : by_channel[c](level);
       }
     }

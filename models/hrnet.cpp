@@ -27,13 +27,15 @@ Tensor carry(const Parts& parts, const Scope& s, const Branches& branches, int f
   return parts.listed_conv_bn(s / last, x, halving(channels));
 }
 
-Branches exchange_module(const Parts& parts, const Scope& s, Branches branches) {
+enum class Outputs { all, finest };
+
+Branches exchange_module(const Parts& parts, const Scope& s, Branches branches, Outputs outputs) {
   const int count = static_cast<int>(branches.size());
   for (int i = 0; i < count; ++i)
     branches[i] = four_blocks(parts, s / "branches" / i, branches[i],
                               {.bottleneck = false, .width = branches[i].channels()});
   Branches fused;
-  for (int to = 0; to < count; ++to) {
+  for (int to = 0; to < (outputs == Outputs::all ? count : 1); ++to) {
     Tensor sum = branches[to];
     for (int from = 0; from < count; ++from) {
       if (from != to) sum = sum + carry(parts, s / "fuse_layers" / to / from, branches, from, to);
@@ -43,7 +45,7 @@ Branches exchange_module(const Parts& parts, const Scope& s, Branches branches) 
   return fused;
 }
 
-Branches trunk(const Parts& parts, const Scope& s, Tensor x, int width) {
+Branches trunk(const Parts& parts, const Scope& s, Tensor x, int width, Outputs outputs) {
   constexpr int kModules[] = {1, 4, 3};
   constexpr int kCoarsestStride = 32;
   if (x.shape()[1] % kCoarsestStride != 0 || x.shape()[2] % kCoarsestStride != 0)
@@ -56,8 +58,11 @@ Branches trunk(const Parts& parts, const Scope& s, Tensor x, int width) {
   for (int branch = 1; branch < 4; ++branch) {
     const Scope transition = s / numbered("transition", branch) / branch / 0;
     branches.push_back(relu(parts.listed_conv_bn(transition, x, halving(width << branch))));
-    for (int index = 0; index < kModules[branch - 1]; ++index)
-      branches = exchange_module(parts, s / numbered("stage", branch + 1) / index, branches);
+    for (int index = 0; index < kModules[branch - 1]; ++index) {
+      const bool is_last = branch == 3 && index + 1 == kModules[2];
+      branches = exchange_module(parts, s / numbered("stage", branch + 1) / index, branches,
+                                 is_last ? outputs : Outputs::all);
+    }
     x = branches.back();
   }
   return branches;
@@ -68,7 +73,7 @@ struct HrNet {
 
   Tensor operator()(const Scope& s, Tensor x, const ModelOptions& options) const {
     const Parts parts(options, FanInit::he_out);
-    const Branches branches = trunk(parts, s, x, width);
+    const Branches branches = trunk(parts, s, x, width, Outputs::all);
     const auto widened = [&](int i) {
       return ResidualBlock{.bottleneck = true, .width = 32 << i}(parts, s / "incre_modules" / i / 0,
                                                                  branches[i]);
@@ -84,12 +89,46 @@ struct HrNet {
   }
 };
 
+// For each cell of a grid with stride 4: `hm`, the logit of each type of keypoint; `reg`, the point's place
+// in the cell; and `em`, an embedding for each type, which the points of one instance share.
+struct PoseHrNet {
+  int width;
+
+  NamedTensors operator()(const Scope& s, Tensor x, const ModelOptions& options) const {
+    // A probability of 0.1, so that the empty cells do not swamp the first steps.
+    constexpr double kFirstLogit = -2.19;
+    const Parts parts(options, FanInit::glorot_uniform);
+    x = trunk(parts, s, x, width, Outputs::finest).front();
+    const auto head = [&](const Scope& own, int channels, double first_bias) {
+      const Tensor hidden = relu(parts.conv(own / 0, x, {.channels = 256, .kernel = 3, .bias = true}));
+      const Tensor y = parts.conv(own / 2, hidden, {.channels = channels});
+      return add_bias(y, (own / 2).parameter("bias", {channels}, Role::affine, Init::constant(first_bias)));
+    };
+    return {{"hm", head(s / "hm", options.classes, kFirstLogit)},
+            {"reg", head(s / "reg", 2, 0)},
+            {"em", head(s / "em", options.classes, 0)}};
+  }
+};
+
+Model pose_hrnet(int width) {
+  const PoseHrNet heads{width};
+  return {.forward = [heads](const Scope& s, Tensor x,
+                             const ModelOptions& options) { return heads(s, x, options).at("hm"); },
+          .default_classes = 17,
+          .default_image_size = 512,
+          .head = "hm.2",
+          .name = numbered("pose_hrnet_w", width),
+          .task = "keypoints",
+          .features = heads};
+}
+
 }  // namespace
 
 ModelFamily hrnets() {
   std::vector<Model> members;
   for (const int width : {18, 32})
     members.push_back({.forward = HrNet{width}, .head = "classifier", .name = numbered("hrnet_w", width)});
+  for (const int width : {18, 32}) members.push_back(pose_hrnet(width));
   return family_of(std::move(members));
 }
 

@@ -1,4 +1,4 @@
 kiln_layer(ops COLD
   SOURCES channelwise.cpp convolution.cpp cross_entropy.cpp elementwise.cpp experts.cpp fold.cpp images.cpp
-          in_place.cpp layers.cpp linear.cpp pool.cpp rearrange.cpp softmax.cpp
+          in_place.cpp keypoints.cpp layers.cpp linear.cpp pool.cpp rearrange.cpp softmax.cpp
   PUBLIC kiln_graph)

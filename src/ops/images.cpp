@@ -48,9 +48,7 @@ Tensor image_maps(Tensor images) {
       .writes(&MeasureImages::maps, records<LevelMap>(batch));
 }
 
-}  // namespace
-
-Tensor normalize_images(Tensor images, const Normalization& normalization, Tensor mixes) {
+Tensor normalize(Tensor images, const Normalization& normalization, Tensor mixes, Tensor colors) {
   Graph& graph = images.graph();
   const Shape& shape = images.shape();
   graph.check(images.dtype() == DType::uint8 && shape.size() == 4 && shape[3] <= 3,
@@ -74,8 +72,21 @@ Tensor normalize_images(Tensor images, const Normalization& normalization, Tenso
   const auto call =
       emit(graph, kernel).reads(&NormalizeImages::images, images).reads(&NormalizeImages::mixes, mixes);
   call.reads(&NormalizeImages::by_position, by_position).reads(&NormalizeImages::by_image, by_image);
+  call.reads(&NormalizeImages::colors, colors);
   call.node().absorb = absorb_padding;
   return call.writes(&NormalizeImages::y, {kernel.dtype, shape});
+}
+
+}  // namespace
+
+Tensor normalize_images(Tensor images, const Normalization& normalization, Tensor mixes) {
+  return normalize(images, normalization, mixes, {});
+}
+
+Tensor normalize_recolored(Tensor images, const Normalization& normalization, Tensor colors) {
+  images.graph().check(colors && type_of(colors) == records<ColorMap>(images.shape().at(0)),
+                       "normalize_recolored needs a ColorMap for each of {} samples", images.shape()[0]);
+  return normalize(images, normalization, {}, colors);
 }
 
 }  // namespace kiln

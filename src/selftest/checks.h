@@ -29,6 +29,8 @@ inline DeviceOptions device_options() {
 std::vector<Check> op_checks();
 /// The loss, the input kernel, conversions and batch statistics against the oracle.
 std::vector<Check> kernel_checks();
+/// The keypoint losses, their gradients and the colour map against the oracle.
+std::vector<Check> keypoint_checks();
 /// The two launches of the update against plain float64 arithmetic.
 std::vector<Check> update_checks();
 /// Collectives, and a few training steps with each optimisation against the same steps without it.

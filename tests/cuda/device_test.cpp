@@ -22,6 +22,7 @@ class Checks : public OnStandin {
 
 TEST_F(Checks, OpsMatchTheOracle) { expect_all_pass(op_checks()); }
 TEST_F(Checks, KernelsMatchTheOracle) { expect_all_pass(kernel_checks()); }
+TEST_F(Checks, KeypointKernelsMatchTheOracle) { expect_all_pass(keypoint_checks()); }
 TEST_F(Checks, UpdateMatchesTheOracle) { expect_all_pass(update_checks()); }
 TEST_F(Checks, OptimisationsLeaveTrainingAsItIs) { expect_all_pass(training_checks()); }
 TEST_F(Checks, FoldingLeavesInferenceAsItIs) { expect_all_pass(inference_checks()); }

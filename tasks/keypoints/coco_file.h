@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "tasks/keypoints/annotations.h"
+
+namespace kiln::keypoints {
+
+/// Reads COCO keypoint JSON. Categories with the same keypoints are taken as one, unless `category` picks one
+/// by name or id. `origin` names the file in warnings; an Error gives the reason alone.
+Annotations parse_coco(std::string_view text, const std::string& category, const std::string& origin);
+
+}  // namespace kiln::keypoints

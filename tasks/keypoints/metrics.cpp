@@ -1,0 +1,174 @@
+#include "tasks/keypoints/metrics.h"
+
+#include <array>
+#include <functional>
+#include <limits>
+
+#include "data/text.h"
+
+namespace kiln::keypoints {
+namespace {
+
+constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
+constexpr int kThresholds = 10;
+
+// To a box grown by its own size on every side.
+double distance_to_surroundings(Point point, const data::Box& box) {
+  const auto beyond = [](double at, double start, double length) {
+    return std::max({start - length - at, at - (start + 2 * length), 0.0});
+  };
+  return std::hypot(beyond(point.x, box.left, box.width), beyond(point.y, box.top, box.height));
+}
+
+struct Closeness {
+  double similarity = 0;
+  double mean_distance = 0;
+};
+
+Closeness closeness(const Detection& detection, const Instance& instance, std::span<const double> sigmas) {
+  const data::Box box = instance.box();
+  const double area = instance.area() + kEpsilon;
+  Closeness sums;
+  int count = 0;
+  for (size_t k = 0; k < sigmas.size(); ++k) {
+    if (!instance.points.empty() && !instance.points[k]) continue;
+    const Point at = detection.points[k].at;
+    const double d = instance.points.empty() ? distance_to_surroundings(at, box) : distance(at, *instance.points[k]);
+    sums.similarity += std::exp(-d * d / (8 * sigmas[k] * sigmas[k] * area));
+    sums.mean_distance += d;
+    ++count;
+  }
+  return {sums.similarity / count, sums.mean_distance / count};
+}
+
+enum class Outcome : uint8_t { wrong, right, ignored };
+
+struct Judged {
+  double score;
+  std::array<Outcome, kThresholds> outcomes;
+};
+
+// Takes the most similar free instance, and one that does not count only if there is no other.
+Outcome match(std::span<const double> similarities, std::span<const Instance> instances, double threshold,
+              std::vector<bool>& taken) {
+  for (const bool counts : {true, false}) {
+    std::optional<size_t> best;
+    for (size_t n = 0; n < instances.size(); ++n) {
+      const bool is_free = instances[n].counts() == counts && (!taken[n] || instances[n].is_crowd);
+      if (is_free && similarities[n] >= (best ? similarities[*best] : threshold)) best = n;
+    }
+    if (!best) continue;
+    taken[*best] = true;
+    return counts ? Outcome::right : Outcome::ignored;
+  }
+  return Outcome::wrong;
+}
+
+void judge(std::span<const Detection> detections, std::span<const Instance> instances,
+           std::span<const double> sigmas, std::vector<Judged>& judged) {
+  std::vector taken(kThresholds, std::vector<bool>(instances.size()));
+  std::vector<double> similarities(instances.size());
+  for (const Detection& detection : detections) {
+    for (size_t n = 0; n < instances.size(); ++n)
+      similarities[n] = closeness(detection, instances[n], sigmas).similarity;
+    Judged& own = judged.emplace_back(Judged{detection.score});
+    for (int t = 0; t < kThresholds; ++t) own.outcomes[t] = match(similarities, instances, 0.5 + 0.05 * t, taken[t]);
+  }
+}
+
+struct Curve {
+  double average_precision;
+  double recall;
+};
+
+Curve curve_at(int threshold, std::span<const Judged> best_first, double instances) {
+  std::vector<double> precisions;  // As each further instance is found.
+  double tried = 0;
+  for (const Judged& detection : best_first) {
+    const Outcome outcome = detection.outcomes[threshold];
+    if (outcome != Outcome::ignored) ++tried;
+    if (outcome == Outcome::right) precisions.push_back(static_cast<double>(precisions.size() + 1) / tried);
+  }
+  for (ptrdiff_t i = std::ssize(precisions) - 2; i >= 0; --i) precisions[i] = std::max(precisions[i], precisions[i + 1]);
+
+  constexpr int kRecalls = 101;
+  double sum = 0;
+  size_t i = 0;
+  for (int step = 0; step < kRecalls; ++step) {
+    // A product, as in pycocotools: a quotient would round some of the steps the other way.
+    while (i < precisions.size() && static_cast<double>(i + 1) / instances < step * 0.01) ++i;
+    if (i < precisions.size()) sum += precisions[i];
+  }
+  return {100 * sum / kRecalls, 100 * static_cast<double>(precisions.size()) / instances};
+}
+
+int points_found(const Detection& detection, const Instance& instance) {
+  const double tolerance = 0.1 * std::max(instance.box().width, instance.box().height);
+  int found = 0;
+  for (size_t k = 0; k < instance.points.size(); ++k) {
+    const DetectedPoint& point = detection.points[k];
+    if (instance.points[k] && point.score > 0 && distance(point.at, *instance.points[k]) <= tolerance) ++found;
+  }
+  return found;
+}
+
+}  // namespace
+
+std::vector<double> usual_sigmas(const Category& category) {
+  if (!category.sigmas.empty()) return category.sigmas;
+  const std::vector<std::string>& types = category.types;
+  if (types.size() == 17 && data::lowercase(types[0]) == "nose") {
+    return {0.026, 0.025, 0.025, 0.035, 0.035, 0.079, 0.079, 0.072, 0.072,
+            0.062, 0.062, 0.107, 0.107, 0.087, 0.087, 0.089, 0.089};
+  }
+  return std::vector<double>(types.size(), 0.075);
+}
+
+CocoScores coco_scores(std::span<const AnnotatedImage> images, Detections detections,
+                       std::span<const double> sigmas, int most) {
+  std::vector<Judged> judged;
+  int64_t instances = 0;
+  for (size_t i = 0; i < images.size(); ++i) {
+    const std::span<const Detection> own = detections[i];
+    judge(own.first(std::min<size_t>(own.size(), most)), images[i].instances, sigmas, judged);
+    instances += std::ranges::count_if(images[i].instances, &Instance::counts);
+  }
+  if (instances == 0) return {NAN, NAN, NAN, NAN};
+  std::ranges::stable_sort(judged, std::greater(), &Judged::score);
+
+  CocoScores scores{};
+  for (int t = 0; t < kThresholds; ++t) {
+    const Curve curve = curve_at(t, judged, static_cast<double>(instances));
+    scores.ap += curve.average_precision / kThresholds;
+    scores.ar += curve.recall / kThresholds;
+    if (t == 0) scores.ap50 = curve.average_precision;
+    if (t == 5) scores.ap75 = curve.average_precision;
+  }
+  return scores;
+}
+
+double pck(std::span<const AnnotatedImage> images, Detections detections, std::span<const double> sigmas) {
+  double found = 0;
+  double labelled = 0;
+  for (size_t i = 0; i < images.size(); ++i) {
+    std::vector<const Instance*> free;
+    for (const Instance& instance : images[i].instances) {
+      if (!instance.counts()) continue;
+      free.push_back(&instance);
+      for (const std::optional<Point>& point : instance.points) labelled += point ? 1 : 0;
+    }
+    for (const Detection& detection : detections[i]) {
+      if (free.empty()) break;
+      // The distance decides where the similarities have all underflowed, as for two level points' zero area.
+      const auto best = std::ranges::max_element(free, {}, [&](const Instance* instance) {
+        const Closeness own = closeness(detection, *instance, sigmas);
+        return std::pair(own.similarity, -own.mean_distance);
+      });
+      found += points_found(detection, **best);
+      free.erase(best);
+    }
+  }
+  return labelled > 0 ? 100 * found / labelled : NAN;
+}
+
+}  // namespace kiln::keypoints

@@ -1,0 +1,28 @@
+// Results are percentages, and NaN where no instance counts. `detections` has those of each image, best first.
+#pragma once
+
+#include <span>
+
+#include "tasks/keypoints/decode.h"
+
+namespace kiln::keypoints {
+
+using Detections = std::span<const std::vector<Detection>>;
+
+/// The category's own, or COCO's for its 17 keypoints, or else 0.075 for each.
+std::vector<double> usual_sigmas(const Category& category);
+
+/// COCO's measures, over the similarity (OKS) thresholds 0.50, 0.55, ... 0.95.
+struct CocoScores {
+  double ap, ap50, ap75, ar;
+};
+
+/// Only the `most` best detections of an image take part.
+CocoScores coco_scores(std::span<const AnnotatedImage> images, Detections detections,
+                       std::span<const double> sigmas, int most = 20);
+
+/// The share of labelled points that the detection matched to their instance has within a tenth of the longer
+/// side of its box.
+double pck(std::span<const AnnotatedImage> images, Detections detections, std::span<const double> sigmas);
+
+}  // namespace kiln::keypoints

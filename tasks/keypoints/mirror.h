@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace kiln::keypoints {
+
+/// For each type, the one that it becomes in a mirror. `pairs` lists names two by two. Without any, names
+/// pair up that differ in a word for the side: left_eye and right_eye, LWrist and RWrist, paw.l and paw.r.
+std::vector<int> mirrored_types(const std::vector<std::string>& types, const std::vector<std::string>& pairs);
+
+}  // namespace kiln::keypoints

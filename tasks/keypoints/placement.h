@@ -1,0 +1,46 @@
+// How an image, and its points with it, is laid on the model's square canvas.
+#pragma once
+
+#include "kiln/sample.h"
+#include "tasks/keypoints/annotations.h"
+
+namespace kiln::keypoints {
+
+/// What augmentation changes. The default fits the longer side to the canvas, and centres the image.
+struct Pose {
+  double zoom = 1;
+  double degrees = 0;  ///< Clockwise.
+  Point shift = {};    ///< In canvas sides.
+  bool flip = false;
+};
+
+class Placement {
+ public:
+  Placement(data::Size image, int canvas, const Pose& pose = {});
+
+  Point on_canvas(Point in_image) const;
+  Point in_image(Point on_canvas) const;
+  /// Whether the point is in the image, and lands on the canvas.
+  bool shows(Point in_image) const;
+
+  /// Canvas pixels to an image pixel.
+  double scale() const { return scale_; }
+  int canvas() const { return canvas_; }
+  bool flips() const { return mirror_ < 0; }
+
+  /// Bilinear, after an antialiased reduction. The rest of the canvas is black.
+  void paint(data::Original& original, data::MutableView canvas) const;
+
+ private:
+  bool is_in_image(Point point) const;
+
+  data::Size image_;
+  int canvas_;
+  double scale_;
+  double mirror_;
+  double cosine_;
+  double sine_;
+  Point centre_;  // Where the image's lands.
+};
+
+}  // namespace kiln::keypoints

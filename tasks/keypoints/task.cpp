@@ -1,0 +1,263 @@
+// Bottom-up keypoints: every point of an image in one pass, grouped into instances by their embeddings.
+#include "base/check.h"
+#include "data/warn.h"
+#include "tasks/built_in.h"
+#include "tasks/keypoints/coco_layout.h"
+#include "tasks/keypoints/coco_source.h"
+#include "tasks/keypoints/colors.h"
+#include "tasks/keypoints/draw.h"
+#include "tasks/keypoints/mirror.h"
+#include "tasks/keypoints/report.h"
+
+namespace kiln::keypoints {
+namespace {
+
+enum FieldNumber : size_t { kPoints, kIgnored, kColors, kImageSize };
+
+/// AP rewards weak guesses, as long as they rank last.
+constexpr double kThresholdForAp = 0.1;
+constexpr int kUsualPeaks = 30;
+
+Targets targets_of(const data::Sample& sample) {
+  return {sample.field<PointTarget>(kPoints), sample.field<IgnoredRegion>(kIgnored)};
+}
+
+// A finding holds peaks and not groups, since AP and the rest group them at different thresholds. Their
+// number comes first, which keeps an image without any apart from a bad one.
+Finding finding_of(std::span<const Peak> peaks) {
+  Finding finding{static_cast<float>(peaks.size())};
+  for (const Peak& peak : peaks) {
+    finding.insert(finding.end(), {static_cast<float>(peak.type), static_cast<float>(peak.at.x),
+                                   static_cast<float>(peak.at.y), peak.score, peak.embedding});
+  }
+  return finding;
+}
+
+std::vector<Peak> peaks_of(const Finding& finding) {
+  std::vector<Peak> peaks;
+  for (size_t i = 1; i < finding.size(); i += 5)
+    peaks.push_back({static_cast<int>(finding[i]), {finding[i + 1], finding[i + 2]}, finding[i + 3], finding[i + 4]});
+  return peaks;
+}
+
+class KeypointTask : public Task {
+ public:
+  std::vector<Flag> training_flags() override {
+    return {{"--zoom", &zoom_, "Least and greatest random factor on the image's size", {0.05, 20}},
+            {"--rotate", &degrees_, "Largest random rotation, in degrees", {0, 180}},
+            {"--translate", &translation_, "Largest random shift, as a share of --img-size", {0, 1}},
+            {"--flip-pairs", &flip_pairs_, "Keypoints that --hflip swaps, two by two [left and right, by name]"},
+            {"--lighting", &lighting_, "Deviation of the noise along the principal colours", {0, 10}},
+            {"--pull-weight", &pull_weight_, "Of the loss that draws an instance's embeddings together", {0, 1e6}},
+            {"--push-weight", &push_weight_, "Of the loss that drives instances apart", {0, 1e6}},
+            {"--offset-weight", &offset_weight_, "Of the loss on a point's place in its cell", {0, 1e6}}};
+  }
+
+  std::vector<Flag> model_flags() override {
+    return {{"--category", &category_, "Name or id of the COCO category to use [all that have keypoints]"},
+            {"--peak-threshold", &threshold_, "Probability that a point must exceed; AP takes 0.1 at most", {1e-3, 0.999}},
+            {"--max-peaks", &most_peaks_, "Of each type in an image [30, or the most instances in a training image]", {1, 1e6}},
+            {"--max-detections", &most_detections_, "Of an image, that count toward AP", {1, 1e6}},
+            {"--oks-sigmas", &sigmas_, "One for each type, or one for all [the file's, COCO's, or 0.075]", {1e-6, 100}}};
+  }
+
+  std::vector<Flag> learnt_from_data() override {
+    return {{"--skeleton", &skeleton_}, {"--category-id", &category_id_}, {"--most-instances", &capacity_, {}, {1, 1e6}}};
+  }
+
+  void configure(TaskSetup setup) override {
+    require(setup.model.features && setup.model.task == "keypoints",
+            "{} has no keypoint heads; use a model such as pose_hrnet_w32", setup.model.name);
+    require(setup.image_size % kStride == 0, "keypoints need an --img-size that is a multiple of {}", kStride);
+    require(zoom_.size() == 2 && zoom_[0] <= zoom_[1], "--zoom takes two numbers, the smaller first");
+    setup.classes.resize(setup.options.classes);  // A benchmark's have no names.
+    require(sigmas_.size() <= 1 || sigmas_.size() == setup.classes.size(),
+            "--oks-sigmas has {} values, and there are {} types of keypoint", sigmas_.size(), setup.classes.size());
+    mirrored_ = mirrored_types(setup.classes, flip_pairs_);
+    Task::configure(std::move(setup));
+  }
+
+  bool recognizes(const std::string& path) const override { return is_coco(path); }
+
+  data::Dataset open(const data::DatasetOptions& options) override {
+    CocoFiles files = find_coco_files(options.data);
+    if (!options.val_data.empty()) files.validation = find_coco_files(options.val_data).for_evaluation();
+    auto train = std::make_unique<CocoSource>(files.main, options, category_);
+    const Category category = train->category();
+    require(options.num_classes.value_or(std::ssize(category.types)) == std::ssize(category.types),
+            "--num-classes is {}, but {} has {} types of keypoint", options.num_classes.value_or(0),
+            files.main.string(), category.types.size());
+    skeleton_ = category.skeleton;
+    category_id_ = spelling(category.id);
+    capacity_ = std::max(train->most_instances(), 1);
+    return {std::move(train), files.validation ? open_scored(*files.validation, options, category.types) : nullptr,
+            category.types};
+  }
+
+  std::unique_ptr<data::Source> open_for_evaluation(const data::DatasetOptions& options) const override {
+    return open_scored(find_coco_files(options.data).for_evaluation(), options, setup().classes);
+  }
+
+  std::vector<data::Field> fields() const override {
+    return {data::Field::of<PointTarget>(int64_t{capacity_} * types()), data::Field::of<IgnoredRegion>(capacity_),
+            data::Field::of<ColorMap>(), data::Field::of<data::Size>()};
+  }
+
+  void check(const data::Augmentation& asked) const override {
+    require(!asked.mixing.enabled() && asked.erase_probability == 0,
+            "--mixup, --cutmix and --reprob do not apply to keypoints");
+    const data::Augmentation usual;
+    require((asked.crop == usual.crop || asked.crop == data::Crop::centre) && asked.scale == usual.scale &&
+                asked.ratio == usual.ratio,
+            "--crop, --scale and --ratio do not apply to keypoints; use --zoom, --translate and --rotate");
+  }
+
+  void prepare(data::Original& original, const data::Sample& sample) const override {
+    const data::Augmentation* augmentation = original.augmentation();
+    const bool augments = augmentation != nullptr && augmentation->enabled;
+    const Placement placement(original.size(), setup().image_size,
+                              augments ? random_pose(augmentation->hflip, original.random()) : Pose{});
+    placement.paint(original, sample.pixels);
+    sample.field<data::Size>(kImageSize)[0] = original.size();
+    sample.field<ColorMap>(kColors)[0] =
+        augments ? random_colors(sample.pixels, augmentation->jitter, lighting_, original.random()) : ColorMap{};
+    if (augmentation == nullptr) return;
+    const auto& source = dynamic_cast<const CocoSource&>(original.source());
+    encode(source.images()[sample.index].instances, placement, mirrored_, targets_of(sample));
+  }
+
+  void invent(Random& random, const data::Sample& sample) const override {
+    const int side = setup().image_size;
+    std::vector instances(std::min(capacity_, 4), Instance{Points(types())});
+    for (Instance& instance : instances) {
+      for (std::optional<Point>& point : instance.points) point = {random.uniform(0, side), random.uniform(0, side)};
+    }
+    encode(instances, Placement({side, side}, side), mirrored_, targets_of(sample));
+    sample.field<ColorMap>(kColors)[0] = {};
+  }
+
+  Loss loss(const Scope& scope, const TaskInputs& batch) const override {
+    const Heads maps = heads(scope, normalize_recolored(batch.images, setup().normalization, batch.fields[kColors]));
+    (scope / "loss").enter();
+    const Tensor focal = focal_loss(maps.logits, batch.fields[kPoints], batch.fields[kIgnored]);
+    const PointScores scores = point_losses(maps.embeddings, maps.offsets, batch.fields[kPoints]);
+    const Tensor pull = scores.pull * pull_weight_;
+    const Tensor push = scores.push * push_weight_;
+    const Tensor offset = scores.offset * offset_weight_;
+    return {focal + pull + push + offset, {{"focal", focal}, {"pull", pull}, {"push", push}, {"offset", offset}}};
+  }
+
+  Scoring scoring() const override { return {{"ap", "ap50", "ap75", "ar", "pck"}, "ap"}; }
+
+  std::vector<Tensor> outputs(const Scope& scope, Tensor images) const override {
+    const Heads maps = heads(scope, normalized(images));
+    return {maps.logits, maps.offsets, maps.embeddings};
+  }
+
+  Finding interpret(std::span<const std::span<const float>> outputs, const data::Sample& sample) const override {
+    const Placement placement(sample.field<data::Size>(kImageSize)[0], setup().image_size);
+    return finding_of(find_peaks({types(), outputs[0], outputs[1], outputs[2]}, placement, lower_threshold(), most_peaks()));
+  }
+
+  std::vector<double> score(const data::Source& source, std::span<const Finding> findings) const override {
+    const auto& coco = dynamic_cast<const CocoSource&>(source);
+    std::vector<double> sigmas = sigmas_.empty() ? usual_sigmas(coco.category()) : sigmas_;
+    sigmas.resize(types(), sigmas.front());
+    const CocoScores scores = coco_scores(coco.images(), group_all(findings, lower_threshold()), sigmas, most_detections_);
+    return {scores.ap, scores.ap50, scores.ap75, scores.ar, pck(coco.images(), group_all(findings, threshold_), sigmas)};
+  }
+
+  std::string describe(const Finding& finding, const std::string& file, bool json) const override {
+    const std::vector<Peak> peaks = peaks_of(finding);
+    std::vector<int> counts(types());
+    for (const Peak& peak : peaks) counts[peak.type] += peak.score > threshold_ ? 1 : 0;
+    if (std::ranges::max(counts) == most_peaks())
+      log::warn("{} may have more than {} points of one type; raise --max-peaks", file, most_peaks());
+    const std::vector<Detection> detections = group(peaks, types(), threshold_);
+    return json ? detections_as_json(file, detections) : detections_as_text(file, detections, setup().classes);
+  }
+
+  std::string results(const data::Source& source, std::span<const Finding> findings) const override {
+    return coco_results(source, group_all(findings, lower_threshold()), id_from(category_id_));
+  }
+
+  void draw(const Finding& finding, data::MutableView image) const override {
+    draw_detections(group(peaks_of(finding), types(), threshold_), skeleton_, image);
+  }
+
+  void draw_targets(const data::Sample& sample) const override {
+    apply_clipped(sample.field<ColorMap>(kColors)[0], sample.pixels);
+    draw_encoded(targets_of(sample), types(), skeleton_, sample.pixels);
+  }
+
+ private:
+  struct Heads {
+    Tensor logits, offsets, embeddings;
+  };
+
+  int types() const { return setup().options.classes; }
+  int most_peaks() const { return most_peaks_.value_or(std::max(kUsualPeaks, capacity_ + 1)); }
+  double lower_threshold() const { return std::min(threshold_, kThresholdForAp); }
+
+  Heads heads(const Scope& scope, Tensor input) const {
+    const NamedTensors maps = setup().model.features(scope, input, setup().options);
+    const auto head = [&](const char* name, int channels) {
+      const Shape shape{input.shape()[0], setup().image_size / kStride, setup().image_size / kStride, channels};
+      require(maps.contains(name) && maps.at(name).shape() == shape, "{} has no {} map named '{}'",
+              setup().model.name, to_string(shape), name);
+      return maps.at(name);
+    };
+    return {head("hm", types()), head("reg", 2), head("em", types())};
+  }
+
+  std::unique_ptr<data::Source> open_scored(const std::filesystem::path& file, const data::DatasetOptions& options,
+                                            const data::Classes& names) const {
+    auto source = std::make_unique<CocoSource>(file, options, category_);
+    source->require_types(names);
+    if (source->most_instances() > std::min(most_detections_, most_peaks())) {
+      data::warn_on_first_rank("{} has an image with {} instances; to score them all, raise --max-detections from {} "
+          "and --max-peaks from {}", file.string(), source->most_instances(), most_detections_, most_peaks());
+    }
+    return source;
+  }
+
+  Pose random_pose(double flip, Random& random) const {
+    return {.zoom = random.uniform(zoom_[0], zoom_[1]),
+            .degrees = random.uniform(-degrees_, degrees_),
+            .shift = {random.uniform(-translation_, translation_), random.uniform(-translation_, translation_)},
+            .flip = random.chance(flip)};
+  }
+
+  std::vector<std::vector<Detection>> group_all(std::span<const Finding> findings, double threshold) const {
+    std::vector<std::vector<Detection>> detections;
+    detections.reserve(findings.size());
+    for (const Finding& finding : findings) detections.push_back(group(peaks_of(finding), types(), threshold));
+    return detections;
+  }
+
+  std::vector<double> zoom_{1, 1};
+  double degrees_ = 0;
+  double translation_ = 0;
+  std::vector<std::string> flip_pairs_;
+  double lighting_ = 0;
+  float pull_weight_ = 1;
+  float push_weight_ = 1;
+  float offset_weight_ = 0.1F;
+
+  std::string category_;
+  double threshold_ = 0.3;
+  std::optional<int> most_peaks_;
+  int most_detections_ = 20;
+  std::vector<double> sigmas_;
+
+  std::vector<double> skeleton_;
+  std::string category_id_ = "1";
+  int capacity_ = 20;  // The instances that a sample has room for. Without data, as many as in COCO.
+
+  std::vector<int> mirrored_;
+};
+
+}  // namespace
+}  // namespace kiln::keypoints
+
+std::unique_ptr<kiln::Task> kiln::tasks::keypoints() { return std::make_unique<kiln::keypoints::KeypointTask>(); }
