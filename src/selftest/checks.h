@@ -31,6 +31,7 @@ std::vector<Check> op_checks();
 std::vector<Check> kernel_checks();
 /// The keypoint losses, their gradients and the colour map against the oracle.
 std::vector<Check> keypoint_checks();
+std::vector<Check> counting_checks();
 /// The two launches of the update against plain float64 arithmetic.
 std::vector<Check> update_checks();
 /// Collectives, and a few training steps with each optimisation against the same steps without it.
