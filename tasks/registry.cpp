@@ -17,6 +17,7 @@ struct Entry {
 std::vector<Entry>& entries() {
   static std::vector<Entry> all{{"classification", [] { return tasks::classification(0.1F); }},
                                 {"counting", tasks::counting},
+                                {"keypoints", tasks::keypoints},
                                 {"probe", tasks::linear_probe}};
   return all;
 }
@@ -26,6 +27,14 @@ std::vector<Entry>& entries() {
 std::string Task::describe(const Finding& finding, const std::string& file, bool json) const {
   if (json) return text_of({{"file", file}, {"output", finding}});
   return fmt::format("{}\n  {}", file, fmt::join(finding, " "));
+}
+
+std::string Task::results(const data::Source& /*source*/, std::span<const Finding> /*findings*/) const {
+  fail("--results: this model's task has no result format; use --json");
+}
+
+void Task::draw(const Finding& /*finding*/, data::MutableView /*image*/) const {
+  fail("--draw: this model's task has nothing to draw");
 }
 
 void register_task(const std::string& name, std::function<std::unique_ptr<Task>()> make) {

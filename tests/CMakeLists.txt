@@ -34,6 +34,7 @@ endif()
 # From here on, tests need the CPU back end: to run on, or to compare with.
 if(KILN_CPU)
   add_subdirectory(engine)
+  add_subdirectory(tasks)
   add_subdirectory(train)
   if(KILN_CUDA)
     add_subdirectory(cuda)

@@ -33,6 +33,8 @@ enum class Crop {
 struct Interval {
   double low = 0;
   double high = 0;
+
+  bool operator==(const Interval&) const = default;
 };
 
 /// Each factor is drawn from 1 - strength to 1 + strength.
@@ -65,6 +67,7 @@ struct Augmentation {
   bool erase_with_noise = true;  ///< Else with the mean colour.
   Mixing mixing;
   Color mean_color = {124, 116, 104};  ///< What normalises to zero. Grey images use the first value.
+  bool enabled = true;  ///< False under --no-aug, which turns off what a task adds of its own too.
 };
 
 }  // namespace kiln::data

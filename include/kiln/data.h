@@ -11,6 +11,13 @@
 
 namespace kiln::data {
 
+struct Size {
+  int width = 0;
+  int height = 0;
+
+  int64_t area() const { return int64_t{width} * height; }
+};
+
 struct ImageShape {
   int width = 0;
   int height = 0;
@@ -47,6 +54,9 @@ class Source {
 
   /// The objects that `--crop boxes` keeps in view, if they are known. It may throw as `read` does.
   virtual std::vector<ObjectBox> boxes(int64_t /*index*/) const { return {}; }
+
+  /// The upright size that the image's annotations assume, if they say. An image of another size is bad.
+  virtual std::optional<Size> stated_size(int64_t /*index*/) const { return std::nullopt; }
 
   /// If set, `read` returns bare pixels of this shape instead: rows from the top, channels interleaved.
   virtual std::optional<ImageShape> raw_shape() const { return std::nullopt; }

@@ -8,13 +8,6 @@
 
 namespace kiln::data {
 
-struct Size {
-  int width = 0;
-  int height = 0;
-
-  int64_t area() const { return int64_t{width} * height; }
-};
-
 struct Rect {
   int left = 0;
   int top = 0;

@@ -67,6 +67,8 @@ class Task {
   virtual std::vector<Flag> training_flags() { return {}; }
   /// Stored with the weights, and taken by `train`, `eval` and `predict` alike.
   virtual std::vector<Flag> model_flags() { return {}; }
+  /// What `open` fills in: stored with the weights too, but on no command line.
+  virtual std::vector<Flag> learnt_from_data() { return {}; }
 
   /// Precedes all but the flags and `open`. An override may refuse or amend the setup, and passes it on here.
   virtual void configure(TaskSetup setup) { setup_ = std::move(setup); }
@@ -77,6 +79,8 @@ class Task {
   /// The side of a sample for a model that usually sees `side` pixels, unless --img-size says otherwise.
   virtual int usual_image_size(int side) const { return side; }
 
+  /// Whether `path` holds data in a format of this task's own, so that commands need no `--task` for it.
+  virtual bool recognizes(const std::string& /*path*/) const { return false; }
   /// May fill in model flags from what it finds.
   virtual data::Dataset open(const data::DatasetOptions& options) { return data::open_dataset(options); }
   virtual std::unique_ptr<data::Source> open_for_evaluation(const data::DatasetOptions& options) const {
@@ -84,6 +88,8 @@ class Task {
   }
 
   virtual std::vector<data::Field> fields() const { return {}; }
+  /// Throws a kiln::Error if the run's flags ask for something that `prepare` would not do.
+  virtual void check(const data::Augmentation& /*augmentation*/) const {}
   /// Writes the sample's pixels, and its fields, which start as zeros. A kiln::Error marks the image as bad.
   virtual void prepare(data::Original& original, const data::Sample& sample) const {
     original.crop(sample.pixels);
@@ -116,11 +122,14 @@ class Task {
   }
   /// What `kiln predict` prints for an image, without the last line end: text, or one line of JSON.
   virtual std::string describe(const Finding& finding, const std::string& file, bool json) const;
+  /// The file that `kiln predict --results` writes, for the field's own evaluator. By default it is refused.
+  virtual std::string results(const data::Source& source, std::span<const Finding> findings) const;
 
   // Pictures.
 
-  /// Marks a finding on the whole image, which is RGB and has the size of the original.
-  virtual void draw(const Finding& /*finding*/, data::MutableView /*image*/) const {}
+  /// Marks a finding on the whole image, which is RGB and has the size of the original. By default it is
+  /// refused.
+  virtual void draw(const Finding& finding, data::MutableView image) const;
   /// Marks a prepared sample's targets on its own pixels.
   virtual void draw_targets(const data::Sample& /*sample*/) const {}
 

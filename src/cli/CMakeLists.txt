@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-foreach(recipe backbone step-decay ema counting counting-probe)
+foreach(recipe backbone step-decay ema counting counting-probe keypoint)
   set(file ${PROJECT_SOURCE_DIR}/recipes/${recipe}.toml)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
   file(READ ${file} text)

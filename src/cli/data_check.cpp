@@ -14,12 +14,14 @@ namespace {
 struct Flags {
   data::DatasetOptions dataset;
   PreprocessingFlags preprocessing;
+  TaskFlags tasks{TaskFlags::Kinds::model};
   int workers = 0;
   bool json = false;
 };
 
 int check(const Flags& flags) {
-  const data::Dataset dataset = data::open_dataset(flags.dataset);
+  const data::Dataset dataset =
+      flags.tasks.make(flags.tasks.name_for_data(flags.dataset.data))->open(flags.dataset);
   int64_t usable = 0;
   auto splits = nlohmann::json::object();
   auto bad_files = nlohmann::json::array();
@@ -59,10 +61,13 @@ Command data_check_command() {
   return {.name = "data check",
           .summary = "Decode every image of a dataset and list the bad ones",
           .example = "kiln data check imagenet/",
-          .groups = {{"Check",
-                      {{"--json", &flags->json, "Print the report as JSON"}, workers_flag(flags->workers)}},
-                     dataset_argument(flags->dataset),
-                     flags->preprocessing.group()},
+          .groups = joined({{"Check",
+                             {{"--json", &flags->json, "Print the report as JSON"},
+                              workers_flag(flags->workers),
+                              flags->tasks.choice_flag()}},
+                            dataset_argument(flags->dataset),
+                            flags->preprocessing.group()},
+                           flags->tasks.groups()),
           .run = [flags] { return check(*flags); }};
 }
 

@@ -46,15 +46,16 @@ FlagGroup dataset_flags(data::DatasetOptions& options, Splits splits) {
       "Data",
       {{.names = "--data,--data-dir",
         .target = &options.data,
-        .help =
-            "Class folders, a list or CSV, TFRecord or tar shards, IDX or CIFAR files; may hold both splits",
+        .help = "Class folders, a list or CSV, TFRecord or tar shards, IDX, CIFAR or COCO files; may hold "
+                "both splits",
         .required = true},
        {"--class-map", &options.class_file, "Text file with one class name a line, in index order"},
        {"--label-offset",
         &options.label_offset,
         "Number of the first class [1 in TFRecords, else 0]",
         {-1'000'000, 1'000'000}},
-       {"--image-root", &options.image_root, "Folder that a list's paths are relative to [the list's own]"},
+       {"--image-root", &options.image_root,
+        "Folder that a list's or COCO file's paths are relative to [near the file]"},
        {"--cache-dir", &options.cache_dir, "Folder for indexes and inflated shards [~/.cache/kiln]"}}};
   if (splits == Splits::both) {
     group.flags.insert(
@@ -145,7 +146,7 @@ FlagGroup AugmentationFlags::group() {
 
 data::Augmentation AugmentationFlags::resolve(const data::Source& train,
                                               const data::Preprocessing& preprocessing) const {
-  if (no_aug_) return {.crop = data::Crop::centre, .hflip = 0};
+  if (no_aug_) return {.crop = data::Crop::centre, .hflip = 0, .enabled = false};
   data::Augmentation options = options_;
   if (crop_ == "auto") options.crop = default_crop(preprocessing, train);
   if (crop_ == "boxes") options.crop = data::Crop::boxes;
@@ -168,7 +169,7 @@ std::vector<FlagGroup> TrainingInputFlags::groups(FlagGroup own) {
 }
 
 TrainingInput TrainingInputFlags::open() const {
-  const std::string name = tasks->name_for({});
+  const std::string name = tasks->name_for_data(dataset.data);
   std::unique_ptr<Task> task = tasks->make(name);
   data::Dataset opened = task->open(dataset);
   const data::Source& train = *opened.train;

@@ -1,34 +1,103 @@
+#include <set>
+
+#include "base/file.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/data_flags.h"
 #include "cli/execution_flags.h"
 #include "cli/model_flags.h"
+#include "data/codecs.h"
+#include "data/decoder.h"
 #include "data/file_list.h"
+#include "data/workers.h"
 
 namespace kiln::cli {
 namespace {
 
+namespace fs = std::filesystem;
+
 struct Flags {
   CheckpointFlags model;
   std::vector<std::string> files;
+  std::string image_root;
+  std::string results;
+  std::string pictures;
   int batch = 16;
   ExecutionFlags execution;
   bool json = false;
 };
 
+std::unique_ptr<data::Source> images_of(const Flags& flags, const Task& task) {
+  if (flags.files.size() > 1 || !task.recognizes(flags.files[0]))
+    return std::make_unique<data::FileList>(flags.files);
+  return task.open_for_evaluation(
+      {.data = flags.files[0], .image_root = flags.image_root, .allow_unlabelled = true});
+}
+
+bool is_same_file(const fs::path& a, const fs::path& b) {
+  std::error_code absent;
+  return fs::equivalent(a, b, absent);
+}
+
+void check_outputs(const Flags& flags, const data::Source& images) {
+  for (const std::string& file : flags.files) {
+    if (is_same_file(flags.results, file))
+      throw UsageError(fmt::format("--results would overwrite {}", file));
+  }
+  for (int64_t i = 0; i < images.size() && !flags.pictures.empty(); ++i) {
+    if (is_same_file(flags.pictures, fs::absolute(images.name(i)).parent_path()))
+      throw UsageError(fmt::format("--draw names the folder of {}; give it one of its own", images.name(i)));
+  }
+}
+
+// Images from different folders may share a name.
+std::vector<std::string> picture_names(const data::Source& images) {
+  std::set<std::string> taken;
+  std::vector<std::string> names(images.size());
+  for (int64_t i = 0; i < images.size(); ++i) {
+    std::string stem = fs::path(images.name(i)).stem();
+    while (!taken.insert(stem).second) stem += fmt::format("-{}", i + 1);
+    names[i] = stem + ".png";
+  }
+  return names;
+}
+
+void draw(const train::TrainedModel& model, const data::Source& images, std::span<const Finding> findings,
+          const fs::path& folder) {
+  data::Preprocessing in_color = model.card.preprocessing;
+  in_color.channels = 3;
+  const std::vector<std::string> names = picture_names(images);
+  data::parallel_for(images.size(), data::choose_workers(0), [&](int /*worker*/, int64_t i) {
+    if (findings[i].empty()) return;
+    data::Decoder decoder(in_color);
+    decoder.open(images, i);
+    const data::ImageView pixels = decoder.decode_all();
+    data::Image picture;
+    const data::MutableView canvas = picture.reset(pixels.shape());
+    data::copy(pixels, canvas);
+    model.task->draw(findings[i], canvas);
+    fs::create_directories(folder);
+    write_file(folder / names[i], data::encode_png(canvas));
+  });
+  log::info("Drew the findings into {}", folder.string());
+}
+
 // An unreadable image is reported and fails the command, but does not cost the others their answers.
 int predict(const Flags& flags) {
   const Execution execution = flags.execution.open();
   const train::TrainedModel model = flags.model.load();
+  const std::unique_ptr<data::Source> images = images_of(flags, *model.task);
+  check_outputs(flags, *images);
   log::info("Device: {}", execution.description());
-  const data::FileList images(flags.files);
   const train::Evaluation result =
-      model.evaluate(images, {.batch_size = flags.batch, .cache_mb = 0}, execution);
+      model.evaluate(*images, {.batch_size = flags.batch, .cache_mb = 0}, execution);
   if (!execution.cluster.is_root()) return 0;
-  for (int64_t i = 0; i < images.size(); ++i) {
+  for (int64_t i = 0; i < images->size(); ++i) {
     const Finding& finding = result.findings[i];
-    if (!finding.empty()) fmt::print("{}\n", model.task->describe(finding, images.name(i), flags.json));
+    if (!finding.empty()) fmt::print("{}\n", model.task->describe(finding, images->name(i), flags.json));
   }
+  if (!flags.results.empty()) write_file(flags.results, model.task->results(*images, result.findings));
+  if (!flags.pictures.empty()) draw(model, *images, result.findings, flags.pictures);
   return result.bad_images > 0 ? 1 : 0;
 }
 
@@ -36,19 +105,28 @@ int predict(const Flags& flags) {
 
 Command predict_command() {
   const auto flags = std::make_shared<Flags>();
-  return {.name = "predict",
-          .summary = "Print what a model finds in each image: for a classifier, the five likeliest classes",
-          .example = "kiln predict --checkpoint runs/r50/best.safetensors --json cat.jpg dog.png",
-          .groups =
-              joined({flags->model.model_group(),
-                      {"Prediction",
-                       {{.names = "IMAGES", .target = &flags->files, .help = "Image files", .required = true},
-                        {"-b,--batch-size", &flags->batch, "Images at a time", kBatchRange},
-                        json_flag(flags->json)}},
-                      flags->model.preprocessing_group(),
-                      flags->execution.group()},
-                     flags->model.task_groups()),
-          .run = [flags] { return predict(*flags); }};
+  return {
+      .name = "predict",
+      .summary = "Print what a model finds in each image: for a classifier, the five likeliest classes",
+      .example = "kiln predict --checkpoint runs/r50/best.safetensors --json cat.jpg dog.png",
+      .groups = joined(
+          {flags->model.model_group(),
+           {"Prediction",
+            {{.names = "IMAGES",
+              .target = &flags->files,
+              .help = "Image files, or for keypoints a COCO file",
+              .required = true},
+             {"-b,--batch-size", &flags->batch, "Images at a time", kBatchRange},
+             {"--image-root", &flags->image_root,
+              "Folder that a COCO file's paths are relative to [near the file]"},
+             {"--results", &flags->results,
+              "Also write this file for an evaluator: for keypoints, COCO's result JSON"},
+             {"--draw", &flags->pictures, "Also draw the findings on each image, as a PNG in this folder"},
+             json_flag(flags->json)}},
+           flags->model.preprocessing_group(),
+           flags->execution.group()},
+          flags->model.task_groups()),
+      .run = [flags] { return predict(*flags); }};
 }
 
 }  // namespace kiln::cli

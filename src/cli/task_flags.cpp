@@ -24,6 +24,14 @@ Flag TaskFlags::choice_flag() {
   return {"--task", &chosen_, "What the model is trained for [the model's own task]", {}, task_names()};
 }
 
+std::string TaskFlags::name_for_data(const std::string& path) const {
+  if (!chosen_.empty()) return chosen_;
+  for (const std::string& name : task_names()) {
+    if (make_task(name)->recognizes(path)) return name;
+  }
+  return Model().task;
+}
+
 std::vector<Flag> TaskFlags::flags_of(Task& task) const {
   std::vector<Flag> flags = task.model_flags();
   if (kinds_ == Kinds::model_and_training)

@@ -24,6 +24,8 @@ class TaskFlags {
 
   /// That of --task, or else the model's own.
   std::string name_for(const Model& model) const { return chosen_.empty() ? model.task : chosen_; }
+  /// That of --task, or else the one whose data is at `path`.
+  std::string name_for_data(const std::string& path) const;
   /// Gives `task` the flags that the user set. Throws UsageError for one that it does not have.
   void apply(Task& task, const std::string& name) const;
   /// A task that has had its flags, and has yet to be configured.

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "cpu/tile.h"
+#include "cpu/element.h"
 
 namespace kiln::cpu {
 
@@ -32,7 +32,7 @@ void run(const kernels::FocalGradient& k) {
 }
 
 void run(const kernels::PointLosses& k) {
-  const auto read = [&](const void* map, int64_t element) { return *TileReader(k.dtype, map)(element, 1); };
+  const auto read = [&](const void* map, int64_t element) { return read_element(k.dtype, map, element); };
   kernels::PointSums total;
   for (int image = 0; image < k.grid.batch; ++image) {
     float present = 0;
@@ -44,7 +44,9 @@ void run(const kernels::PointLosses& k) {
 
 void run(const kernels::PointGradients& k) {
   for_tiles(k.grid.elements(k.grid.types), [&](int64_t offset, int length) {
-    TileWriter(k.dtype, k.d_embeddings).each(offset, length, [&](int i) { return k.of_embedding(offset + i); });
+    TileWriter(k.dtype, k.d_embeddings).each(offset, length, [&](int i) {
+      return k.of_embedding(offset + i);
+    });
   });
   for_tiles(k.grid.elements(2), [&](int64_t offset, int length) {
     TileWriter(k.dtype, k.d_offsets).each(offset, length, [&](int i) { return k.of_offset(offset + i); });

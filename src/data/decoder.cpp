@@ -59,10 +59,19 @@ void Decoder::open(ImageView pixels) {
 void Decoder::open(const Source& source, int64_t index) {
   const std::string_view bytes = source.read(index, file_);
   const std::optional<ImageShape> shape = source.raw_shape();
-  if (!shape) return open(bytes);
-  require(std::ssize(bytes) == shape->bytes(), "it has {} bytes of pixels, not {}", bytes.size(),
-          shape->bytes());
-  open(ImageView::packed(as_bytes(bytes), *shape));
+  if (shape) {
+    require(std::ssize(bytes) == shape->bytes(), "it has {} bytes of pixels, not {}", bytes.size(),
+            shape->bytes());
+    open(ImageView::packed(as_bytes(bytes), *shape));
+  } else {
+    open(bytes);
+  }
+  const Size own = size();
+  const Size stated = source.stated_size(index).value_or(own);
+  require(own.width == stated.width && own.height == stated.height,
+          "it has {} x {} pixels{}, and its annotations are for {} x {}", own.width, own.height,
+          own.width != stored_size_.width ? " once turned by its EXIF orientation (see --no-exif)" : "",
+          stated.width, stated.height);
 }
 
 void Decoder::accept(const ImageHeader& header) {

@@ -42,6 +42,7 @@ TaskSetup ModelCard::setup() const {
 std::unique_ptr<Task> ModelCard::make_task() const {
   std::unique_ptr<Task> made = kiln::make_task(task);
   apply_settings(task_settings, made->model_flags());
+  apply_settings(task_settings, made->learnt_from_data());
   return made;
 }
 

@@ -20,7 +20,7 @@ struct ModelCard {
   ModelOptions options = {};
 
   std::string task = "classification";
-  Settings task_settings = {};  ///< Of its model flags.
+  Settings task_settings = {};  ///< Of its model flags, and of what it learnt from the data.
 
   TaskSetup setup() const;
   /// With `task_settings`, and yet to be configured.

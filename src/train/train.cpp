@@ -85,6 +85,7 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
     task.configure(options.card.setup());
   }
   options.card.task_settings = settings_of(task.model_flags());
+  options.card.task_settings.merge(settings_of(task.learnt_from_data()));
   const bool validates = dataset.validation && !task.scoring().names.empty();
   const StepOptions step = step_options(options, execution);
 

@@ -34,6 +34,12 @@ bool has_other_classes(const io::TensorFile& file, const std::string& head, size
   return found->second.shape.empty() || found->second.shape[0] != static_cast<int64_t>(classes);
 }
 
+// A model may have more heads than the one that it names, with an output for each class as well.
+bool follows_classes(const Shape& in_file, const Shape& in_model, size_t classes) {
+  return !in_file.empty() && in_model[0] == static_cast<int64_t>(classes) && in_file[0] != in_model[0] &&
+         std::ranges::equal(std::span(in_file).subspan(1), std::span(in_model).subspan(1));
+}
+
 std::string summarize(const Outcomes& outcomes) {
   constexpr size_t kMaxNamed = 3;
   std::string text;
@@ -73,7 +79,11 @@ WarmStart warm_start(const TrainOptions& options, const ParameterLayout& layout,
   for (const Parameter& parameter : layout.parameters()) {
     const std::string& name = parameter.name;
     const auto found = file.tensors.find(name);
-    if (new_head && name.starts_with(head)) {
+    const bool is_head =
+        name.starts_with(head) ||
+        (found != file.tensors.end() &&
+         follows_classes(found->second.shape, stored_shape(parameter), options.card.classes.size()));
+    if (new_head && is_head) {
       outcomes["not loaded, as the head is new"].push_back(name);
     } else if (is_chosen && !is_chosen(name)) {
       outcomes["not loaded, as --warm-start does not match"].push_back(name);

@@ -18,13 +18,14 @@ Classifier usual(const std::string& name, ModelOptions options = {}) {
 
 TEST(Models, HaveThePublishedParameterCounts) {
   const std::map<std::string, int64_t> counts{
-      {"resnet18", 11'689'512},    {"resnet34", 21'797'672},       {"resnet50", 25'557'032},
-      {"resnet101", 44'549'160},   {"resnet152", 60'192'808},      {"resnet50c", 25'576'264},
-      {"resnet50d", 25'576'264},   {"resnet50s", 25'680'808},      {"resnet101c", 44'568'392},
-      {"resnet101d", 44'568'392},  {"resnetv2_50", 25'549'352},    {"darknet53", 41'609'928},
-      {"hrnet_w18", 21'299'004},   {"hrnet_w32", 41'232'680},      {"cifar_resnet20", 269'722},
-      {"cifar_resnet56", 853'018}, {"cifar_resnetv2_20", 272'538}, {"cifar_resnetv2_56", 855'834},
-      {"wrn_22_4", 4'298'970},     {"wrn_28_10", 36'479'194},      {"condconv_resnet56", 2'555'704}};
+      {"resnet18", 11'689'512},      {"resnet34", 21'797'672},       {"resnet50", 25'557'032},
+      {"resnet101", 44'549'160},     {"resnet152", 60'192'808},      {"resnet50c", 25'576'264},
+      {"resnet50d", 25'576'264},     {"resnet50s", 25'680'808},      {"resnet101c", 44'568'392},
+      {"resnet101d", 44'568'392},    {"resnetv2_50", 25'549'352},    {"darknet53", 41'609'928},
+      {"hrnet_w18", 21'299'004},     {"hrnet_w32", 41'232'680},      {"cifar_resnet20", 269'722},
+      {"cifar_resnet56", 853'018},   {"cifar_resnetv2_20", 272'538}, {"cifar_resnetv2_56", 855'834},
+      {"wrn_22_4", 4'298'970},       {"wrn_28_10", 36'479'194},      {"condconv_resnet56", 2'555'704},
+      {"pose_hrnet_w18", 9'452'328}, {"pose_hrnet_w32", 28'766'756}};
   for (const auto& [name, count] : counts) EXPECT_EQ(usual(name).layout().trainable_count(), count) << name;
 }
 

@@ -8,3 +8,8 @@ add_executable(counting_driver counting_driver.cpp)
 kiln_warnings(counting_driver)
 target_compile_options(counting_driver PRIVATE -O0)
 target_link_libraries(counting_driver PRIVATE kiln_train)
+
+add_executable(keypoint_driver keypoint_driver.cpp)
+kiln_warnings(keypoint_driver)
+target_compile_options(keypoint_driver PRIVATE -O0)
+target_link_libraries(keypoint_driver PRIVATE kiln_train kiln_selftest)
