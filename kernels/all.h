@@ -30,8 +30,7 @@ using HandWritten =
                ActivationGradient, Convert, Dropout, ScaleRows, PadChannels, Transpose, Upsample, Softmax,
                SoftmaxGradient, MixExperts, MixExpertsGradient, ChannelMoments, ChannelAffine,
                ChannelGradientSums, BatchNormGradient, RawMoments, BatchNormCoefficients, AffineGradients,
-               MaxPool, AveragePool, PoolGradient, CrossEntropy, MeasureImages, NormalizeImages,
-               FocalLoss, FocalGradient, PointLosses, PointGradients,
-               CheckGradients, Update<Sgd>>;
+               MaxPool, AveragePool, PoolGradient, CrossEntropy, MeasureImages, NormalizeImages, FocalLoss,
+               FocalGradient, PointLosses, PointGradients, CheckGradients, MeasureChunks, TotalNorms, Update>;
 
 }  // namespace kiln::kernels

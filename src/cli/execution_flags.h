@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/command.h"
+#include "cli/optimizer_flags.h"
 #include "cli/task_flags.h"
 #include "engine/execution.h"
 #include "engine/task_graphs.h"
@@ -38,13 +39,15 @@ struct WorkloadFlags {
   std::optional<int> classes;
   int channels = 3;
   bool no_average = false;
+  /// Those of a typical run, so that the step measured is one that people train with.
+  OptimizerFlags optimizer{0.9999F};
   std::shared_ptr<TaskFlags> tasks = std::make_shared<TaskFlags>(TaskFlags::Kinds::model);
 
   FlagGroup group();
   TaskSetup setup() const;
   /// Configured with `setup`. Throws if it cannot take the batch size.
   std::unique_ptr<Task> task() const;
-  /// The update of a typical run, so that the step measured is one that people train with.
+  /// Sets all but the loss scale.
   void configure(UpdateOptions& update) const;
 };
 

@@ -7,7 +7,7 @@
 #include "engine/fit.h"
 #include "tasks/loading.h"
 #include "train/consistency.h"
-#include "train/name_pattern.h"
+#include "engine/name_pattern.h"
 #include "train/position_statistics.h"
 #include "train/start.h"
 #include "train/trainer.h"
@@ -115,6 +115,8 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
   require_fit(options.loader.batch_size, bytes_at, execution.device->free_bytes());
   const TrainingPrograms programs = compile_at(options.loader.batch_size);
   print_summary(options, dataset, programs, global_batch);
+  log::info("Update: {}; {}", step.update.rule.description(),
+            update_cost(programs.update, programs.layout, step.update).description());
   print_frozen(programs.layout, task, step.trace.frozen);
 
   Learner learner(*execution.device, programs, step, execution.capture);
