@@ -55,24 +55,22 @@ class FocalTerm {
 
     // The logit of 1 - 1e-5. The comparison lets a NaN through to the overflow check.
     constexpr float kLimit = 11.512915F;
-    is_clamped_ = fabsf(logit) > kLimit;
-    const float for_right_answer = (is_peak_ ? 1.0F : -1.0F) * (is_clamped_ ? copysignf(kLimit, logit) : logit);
-    const float odds_of_wrong = expf(-for_right_answer);
+    const float clamped = fabsf(logit) > kLimit ? copysignf(kLimit, logit) : logit;
+    const float odds_of_wrong = expf(is_peak_ ? -clamped : clamped);
     wrong_ = odds_of_wrong / (1 + odds_of_wrong);
     surprise_ = log1pf(odds_of_wrong);
   }
 
   KILN_HOST_DEVICE bool is_peak() const { return is_peak_; }
   KILN_HOST_DEVICE float loss() const { return weight_ * wrong_ * wrong_ * surprise_; }
-  /// The derivative of `loss` by the logit.
+  /// The derivative of `loss` by the clamped logit. Were it 0 beyond the clamp, one long step that sent every
+  /// logit there would end all learning.
   KILN_HOST_DEVICE float slope() const {
-    if (is_clamped_) return 0;
     return (is_peak_ ? -weight_ : weight_) * wrong_ * wrong_ * (wrong_ + 2 * (1 - wrong_) * surprise_);
   }
 
  private:
   bool is_peak_;
-  bool is_clamped_;
   float weight_;
   float wrong_;     // The probability given to the wrong answer.
   float surprise_;  // -ln(1 - wrong_)

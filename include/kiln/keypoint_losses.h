@@ -46,7 +46,8 @@ struct IgnoredRegion {
 // `ignored` any number of IgnoredRegions. Both are uint8, with the batch as their first axis.
 
 /// CornerNet's focal loss of `logits` [batch, height, width, types], over the number of peaks in the batch.
-/// Within an ignored region only peaks count. Probabilities are clamped to 1e-5 from either end.
+/// Within an ignored region only peaks count. Probabilities are clamped to 1e-5 from either end, and
+/// a logit beyond that gets the gradient of one at the limit.
 Tensor focal_loss(Tensor logits, Tensor points, Tensor ignored);
 
 /// fp32 scalars, each 0 where there is nothing to take a mean over.

@@ -67,8 +67,10 @@ Real focal_loss(const Array& logits, const std::vector<ImageTargets>& images) {
     const auto holds = [&](const IgnoredRegion& region) {
       return region.left <= x && x < region.right && region.top <= y && y < region.bottom;
     };
-    Real p = 1 / (1 + exp(Real() - logits.values[i]));
-    if (p.value < 1e-5 || p.value > 1 - 1e-5) p = std::clamp(p.value, 1e-5, 1 - 1e-5);
+    // The clamp moves the value by a constant, and so lets the gradient through.
+    const Real logit = logits.values[i];
+    const double limit = std::log((1 - 1e-5) / 1e-5);
+    const Real p = 1 / (1 + exp(logit.value - std::clamp(logit.value, -limit, limit) - logit));
     if (heat.values[i].value == 1) {
       sum += square(1 - p) * log(p);
       ++peaks;

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "graph/autograd.h"
 #include "reference/keypoints.h"
 #include "selftest/checks.h"
@@ -16,6 +18,7 @@ struct Scene {
   std::vector<int> found;  // The instances of each image, in turn.
 };
 
+// 270 instances are more than a block has threads.
 // The grids are small enough for points to share cells. Each instance lacks some points, or all of them.
 std::vector<ImageTargets> random_targets(Random& random, const Scene& scene) {
   const auto below = [&](int64_t count) { return static_cast<int32_t>(random.below(count)); };
@@ -137,7 +140,7 @@ std::vector<Check> keypoint_checks() {
                           {"one_object", {1, 9, 6, 3}, {1}},
                           {"17_types", {4, 11, 13, 17}, {5, 0, 1, 2}},
                           {"1_type", {3, 7, 5, 1}, {4}},
-                          {"more_objects_than_threads", {2, 13, 10, 2}, {270, 3}}};
+                          {"270_objects", {2, 13, 10, 2}, {270, 3}}};
   std::vector<Check> checks;
   for (const DType precision : kPrecisions) {
     const auto add = [&](std::string name, auto error, const auto& argument) {
@@ -146,7 +149,7 @@ std::vector<Check> keypoint_checks() {
     };
     for (const Scene& scene : scenes) {
       add(fmt::format("keypoint_focal_{}", scene.name), focal_error, scene);
-      add(fmt::format("keypoint_pull_push_offset_{}", scene.name), points_error, scene);
+      add(fmt::format("keypoint_points_{}", scene.name), points_error, scene);
     }
     add("normalize_recolored_rgb", recolor_error, 3);
     add("normalize_recolored_grey", recolor_error, 1);

@@ -35,7 +35,8 @@ def pins(random):
     picture = Image.fromarray(random.integers(60, 140, (height, width, 3), dtype=np.uint8))
     draw = ImageDraw.Draw(picture)
     annotations, taken = [], []
-    for _ in range(random.integers(1, 4)):
+    count = random.integers(1, 4)
+    while len(annotations) < count:
         head = random.uniform(8, (width - 8, height - 8))
         angle = random.uniform(0, 2 * math.pi)
         tail = head + random.uniform(30, 60) * np.array([math.cos(angle), math.sin(angle)])

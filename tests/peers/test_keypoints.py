@@ -60,7 +60,8 @@ def targets(size, annotations, types, flip):
 
 def reference_losses(maps, batch):
     heat, counted = (torch.stack([image[i] for image in batch]) for i in (0, 1))
-    p = maps["hm"].sigmoid().clamp(1e-5, 1 - 1e-5)
+    clamped = maps["hm"].sigmoid().clamp(1e-5, 1 - 1e-5).logit()
+    p = (maps["hm"] + (clamped - maps["hm"]).detach()).sigmoid()  # The gradient passes the clamp.
     terms = torch.where(heat == 1, (1 - p) ** 2 * p.log(), counted * (1 - heat) ** 4 * p**2 * (1 - p).log())
     pull, push, errors, points = maps["em"].sum() * 0, maps["em"].sum() * 0, maps["reg"].sum() * 0, 0
     for em, reg, (_, _, instances) in zip(maps["em"], maps["reg"], batch, strict=True):
