@@ -6,7 +6,7 @@ kiln_ship(kiln_kernel_headers)
 
 if(KILN_CUDA)
   add_library(kiln_kernels STATIC
-    counting.cu histogram.cu response_norm.cu
+    counting.cu histogram.cu keypoints.cu response_norm.cu
     channel_totals.cu channelwise.cu cross_entropy.cu elementwise.cu experts.cu images.cu pool.cu
     rearrange.cu rules.cu softmax.cu update.cu)
   kiln_warnings(kiln_kernels)

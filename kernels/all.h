@@ -8,6 +8,7 @@
 #include "kernels/experts.h"
 #include "kernels/histogram.h"
 #include "kernels/images.h"
+#include "kernels/keypoints.h"
 #include "kernels/pool.h"
 #include "kernels/rearrange.h"
 #include "kernels/response_norm.h"
@@ -30,7 +31,7 @@ using HandWritten =
                ActivationGradient, Convert, Dropout, ScaleRows, PadChannels, Transpose, Upsample, Softmax,
                SoftmaxGradient, MixExperts, MixExpertsGradient, ChannelMoments, ChannelAffine,
                ChannelGradientSums, BatchNormGradient, RawMoments, BatchNormCoefficients, AffineGradients,
-               MaxPool, AveragePool, PoolGradient, CrossEntropy, MeasureImages, NormalizeImages,
-               CheckGradients, MeasureChunks, TotalNorms, Update>;
+               MaxPool, AveragePool, PoolGradient, CrossEntropy, MeasureImages, NormalizeImages, FocalLoss,
+               FocalGradient, PointLosses, PointGradients, CheckGradients, MeasureChunks, TotalNorms, Update>;
 
 }  // namespace kiln::kernels
