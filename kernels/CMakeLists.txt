@@ -5,8 +5,8 @@ target_include_directories(kiln_kernel_headers INTERFACE ${PROJECT_SOURCE_DIR}/i
 
 if(KILN_CUDA)
   add_library(kiln_kernels STATIC
-    channel_totals.cu channelwise.cu cross_entropy.cu elementwise.cu experts.cu images.cu pool.cu
-    rearrange.cu softmax.cu update.cu)
+    channel_totals.cu channelwise.cu cross_entropy.cu elementwise.cu experts.cu images.cu norm_pool.cu
+    pool.cu rearrange.cu softmax.cu update.cu)
   kiln_warnings(kiln_kernels)
   target_link_libraries(kiln_kernels PUBLIC kiln_kernel_headers PRIVATE kiln_nvidia_libraries)
   # With KILN_WERROR, a kernel that spills registers or indexes a local array fails the build.

@@ -6,6 +6,7 @@
 #include "kernels/elementwise.h"
 #include "kernels/experts.h"
 #include "kernels/images.h"
+#include "kernels/norm_pool.h"
 #include "kernels/pool.h"
 #include "kernels/rearrange.h"
 #include "kernels/softmax.h"
@@ -24,6 +25,7 @@ struct KernelList {
 /// Both back ends register this list, so a kernel that one of them lacks fails to link.
 using HandWritten =
     KernelList<AddActivate, ActivationGradient, Convert, Dropout, ScaleRows, PadChannels, Transpose, Upsample,
+               NormPool, NormPoolGradient, ShortcutGradientSums, PairedNormGradient,
                Softmax, SoftmaxGradient, MixExperts, MixExpertsGradient, ChannelMoments, ChannelAffine,
                ChannelGradientSums, BatchNormGradient, RawMoments, BatchNormCoefficients, AffineGradients,
                MaxPool, AveragePool, PoolGradient, CrossEntropy, MeasureImages, NormalizeImages,

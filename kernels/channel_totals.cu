@@ -1,13 +1,21 @@
 // Launch: bound by latency, not bandwidth, so a block takes only 8 channels (one 32-byte sector of each
 // partial) and spreads their row groups over 32 threads.
 #include "kernels/channel_totals.h"
-#include "kernels/launch.cuh"
+#include "kernels/vector.cuh"
 
 namespace kiln::kernels {
 namespace {
 
 constexpr int kChannels = 8;
 constexpr int kLanes = 32;
+
+__device__ void store_narrow(DType dtype, void* vector, int channel, float value) {
+  if (dtype == DType::fp16) {
+    static_cast<__half*>(vector)[channel] = static_cast<__half>(value);
+  } else {
+    static_cast<__nv_bfloat16*>(vector)[channel] = static_cast<__nv_bfloat16>(value);
+  }
+}
 
 template <class Kernel>
 __global__ void __launch_bounds__(kChannels* kLanes) totals_kernel(Kernel k, int groups) {
@@ -33,6 +41,11 @@ __global__ void __launch_bounds__(kChannels* kLanes) totals_kernel(Kernel k, int
     sums.second += staged[1][lane][threadIdx.x];
   }
   k.finish(channel, sums);
+  if constexpr (requires { k.narrow_scale; }) {
+    if (k.narrow_scale == nullptr) return;
+    store_narrow(k.matrix.dtype, k.narrow_scale, channel, k.scale[channel]);
+    store_narrow(k.matrix.dtype, k.narrow_shift, channel, k.shift[channel]);
+  }
 }
 
 template <class Kernel>

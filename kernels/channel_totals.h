@@ -20,7 +20,7 @@ struct RawMoments {
   double* moments;
 
   KILN_HOST_DEVICE void finish(int c, ChannelSums sums) const {
-    const double origin = pivot[c];
+    const double origin = pivot != nullptr ? pivot[c] : 0;
     const auto rows = static_cast<double>(matrix.rows);
     moments[c] = sums.first + rows * origin;
     moments[matrix.channels + c] = sums.second + origin * (2 * sums.first + rows * origin);
@@ -28,7 +28,7 @@ struct RawMoments {
 };
 
 /// Folds a mean and a variance, gamma and beta into the scale and shift of a ChannelAffine. The statistics
-/// come from `partials` and `pivot`, from all ranks' `moments`, or from the running ones.
+/// come from `partials` about an optional `pivot`, from all ranks' `moments`, or from the running ones.
 struct BatchNormCoefficients {
   static constexpr const char* kName = "batch_norm_coefficients";
   ChannelMatrix matrix;
@@ -46,6 +46,9 @@ struct BatchNormCoefficients {
   float* scale;
   float* shift;
   float* unbiased_var;
+  // Copies in the matrix's type, for the prologue of a FusedConvolution. Like that, they are CUDA's alone.
+  void* narrow_scale;
+  void* narrow_shift;
 
   KILN_HOST_DEVICE void finish(int c, ChannelSums sums) const {
     double centre = 0;
@@ -56,7 +59,7 @@ struct BatchNormCoefficients {
     } else {
       if (moments != nullptr) sums = {moments[c], moments[matrix.channels + c]};
       const double offset = sums.first / count;
-      centre = offset + (moments != nullptr ? 0 : pivot[c]);
+      centre = offset + (pivot != nullptr ? pivot[c] : 0);
       variance = sums.second / count - offset * offset;
       if (variance < 0) variance = 0;  // Not fmax, which would hide a NaN.
       unbiased_var[c] = static_cast<float>(variance * count / (count - 1));
@@ -74,6 +77,7 @@ struct AffineGradients {
   static constexpr const char* kName = "affine_gradients";
   ChannelMatrix matrix;
   double inverse_count;  ///< 0 when the statistics did not depend on the batch.
+  bool standardized = false;  ///< Whether the second sum is over g * (x - mean) * inverse_deviation already.
   const float* partials;
   const float* inverse_deviation;
   float* d_gamma;
@@ -84,9 +88,10 @@ struct AffineGradients {
     d_beta[c] = static_cast<float>(sums.first);
     if (inverse_deviation == nullptr) return;
     const double inverse = inverse_deviation[c];
-    d_gamma[c] = static_cast<float>(sums.second * inverse);
+    const double weighted = standardized ? sums.second : sums.second * inverse;
+    d_gamma[c] = static_cast<float>(weighted);
     corrections[c] = static_cast<float>(sums.first * inverse_count);
-    corrections[matrix.channels + c] = static_cast<float>(sums.second * inverse * inverse * inverse_count);
+    corrections[matrix.channels + c] = static_cast<float>(weighted * inverse * inverse_count);
   }
 };
 

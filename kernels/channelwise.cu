@@ -2,7 +2,7 @@
 // down the rows. Thread x and grid y run along the channels, so a warp reads whole 128-byte lines at any
 // channel count; grid x, which has no 65,535 limit, runs along the rows.
 #include "kernels/channelwise.h"
-#include "kernels/vector.cuh"
+#include "kernels/norm_gradient.cuh"
 
 namespace kiln::kernels {
 namespace {
@@ -79,10 +79,10 @@ __global__ void __launch_bounds__(kThreads) channel_moments_kernel(ChannelMoment
   store_partials(sums, k.matrix.channels, k.partials);
 }
 
-// What one row contributes to a thread: up to three vectors and a byte of mask.
+// What one row contributes to a thread: up to four vectors and a byte of mask.
 template <class T, int Width>
 struct Operands {
-  Pack<T, Width> x, a, b;
+  Pack<T, Width> x, a, b, x2;
   unsigned mask;
 };
 
@@ -91,7 +91,11 @@ __global__ void __launch_bounds__(kThreads) channel_affine_kernel(ChannelAffine 
   const int channel = first_channel<Width>();
   if (channel >= k.matrix.channels) return;
   const auto scale = load_or<float, Width>(k.scale, channel, 1);
-  const auto shift = load<float, Width>(k.shift, channel);
+  const auto residual_scale = load_or<float, Width>(k.residual_scale, channel, 1);
+  const auto residual_shift = load_or<float, Width>(k.residual_shift, channel, 0);
+  auto shift = load<float, Width>(k.shift, channel);
+#pragma unroll
+  for (int i = 0; i < Width; ++i) shift.items[i] += residual_shift[i];
   const auto fetch = [&](int64_t offset) {
     return Operands<T, Width>{.x = load<T, Width>(k.x, offset),
                               .a = load_or<T, Width>(k.residual, offset, 0)};
@@ -99,7 +103,7 @@ __global__ void __launch_bounds__(kThreads) channel_affine_kernel(ChannelAffine 
   for_rows<4>(k.matrix, channel, fetch, [&](int64_t offset, const Operands<T, Width>& in) {
     unsigned mask = 0;
     store_each<T, Width>(k.y, offset, [&](int i) {
-      const float sum = scale_shift(in.x[i], scale[i], shift[i]) + in.a[i];
+      const float sum = scale_shift(in.a[i], residual_scale[i], scale_shift(in.x[i], scale[i], shift[i]));
       mask |= (sum > 0 ? 1U : 0U) << i;
       return activate(sum, k.slope);
     });
@@ -143,19 +147,70 @@ template <class T, int Width>
 __global__ void __launch_bounds__(kThreads) batch_norm_gradient_kernel(BatchNormGradient k) {
   const int channel = first_channel<Width>();
   if (channel >= k.matrix.channels) return;
-  const auto mean = load<float, Width>(k.mean, channel);
-  const auto scale = load<float, Width>(k.scale, channel);
+  const NormGradient<Width> dx(k.mean, k.scale, k.corrections, k.matrix.channels, channel);
   const auto shift = load<float, Width>(k.shift, channel);
-  const auto g_mean = load<float, Width>(k.corrections, channel);
-  const auto x_weight = load<float, Width>(k.corrections, k.matrix.channels + channel);
   const auto fetch = [&](int64_t offset) {
     return Operands<T, Width>{.x = load<T, Width>(k.x, offset), .a = load<T, Width>(k.dy, offset)};
   };
   for_rows<2>(k.matrix, channel, fetch, [&](int64_t offset, const Operands<T, Width>& in) {
     store_each<T, Width>(k.dx, offset, [&](int i) {
-      const float g = leak(in.a[i], scale_shift(in.x[i], scale[i], shift[i]) > 0, k.slope);
-      return batch_norm_dx(g, in.x[i], mean[i], scale[i], g_mean[i], x_weight[i]);
+      return dx(i, leak(in.a[i], scale_shift(in.x[i], dx.scale[i], shift[i]) > 0, k.slope), in.x[i]);
     });
+  });
+}
+
+template <class T, int Width>
+__global__ void __launch_bounds__(kThreads) shortcut_gradient_sums_kernel(ShortcutGradientSums k) {
+  const int channels = k.matrix.channels;
+  const int channel = first_channel<Width>();
+  float sums[2][Width] = {};
+  float sums2[2][Width] = {};
+  if (channel < channels) {
+    const auto mean = load<float, Width>(k.mean, channel);
+    const auto mean2 = load_or<float, Width>(k.mean2, channel, 0);
+    const auto fetch_dy2 = [&](int64_t offset) {
+      if (k.sampled.stride == 1) return load_or<T, Width>(k.dy2, offset, 0);
+      const int64_t row = k.sampled.row_of(static_cast<unsigned>(offset) / channels);
+      return load_or<T, Width>(row >= 0 ? k.dy2 : nullptr, row * channels + channel, 0);
+    };
+    const auto fetch = [&](int64_t offset) {
+      return Operands<T, Width>{
+          .x = load<T, Width>(k.x, offset),
+          .a = load<T, Width>(k.dy, offset),
+          .b = fetch_dy2(offset),
+          .x2 = load_or<T, Width>(k.x2, offset, 0),
+          .mask = k.mask != nullptr ? k.mask[static_cast<uint64_t>(offset) / Width] : 0U};
+    };
+    for_rows<2>(k.matrix, channel, fetch, [&](int64_t offset, const Operands<T, Width>& in) {
+      store_each<T, Width>(k.g, offset, [&](int i) {
+        const float g = leak(in.a[i] + in.b[i], (in.mask >> i & 1U) != 0, k.slope);
+        sums[0][i] += g;
+        sums[1][i] += g * (in.x[i] - mean[i]);
+        sums2[0][i] = sums[0][i];
+        sums2[1][i] += g * (in.x2[i] - mean2[i]);
+        return g;
+      });
+    });
+  }
+  store_partials(sums, channels, k.partials);
+  if (k.partials2 == nullptr) return;
+  __syncthreads();  // The second sums are staged where the first were.
+  store_partials(sums2, channels, k.partials2);
+}
+
+template <class T, int Width>
+__global__ void __launch_bounds__(kThreads) paired_norm_gradient_kernel(PairedNormGradient k) {
+  const int channel = first_channel<Width>();
+  if (channel >= k.matrix.channels) return;
+  const NormGradient<Width> dx(k.mean, k.scale, k.corrections, k.matrix.channels, channel);
+  const NormGradient<Width> dx2(k.mean2, k.scale2, k.corrections2, k.matrix.channels, channel);
+  const auto fetch = [&](int64_t offset) {
+    return Operands<T, Width>{
+        .x = load<T, Width>(k.x, offset), .a = load<T, Width>(k.g, offset), .x2 = load<T, Width>(k.x2, offset)};
+  };
+  for_rows<2>(k.matrix, channel, fetch, [&](int64_t offset, const Operands<T, Width>& in) {
+    store_each<T, Width>(k.dx, offset, [&](int i) { return dx(i, in.a[i], in.x[i]); });
+    store_each<T, Width>(k.dx2, offset, [&](int i) { return dx2(i, in.a[i], in.x2[i]); });
   });
 }
 
@@ -187,6 +242,18 @@ void enqueue(const ChannelGradientSums& kernel, CudaStream stream) {
 void enqueue(const BatchNormGradient& kernel, CudaStream stream) {
   with_vector(kernel.matrix.dtype, kernel.matrix.channels, [&]<class T, int Width>() {
     launch(batch_norm_gradient_kernel<T, Width>, shape_of(kernel.matrix), stream, kernel);
+  });
+}
+
+void enqueue(const ShortcutGradientSums& kernel, CudaStream stream) {
+  with_vector(kernel.matrix.dtype, kernel.matrix.channels, [&]<class T, int Width>() {
+    launch(shortcut_gradient_sums_kernel<T, Width>, shape_of(kernel.matrix), stream, kernel);
+  });
+}
+
+void enqueue(const PairedNormGradient& kernel, CudaStream stream) {
+  with_vector(kernel.matrix.dtype, kernel.matrix.channels, [&]<class T, int Width>() {
+    launch(paired_norm_gradient_kernel<T, Width>, shape_of(kernel.matrix), stream, kernel);
   });
 }
 

@@ -61,7 +61,8 @@ struct ChannelMoments {
 
 /// y = activate(x * scale + shift + residual), and the mask y > 0. `scale`, `residual` and `mask` may be
 /// left out, and y may alias either input. Bytes: 4, or 6.125 as the tail of a residual block, where
-/// separate BN, add and ReLU kernels move 14.
+/// separate BN, add and ReLU kernels move 14. A shortcut's own batch norm comes at no further cost, as
+/// `residual_scale` and `residual_shift`.
 struct ChannelAffine {
   static constexpr const char* kName = "channel_affine";
   ChannelMatrix matrix;
@@ -70,6 +71,8 @@ struct ChannelAffine {
   const float* scale;
   const float* shift;
   const void* residual;
+  const float* residual_scale;
+  const float* residual_shift;
   void* y;
   uint8_t* mask;
 };
@@ -108,9 +111,65 @@ struct BatchNormGradient {
   void* dx;
 };
 
+/// The pixels that a strided 1x1 convolution reads. Its data gradient is zero at all the others.
+struct Subsampling {
+  unsigned stride = 1;
+  unsigned height = 1;
+  unsigned width = 1;
+
+  /// A pixel's row in the matrix of those pixels alone, or -1.
+  KILN_HOST_DEVICE int64_t row_of(unsigned pixel) const {
+    const unsigned x = pixel % width;
+    const unsigned y = pixel / width % height;
+    if (x % stride != 0 || y % stride != 0) return -1;
+    const unsigned line = pixel / width / height * ((height + stride - 1) / stride) + y / stride;
+    return line * ((width + stride - 1) / stride) + x / stride;
+  }
+};
+
+/// ChannelGradientSums, for the two tails that a shortcut with a convolution touches. In its own block the
+/// shortcut's batch norm shares g, and gets `partials2` from `x2` and `mean2`. In the block before, dy2 is
+/// its data gradient, and holds only the pixels of `sampled`. Either part may be left out, and so may `mask`
+/// if there is no activation. Bytes: 10.125 for the first, and 6.625 for the second at stride 2.
+struct ShortcutGradientSums {
+  static constexpr const char* kName = "shortcut_gradient_sums";
+  ChannelMatrix matrix;
+  float slope = kNoActivation;
+  Subsampling sampled;
+  const void* dy;
+  const void* dy2;
+  const uint8_t* mask;
+  const void* x;
+  const float* mean;
+  const void* x2;
+  const float* mean2;
+  void* g;
+  float* partials;
+  float* partials2;
+};
+
+/// BatchNormGradient for two batch norms that share g. Each dx may alias its x. Bytes: 10, against 12.
+struct PairedNormGradient {
+  static constexpr const char* kName = "paired_norm_gradient";
+  ChannelMatrix matrix;
+  const void* g;
+  const void* x;
+  const float* mean;
+  const float* scale;
+  const float* corrections;
+  const void* x2;
+  const float* mean2;
+  const float* scale2;
+  const float* corrections2;
+  void* dx;
+  void* dx2;
+};
+
 void enqueue(const ChannelMoments& kernel, CudaStream stream);
 void enqueue(const ChannelAffine& kernel, CudaStream stream);
 void enqueue(const ChannelGradientSums& kernel, CudaStream stream);
 void enqueue(const BatchNormGradient& kernel, CudaStream stream);
+void enqueue(const ShortcutGradientSums& kernel, CudaStream stream);
+void enqueue(const PairedNormGradient& kernel, CudaStream stream);
 
 }  // namespace kiln::kernels

@@ -42,7 +42,8 @@ struct ActivationGradientOp {
   __device__ void apply(int64_t offset) const {
     const auto y = load<T, Width>(k.y, offset);
     const auto dy = load<T, Width>(k.dy, offset);
-    store_each<T, Width>(k.dx, offset, [&](int i) { return leak(dy[i], y[i] > 0, k.slope); });
+    const auto dy2 = load_or<T, Width>(k.dy2, offset, 0);
+    store_each<T, Width>(k.dx, offset, [&](int i) { return leak(dy[i] + dy2[i], y[i] > 0, k.slope); });
   }
 };
 

@@ -17,7 +17,7 @@ struct AddActivate {
   void* y;
 };
 
-/// dx = dy where y > 0, and slope * dy elsewhere.
+/// dx = dy + dy2 where y > 0, and `slope` times that elsewhere; `dy2` may be left out.
 struct ActivationGradient {
   static constexpr const char* kName = "activation_gradient";
   DType dtype;
@@ -25,6 +25,7 @@ struct ActivationGradient {
   float slope;
   const void* y;
   const void* dy;
+  const void* dy2;
   void* dx;
 };
 

@@ -4,7 +4,6 @@
 #include "cli/execution_flags.h"
 #include "cli/json.h"
 #include "cli/timing.h"
-#include "engine/fit.h"
 #include "engine/learner.h"
 #include "engine/synthetic.h"
 
@@ -51,8 +50,7 @@ int bench(const Flags& flags) {
   const auto compile_at = [&](int size) {
     return compile_training(classifier.objective(size, 0.1F), options);
   };
-  require_fit(
-      batch, [&](int size) { return compile_at(size).device_bytes(); }, device.free_bytes());
+  execution.fit_and_tune(batch, [&](int size) { return compile_at(size).device_bytes(); });
   const TrainingPrograms programs = compile_at(batch);
   const SyntheticBatch samples(device, classifier, batch, int64_t{batch} * execution.cluster.rank());
   Learner learner(device, programs, options, execution.capture);

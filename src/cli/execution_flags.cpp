@@ -1,8 +1,20 @@
 #include "cli/execution_flags.h"
 
+#include <cstdlib>
+
 #include "comm/world.h"
 
 namespace kiln::cli {
+namespace {
+
+std::string user_cache_folder() {
+  if (const char* root = std::getenv("XDG_CACHE_HOME"); root != nullptr && *root != '\0')
+    return std::string(root) + "/kiln";
+  const char* home = std::getenv("HOME");
+  return home != nullptr ? std::string(home) + "/.cache/kiln" : "";
+}
+
+}  // namespace
 
 Flag json_flag(bool& json) { return {"--json", &json, "Print the result as JSON"}; }
 
@@ -33,6 +45,11 @@ FlagGroup ExecutionFlags::group() {
             "Repeat bit for bit on a GPU, as the CPU always does"},
            {"--no-tf32", &no_tf32_, "Compute fp32 products in full fp32 on a GPU"},
            {"--no-cuda-graph", &no_graph_, "Launch each kernel from the host"},
+           {"--recompute", &options_.compile.recompute,
+            "Train in less memory, by running most of forward again during backward"},
+           {"--wgrad-stream", &options_.compile.side_stream, "Run filter gradients on a second GPU stream"},
+           {"--no-fused-engines", &no_fused_engines_, "Do not try cuDNN's fused engines"},
+           {"--no-engine-cache", &no_engine_cache_, "Time cuDNN's engines afresh, and leave ~/.cache/kiln alone"},
            {"--no-fuse", &no_fuse_, "Debugging: run every op as its own kernel"},
            {"--no-arena-reuse", &no_reuse_, "Debugging: give every tensor its own memory"},
            {"--poison", &options_.compile.poison, "Debugging: fill tensors with NaN after their last use"}}};
@@ -42,6 +59,8 @@ Execution ExecutionFlags::open() const {
   ExecutionOptions options = options_;
   options.precision = parse_precision(precision_);
   options.device_options.tf32 = !no_tf32_;
+  options.device_options.fused_engines = !no_fused_engines_;
+  if (!no_engine_cache_) options.device_options.engine_cache = user_cache_folder();
   options.capture = !no_graph_;
   options.compile.fuse = !no_fuse_;
   options.compile.reuse_memory = !no_reuse_;

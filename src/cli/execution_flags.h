@@ -25,6 +25,8 @@ class ExecutionFlags {
   std::string precision_ = "auto";
   bool no_tf32_ = false;
   bool no_graph_ = false;
+  bool no_fused_engines_ = false;
+  bool no_engine_cache_ = false;
   bool no_fuse_ = false;
   bool no_reuse_ = false;
 };

@@ -5,7 +5,7 @@ find_library(DNNL_LIBRARY dnnl REQUIRED)
 
 kiln_layer(cpu
   SOURCES channelwise.cpp cross_entropy.cpp device.cpp elementwise.cpp experts.cpp memory.cpp onednn.cpp pool.cpp
-          rearrange.cpp softmax.cpp tile.cpp update.cpp
+          norm_pool.cpp rearrange.cpp shortcut.cpp softmax.cpp tile.cpp update.cpp
   PUBLIC kiln_runtime
   PRIVATE OpenMP::OpenMP_CXX ${DNNL_LIBRARY})
 target_include_directories(kiln_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})

@@ -56,7 +56,7 @@ class CpuDevice : public Device {
     return fmt::format("CPU, {} thread{}, oneDNN {}", threads_, threads_ == 1 ? "" : "s", onednn_version());
   }
 
-  Target target() const override { return {.conv_epilogue = true}; }
+  Target target() const override { return {.conv_epilogue = true, .repeated_share = 1.0F / 16}; }
   size_t free_bytes() const override { return available_host_bytes() / cluster_.local_size(); }
   Buffer allocate(size_t bytes, Memory) override { return allocate_host(bytes); }
   void copy(void* to, const void* from, size_t bytes, Stream) override { std::memcpy(to, from, bytes); }

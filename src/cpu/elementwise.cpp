@@ -25,11 +25,13 @@ void run(const kernels::ActivationGradient& k) {
   for_tiles(k.count, [&](int64_t offset, int length) {
     TileReader read_y(k.dtype, k.y);
     TileReader read_dy(k.dtype, k.dy);
+    TileReader read_dy2(k.dtype, k.dy2);
     const float* y = read_y(offset, length);
     const float* dy = read_dy(offset, length);
+    const float* dy2 = read_dy2(offset, length);
     const float slope = k.slope;
     TileWriter(k.dtype, k.dx).each(offset, length, [=](int i) {
-      return kernels::leak(dy[i], y[i] > 0, slope);
+      return kernels::leak(dy[i] + dy2[i], y[i] > 0, slope);
     });
   });
 }

@@ -2,29 +2,12 @@
 
 #include <utility>
 
-#include "cpu/tile.h"
+#include "cpu/pixels.h"
 
 namespace kiln::cpu {
 namespace {
 
 using kernels::Pixel;
-using kernels::PoolShape;
-
-// Calls body(pixel, first channel, channel count, values, their offset) to produce each piece of `tensor`.
-template <class Body>
-void produce(const PoolShape& shape, int height, int width, void* tensor, const Body& body) {
-  parallel_for(shape.batch * height, [&](int64_t line) {
-    TileWriter write(shape.dtype, tensor);
-    for (int column = 0; column < width; ++column) {
-      const Pixel pixel{line / height, static_cast<int>(line % height), column};
-      for (int first = 0; first < shape.channels; first += kTile) {
-        const int count = std::min(kTile, shape.channels - first);
-        const int64_t offset = (line * width + column) * shape.channels + first;
-        write(offset, count, [&](float* values) { body(pixel, first, count, values, offset); });
-      }
-    }
-  });
-}
 
 void add_scaled(float* sum, const float* values, float factor, int count) {
 #pragma omp simd

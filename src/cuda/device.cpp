@@ -70,7 +70,7 @@ class CudaDevice : public Device {
       : cluster_(cluster),
         properties_(select_card(cluster)),
         // Buckets get priority, or they would queue behind the backward pass that they should overlap.
-        streams_{make_stream(false), make_stream(true), make_stream(false)},
+        streams_{make_stream(false), make_stream(true), make_stream(false), make_stream(false)},
         workspace_{allocate_memory(workspace_bytes(properties_.totalGlobalMem), Memory::device),
                    workspace_bytes(properties_.totalGlobalMem)},
         cudnn_(handle(Stream::compute), workspace_, options),
@@ -188,8 +188,8 @@ class CudaDevice : public Device {
 
   Cluster& cluster_;
   cudaDeviceProp properties_;  // Nothing below may be made before the card is chosen.
-  std::array<OwnedStream, 3> streams_;
-  std::array<OwnedEvent, 3> events_{make_event(), make_event(), make_event()};
+  std::array<OwnedStream, kStreams> streams_;
+  std::array<OwnedEvent, kStreams> events_{make_event(), make_event(), make_event(), make_event()};
   Workspace workspace_;
   Cudnn cudnn_;
   Cublas cublas_;

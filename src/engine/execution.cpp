@@ -1,6 +1,7 @@
 #include "engine/execution.h"
 
 #include "engine/devices.h"
+#include "engine/fit.h"
 
 namespace kiln {
 
@@ -11,6 +12,13 @@ Execution::Execution(const ExecutionOptions& options, Cluster& ranks)
       compile(options.compile),
       capture(options.capture) {
   device->require_precision(precision);
+  if (device->kind() != "cuda") compile.side_stream = false;
+}
+
+// The fit is judged without fused engines, so whether a run can start never depends on a timing.
+void Execution::fit_and_tune(int batch, const std::function<size_t(int batch)>& bytes_for) const {
+  require_fit(batch, bytes_for, device->free_bytes(), training_advice(compile.recompute));
+  device->tune();
 }
 
 StepOptions Execution::step_options() const {

@@ -21,6 +21,9 @@ struct Execution {
   /// With collectives if there are other ranks, and dynamic loss scaling in fp16.
   StepOptions step_options() const;
   std::string description() const;
+  /// Comes before compiling a training step in earnest: requires that the batch fits, and then has the device
+  /// choose engines for what `bytes_for` compiled. Every rank must call this together.
+  void fit_and_tune(int batch, const std::function<size_t(int batch)>& bytes_for) const;
 
   Cluster& cluster;
   std::unique_ptr<Device> device;

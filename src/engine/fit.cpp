@@ -6,7 +6,8 @@
 
 namespace kiln {
 
-void require_fit(int batch, const std::function<size_t(int batch)>& bytes_for, size_t available) {
+void require_fit(int batch, const std::function<size_t(int batch)>& bytes_for, size_t available,
+                 std::string_view advice) {
   const auto obstacle = [&](int size) -> std::string {
     try {
       const size_t needed = bytes_for(size);
@@ -24,8 +25,9 @@ void require_fit(int batch, const std::function<size_t(int batch)>& bytes_for, s
     const int middle = fits + (too_large - fits) / 2;
     (obstacle(middle).empty() ? fits : too_large) = middle;
   }
-  fail("a batch of {} {}; {}", batch, reason,
-       fits > 1 ? fmt::format("--batch-size {} fits", fits) : "use a smaller --img-size or model");
+  fail("a batch of {} {}; {}{}", batch, reason,
+       fits > 1 ? fmt::format("--batch-size {} fits", fits) : "use a smaller --img-size or model",
+       reason.starts_with("needs") ? advice : "");
 }
 
 }  // namespace kiln

@@ -22,10 +22,11 @@ ScalingEstimate estimate_scaling(const Program& program, const std::function<dou
   for (const Step& step : program.steps) {
     if (step.stream == Stream::comm) {
       const double seconds = network.all_reduce_seconds(step.operands.front().span.bytes, ranks);
-      comm_at = (step.waits ? std::max(comm_at, compute_at) : comm_at) + seconds;
+      comm_at = (step.waits.empty() ? comm_at : std::max(comm_at, compute_at)) + seconds;
       estimate.communication_seconds += seconds;
     } else {
-      const double waited = step.waits ? std::max(0.0, comm_at - compute_at) : 0;
+      const bool waits = std::ranges::count(step.waits, Stream::comm) > 0;
+      const double waited = waits ? std::max(0.0, comm_at - compute_at) : 0;
       estimate.exposed_seconds += waited;
       compute_at += waited + seconds_of(step);
     }

@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "engine/buckets.h"
+#include "ops/engines.h"
 #include "ops/fold.h"
 #include "ops/internal.h"
 #include "runtime/plan.h"
@@ -59,6 +60,9 @@ class BatchGraph {
     graph_.set_layer("report");
     for (size_t slot = 0; slot < reported.size(); ++slot)
       deliver(reported[slot], Region::gradients, static_cast<int64_t>(slot));
+    if (options.compile.fuse) use_fused_engines(graph_);
+    recompute_activations(graph_, objective_.loss, !options.compile.recompute);
+    if (options.compile.side_stream) overlap_filter_gradients(graph_);
   }
 
   const ParameterLayout& layout() const { return layout_; }

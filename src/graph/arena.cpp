@@ -26,8 +26,25 @@ std::vector<int> last_uses(Graph& graph) {
   return last;
 }
 
+// Work on the side stream may go on until the next library call, which waits for it. Whatever took its
+// memory sooner would have to wait too.
+void hold_for_side_stream(Graph& graph, std::vector<int>& last_use) {
+  std::vector<Tensor> held;
+  int time = 0;
+  for (const Node& node : graph.nodes()) {
+    for (const Tensor tensor : held) last_use[tensor.id()] = std::max(last_use[tensor.id()], time);
+    if (node.stream == Stream::side) {
+      for (const Node::Operand& operand : node.operands) held.push_back(operand.tensor);
+    } else if (node.call.flops() > 0) {
+      held.clear();
+    }
+    ++time;
+  }
+}
+
 std::vector<Block> find_blocks(Graph& graph, bool overwrite) {
-  const std::vector<int> last_use = last_uses(graph);
+  std::vector<int> last_use = last_uses(graph);
+  hold_for_side_stream(graph, last_use);
   std::vector<Block> blocks;
   std::vector<int> block_of(graph.value_count(), -1);
   int time = 0;

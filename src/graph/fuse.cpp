@@ -4,6 +4,14 @@
 
 namespace kiln {
 
+NodeIterator producer_of(Tensor tensor) {
+  return std::ranges::find_if(tensor.graph().nodes(), [&](const Node& node) {
+    return std::ranges::any_of(node.operands, [&](const Node::Operand& operand) {
+      return operand.tensor == tensor && operand.access == Access::write;
+    });
+  });
+}
+
 NodeIterator sole_consumer(Graph& graph, NodeIterator producer, std::span<const Tensor> kept) {
   const auto end = graph.nodes().end();
   auto consumer = end;

@@ -62,16 +62,31 @@ void hoist_urgent(Graph& graph) {
 }
 
 void order_streams(Program& program) {
-  // What each stream has touched since the other last waited for it.
-  std::array<std::vector<Step::Operand>, 2> pending;
+  // pending[a][b] is what stream b has touched since stream a last waited for it.
+  std::array<std::array<std::vector<Step::Operand>, kStreams>, kStreams> pending;
+  constexpr std::array kScheduled{Stream::compute, Stream::comm, Stream::side};
+  const auto unseen = [&](Stream by, Stream of) -> auto& {
+    return pending[static_cast<size_t>(by)][static_cast<size_t>(of)];
+  };
   for (Step& step : program.steps) {
-    const size_t own = step.stream == Stream::compute ? 0 : 1;
-    std::vector<Step::Operand>& other = pending[1 - own];
-    step.waits = conflicts(step, other);
-    if (step.waits) other.clear();
-    pending[own].insert(pending[own].end(), step.operands.begin(), step.operands.end());
+    for (const Stream other : kScheduled) {
+      if (other == step.stream) continue;
+      std::vector<Step::Operand>& theirs = unseen(step.stream, other);
+      // The libraries share one workspace, so their calls on the compute and side streams take turns.
+      const bool takes_turn = step.call.flops() > 0 && other != Stream::comm && !theirs.empty() &&
+                              (step.stream == Stream::side || other == Stream::side);
+      if (takes_turn || conflicts(step, theirs)) {
+        step.waits.push_back(other);
+        theirs.clear();
+      }
+      std::vector<Step::Operand>& own = unseen(other, step.stream);
+      own.insert(own.end(), step.operands.begin(), step.operands.end());
+    }
   }
-  require(pending[1].empty(), "a collective's result is never used, so nothing would wait for it");
+  for (const Stream other : {Stream::comm, Stream::side}) {
+    require(unseen(Stream::compute, other).empty(),
+            "a result of another stream is never used, so nothing would wait for it");
+  }
 }
 
 }  // namespace kiln

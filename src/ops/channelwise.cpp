@@ -1,24 +1,21 @@
 // Batch norm and biases. Both end in a ChannelAffine, which absorbs the residual add and the activation
-// that follow it; their gradient rules then work from whatever it has become.
-#include "kernels/channel_totals.h"
+// that follow it; their gradient rules then work from whatever it has become. In training, a batch norm also
+// joins the batch norm that it is added to, or the max pool that follows it.
+#include "ops/channelwise.h"
+
 #include "ops/tail.h"
 
 namespace kiln {
 namespace {
 
-using kernels::AffineGradients;
 using kernels::BatchNormCoefficients;
-using kernels::BatchNormGradient;
 using kernels::ChannelAffine;
-using kernels::ChannelGradientSums;
 using kernels::ChannelMatrix;
 using kernels::ChannelMoments;
 using kernels::kNoActivation;
+using kernels::MaxPool;
+using kernels::NormPool;
 using kernels::RawMoments;
-
-ChannelMatrix matrix_of(Tensor x) { return {x.dtype(), elements(x.shape()) / x.channels(), x.channels()}; }
-TensorType per_channel(const ChannelMatrix& matrix) { return {DType::fp32, {matrix.channels}}; }
-TensorType partials_of(const ChannelMatrix& matrix) { return {DType::fp32, {matrix.partial_count()}}; }
 
 void check_vectors(const char* op, Tensor x, std::initializer_list<Tensor> vectors) {
   check_floating(op, x);
@@ -37,34 +34,42 @@ Call<ChannelAffine> channel_affine(Tensor x, Tensor scale, Tensor shift) {
   return call;
 }
 
-struct AffineBackward {
-  Tensor partials;
-  Tensor g;     ///< The gradient of x * scale + shift,
-  float slope;  ///< once this activation's gradient has been applied to it.
-};
+// Becomes the residual's scale and shift in the batch norm that it is added to.
+bool join_other_branch(Node& self, Node& consumer) {
+  const Call<ChannelAffine> own(self);
+  const auto other = Call<ChannelAffine>::match(consumer);
+  const Tensor x = own[&ChannelAffine::x];
+  if (!other || own->slope != kNoActivation || (*other)[&ChannelAffine::residual] != own[&ChannelAffine::y])
+    return false;
+  if (!(*other)[&ChannelAffine::scale] || (*other)[&ChannelAffine::residual_scale]) return false;
+  if ((*other)[&ChannelAffine::x] == x) return false;  // Each gradient is written over its own x.
+  other->reads(&ChannelAffine::residual, x)
+      .reads(&ChannelAffine::residual_scale, own[&ChannelAffine::scale])
+      .reads(&ChannelAffine::residual_shift, own[&ChannelAffine::shift]);
+  self = consumer;
+  return true;
+}
 
-// Takes the gradient back through the activation and the residual add, and sums it by channel.
-// Batch norm passes its `mean`. It keeps x for backward anyway, so it needs a mask only behind a residual.
-AffineBackward affine_backward(Call<ChannelAffine> forward, Gradients& gradients, Tensor mean) {
-  using Sums = ChannelGradientSums;
-  const ChannelMatrix matrix = forward->matrix;
-  const Tensor residual = forward[&ChannelAffine::residual];
-  const auto [dy, dy2] = gradients.terms_of(forward[&ChannelAffine::y]);
-  const bool masked = forward->slope != kNoActivation && (residual || !mean);
+bool absorb_max_pool(Node& self, Node& consumer) {
+  const Call<ChannelAffine> norm(self);
+  const auto pool = Call<MaxPool>::match(consumer);
+  if (!pool) return false;
+  Node both{.call = KernelCall(NormPool{.shape = (*pool)->shape, .slope = norm->slope}), .layer = self.layer};
+  Call<NormPool>(both)
+      .reads(&NormPool::x, norm[&ChannelAffine::x])
+      .reads(&NormPool::scale, norm[&ChannelAffine::scale])
+      .reads(&NormPool::shift, norm[&ChannelAffine::shift])
+      .writes(&NormPool::y, (*pool)[&MaxPool::y])
+      .backward(norm_pool_backward);
+  self = std::move(both);
+  return true;
+}
 
-  const auto sums = emit(dy.graph(), Sums{.matrix = matrix, .slope = forward->slope});
-  sums.reads(&Sums::dy, dy).reads(&Sums::dy2, dy2);
-  if (masked)
-    sums.reads(&Sums::mask, forward.writes(&ChannelAffine::mask, {DType::uint8, {matrix.mask_bytes()}}));
-  if (mean) {
-    sums.reads(&Sums::x, forward[&ChannelAffine::x]).reads(&Sums::mean, mean);
-    sums.reads(&Sums::scale, forward[&ChannelAffine::scale])
-        .reads(&Sums::shift, forward[&ChannelAffine::shift]);
-  }
-  AffineBackward result{sums.writes(&Sums::partials, partials_of(matrix)), dy, forward->slope};
-  if (masked || dy2) result = {result.partials, sums.writes_over(&Sums::g, &Sums::dy), kNoActivation};
-  gradients.add(residual, result.g);
-  return result;
+// Inference does better by folding each batch norm into its own convolution.
+bool absorb_in_training(Node& self, Node& consumer) {
+  if (absorb_tail<ChannelAffine>(self, consumer)) return true;
+  if (Call<ChannelAffine>(self)[&ChannelAffine::residual]) return false;
+  return join_other_branch(self, consumer) || absorb_max_pool(self, consumer);
 }
 
 // Records the batch statistics, for the update to move the running ones toward.
@@ -102,46 +107,6 @@ Call<BatchNormCoefficients> measure_batch(Tensor x, const BatchNormCoefficients&
   return emit(graph, kernel).reads(&BatchNormCoefficients::moments, moments);
 }
 
-struct BatchNormBackward {
-  Tensor gamma, beta, mean, inverse_deviation;
-  double inverse_count;
-
-  void operator()(Call<ChannelAffine> forward, Gradients& gradients) const {
-    Graph& graph = gamma.graph();
-    const ChannelMatrix matrix = forward->matrix;
-    const AffineBackward first = affine_backward(forward, gradients, mean);
-
-    const auto totals = emit(graph, AffineGradients{.matrix = matrix, .inverse_count = inverse_count});
-    totals.reads(&AffineGradients::partials, first.partials)
-        .reads(&AffineGradients::inverse_deviation, inverse_deviation);
-    const Tensor corrections =
-        totals.writes(&AffineGradients::corrections, {DType::fp32, {2, matrix.channels}});
-    gradients.add(gamma, totals.writes(&AffineGradients::d_gamma, per_channel(matrix)));
-    gradients.add(beta, totals.writes(&AffineGradients::d_beta, per_channel(matrix)));
-
-    const Tensor x = forward[&ChannelAffine::x];
-    if (!gradients.wanted(x)) return;
-    if (graph.options().sync_bn_ranks > 0 && inverse_count > 0) all_reduce(corrections);
-    gradients.add(x, emit(graph, BatchNormGradient{.matrix = matrix, .slope = first.slope})
-                         .reads(&BatchNormGradient::dy, first.g)
-                         .reads(&BatchNormGradient::x, x)
-                         .reads(&BatchNormGradient::mean, mean)
-                         .reads(&BatchNormGradient::scale, forward[&ChannelAffine::scale])
-                         .reads(&BatchNormGradient::shift, forward[&ChannelAffine::shift])
-                         .reads(&BatchNormGradient::corrections, corrections)
-                         .writes_over(&BatchNormGradient::dx, &BatchNormGradient::x));
-  }
-};
-
-void add_bias_backward(Call<ChannelAffine> forward, Gradients& gradients) {
-  const AffineBackward first = affine_backward(forward, gradients, {});
-  gradients.add(forward[&ChannelAffine::shift],
-                emit(first.g.graph(), AffineGradients{.matrix = forward->matrix})
-                    .reads(&AffineGradients::partials, first.partials)
-                    .writes(&AffineGradients::d_beta, per_channel(forward->matrix)));
-  gradients.add(forward[&ChannelAffine::x], first.g);
-}
-
 }  // namespace
 
 Tensor add_bias(Tensor x, Tensor bias) {
@@ -166,15 +131,15 @@ Tensor batch_norm(Tensor x, const BatchNormParameters& parameters) {
                                              .reads(&Coefficients::running_mean, parameters.running_mean)
                                              .reads(&Coefficients::running_var, parameters.running_var);
   coefficients.reads(&Coefficients::gamma, parameters.gamma).reads(&Coefficients::beta, parameters.beta);
-  const Tensor mean = coefficients.writes(&Coefficients::mean, per_channel(matrix));
-  const Tensor inverse_deviation = coefficients.writes(&Coefficients::inverse_deviation, per_channel(matrix));
+  coefficients.writes(&Coefficients::mean, per_channel(matrix));
+  coefficients.writes(&Coefficients::inverse_deviation, per_channel(matrix));
   const Tensor scale = coefficients.writes(&Coefficients::scale, per_channel(matrix));
   const Tensor shift = coefficients.writes(&Coefficients::shift, per_channel(matrix));
   if (from_batch) observe_statistics(coefficients, parameters);
 
-  const BatchNormBackward rule{parameters.gamma, parameters.beta, mean, inverse_deviation,
-                               from_batch ? 1 / count : 0};
-  return channel_affine(x, scale, shift).backward(rule)[&ChannelAffine::y];
+  const auto affine = channel_affine(x, scale, shift).backward(batch_norm_backward);
+  if (options.training) affine.node().absorb = absorb_in_training;
+  return affine[&ChannelAffine::y];
 }
 
 }  // namespace kiln

@@ -60,11 +60,12 @@ void dropout_backward(Call<Dropout> forward, Gradients& gradients) {
 }  // namespace
 
 Tensor gradient_before_activation(Tensor y, float slope, Gradients& gradients) {
-  const Tensor dy = gradients.of(y);
-  if (slope == kNoActivation) return dy;
+  if (slope == kNoActivation) return gradients.of(y);
+  const auto [dy, dy2] = gradients.terms_of(y);
   return emit(y.graph(), ActivationGradient{.dtype = y.dtype(), .count = elements(y.shape()), .slope = slope})
       .reads(&ActivationGradient::y, y)
       .reads(&ActivationGradient::dy, dy)
+      .reads(&ActivationGradient::dy2, dy2)
       .writes_over(&ActivationGradient::dx, &ActivationGradient::dy);
 }
 

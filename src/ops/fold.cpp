@@ -4,7 +4,8 @@
 #include "graph/passes.h"
 #include "kernels/channelwise.h"
 #include "kernels/elementwise.h"
-#include "kernels/library.h"
+#include "ops/engines.h"
+#include "ops/internal.h"
 
 namespace kiln {
 namespace {
@@ -32,6 +33,30 @@ void take_epilogue(Call<Convolution> conv, Call<ChannelAffine> affine) {
     conv.may_overwrite(&Convolution::result, &Convolution::residual);
 }
 
+// The same through a fused engine, if the target recommends one. Returns whether it does.
+bool take_epilogue_by_engine(NodeIterator node, Call<ChannelAffine> affine) {
+  const Tensor residual = affine[&ChannelAffine::residual];
+  const Tensor y = affine[&ChannelAffine::y];
+  Graph& graph = y.graph();
+  const kernels::ConvProblem problem{.pass = kernels::ConvPass::forward,
+                                     .shape = Call<Convolution>(*node)->shape,
+                                     .epilogue = true,
+                                     .residual = bool(residual),
+                                     .relu = affine->slope == 0};
+  EngineAdvisor* engines = graph.options().target.engines;
+  if (engines == nullptr || (!problem.relu && affine->slope != kernels::kNoActivation)) return false;
+  if (!engines->recommends(problem)) return false;
+
+  graph.set_layer(node->layer);
+  const Tensor shift = cast(affine[&ChannelAffine::shift], y.dtype());
+  if (y.dtype() != DType::fp32) graph.nodes().splice(node, graph.nodes(), std::prev(graph.nodes().end()));
+  fuse_convolution(*node, problem)
+      .reads(&kernels::FusedConvolution::shift, shift)
+      .reads(&kernels::FusedConvolution::residual, residual)
+      .writes(&kernels::FusedConvolution::result, y);
+  return true;
+}
+
 }  // namespace
 
 void fold_into_convolutions(Graph& graph) {
@@ -55,6 +80,8 @@ void fold_into_convolutions(Graph& graph) {
     nodes.splice(consumer, nodes, node);  // The scale and the residual are ready by then.
     if (graph.options().target.conv_epilogue) {
       take_epilogue(conv, *affine);
+      nodes.erase(consumer);
+    } else if (take_epilogue_by_engine(node, *affine)) {
       nodes.erase(consumer);
     }
   }

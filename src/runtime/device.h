@@ -1,4 +1,4 @@
-// What a back end provides: memory, three ordered streams, and a way to run each kernel.
+// What a back end provides: memory, a few ordered streams, and a way to run each kernel.
 #pragma once
 
 #include <functional>
@@ -11,8 +11,14 @@
 
 namespace kiln {
 
+namespace kernels {
+struct ConvProblem;
+}
+
 /// Work on a stream runs in order; streams are unordered except through `Device::order`.
-enum class Stream { compute, comm, copy };
+/// `side` takes filter gradients off the compute stream, if that is asked for.
+enum class Stream { compute, comm, copy, side };
+inline constexpr size_t kStreams = 4;
 
 enum class Memory { device, pinned };
 
@@ -41,6 +47,16 @@ struct DeviceOptions {
   bool deterministic = false;  ///< Whether to use only library engines that repeat bit for bit.
   /// Makes a communicator even for one rank, so that one card can exercise the collective path.
   bool force_collectives = false;
+  bool fused_engines = true;      ///< Whether `tune` tries cuDNN's fused engines.
+  std::string engine_cache = {};  ///< The folder where choices of engines outlive the run; empty for none.
+};
+
+/// Tells the compiler which fused convolutions to use.
+class EngineAdvisor {
+ public:
+  virtual ~EngineAdvisor() = default;
+  /// Whether an engine is known to do this well. Asking also puts the problem before the next Device::tune.
+  virtual bool recommends(const kernels::ConvProblem& problem) = 0;
 };
 
 /// What compiling needs to know of a device.
@@ -49,6 +65,11 @@ struct Target {
   int min_conv_channels = 1;
   /// Whether a convolution can add a shift and a residual and activate as it writes.
   bool conv_epilogue = false;
+  /// The share of the activations that backward makes again, at one cheap pass each, where memory is
+  /// dearer than its traffic.
+  float repeated_share = 0;
+  /// Null where there are no fused engines. It lives as long as its device.
+  EngineAdvisor* engines = nullptr;
 };
 
 class Device {
@@ -60,6 +81,9 @@ class Device {
   /// For the start-up summary.
   virtual std::string description() const = 0;
   virtual Target target() const { return {}; }
+  /// Chooses engines for the convolutions compiled since the last call; compile again to gain from it.
+  /// It borrows memory, so it comes before the arena. Every rank must call this together.
+  virtual void tune() {}
   /// Throws if the device cannot compute in this precision.
   virtual void require_precision(DType /*precision*/) const {}
   /// How much more `allocate` can provide.

@@ -62,9 +62,9 @@ Launch Plan::prepare(const Step& step) const {
   } catch (const Error& error) {
     fail("{}: {}", label, error.what());
   }
-  if (!step.waits) return launch;
-  return [&device = device_, launch, stream = step.stream] {
-    device.order(stream == Stream::compute ? Stream::comm : Stream::compute, stream);
+  if (step.waits.empty()) return launch;
+  return [&device = device_, launch, stream = step.stream, waits = step.waits] {
+    for (const Stream other : waits) device.order(other, stream);
     launch();
   };
 }

@@ -66,7 +66,7 @@ struct Step {
   std::vector<Operand> operands;
   std::string layer;
   Stream stream = Stream::compute;
-  bool waits = false;  ///< Whether it first waits for the other of the compute and comm streams.
+  std::vector<Stream> waits = {};  ///< The other streams that it first waits for.
 
   /// Memory traffic, if each operand crosses the bus once in each direction that it is used in.
   size_t bytes() const {

@@ -35,6 +35,10 @@ void add_elementwise(std::vector<OpCase>& cases) {
   const CaseInput x{{3, 7, 11, 13}};
   cases.push_back(make("add", {x, x}, [](const auto& in) { return in[0] + in[1]; }));
   cases.push_back(make("add_relu", {x, x}, [](const auto& in) { return relu(in[0] + in[1]); }));
+  cases.push_back(make("add_relu_two_gradients", {x, x}, [](const auto& in) {
+    const auto y = relu(in[0] + in[1]);
+    return y * 0.5F + y;
+  }));
   cases.push_back(make("leaky_relu", {x}, [](const auto& in) { return leaky_relu(in[0], 0.1F); }));
   cases.push_back(
       make("fan_out", {x}, [](const auto& in) { return (in[0] + in[0]) + (in[0] * 0.5F + relu(in[0])); }));
@@ -112,6 +116,60 @@ void add_channelwise(std::vector<OpCase>& cases) {
   cases.push_back(make("bias_relu", biased, [](const auto& in) { return relu(add_bias(in[0], in[1])); }));
 }
 
+// The inputs of a batch norm, and a gamma and a beta for a second one. Some gammas are negative.
+std::vector<CaseInput> two_norm_inputs(const Shape& shape) {
+  std::vector<CaseInput> inputs = norm_inputs(shape);
+  inputs.insert(inputs.end(), 2, {{shape.back()}, Kind::vector});
+  return inputs;
+}
+
+template <class Operand>
+Operand second_norm(const Operand& x, const std::vector<Operand>& in) {
+  return batch_norm(x, {in[6], in[7], in[3], in[4]});
+}
+
+void add_shortcuts(std::vector<OpCase>& cases) {
+  const auto pair = [](const auto& in) { return norm(in[0], in) + second_norm(in[5], in); };
+  const auto strided = [](const auto& in) {
+    const auto y = relu(norm(in[0], in) + in[5]);
+    return conv2d(y, in[6], {.stride = 2}) + avg_pool(y, {.size = 2, .ceil_mode = true});
+  };
+  for (const Shape& shape : {Shape{2, 9, 7, 3}, Shape{5, 10, 7, 18}, Shape{3, 7, 12, 40}}) {
+    const int64_t channels = shape.back();
+    cases.push_back(make(fmt::format("bn_pair_relu_c{}", channels), two_norm_inputs(shape),
+                         [pair](const auto& in) { return relu(pair(in)); }));
+    std::vector<CaseInput> inputs = norm_inputs(shape);
+    inputs.push_back({{channels, 1, 1, channels}, Kind::activation, 0, 0.2});
+    cases.push_back(make(fmt::format("bn_add_relu_strided_shortcut_c{}", channels), inputs, strided));
+  }
+  const std::vector<CaseInput> wide = two_norm_inputs({3, 2, 3, 2056});
+  cases.push_back(make("bn_pair", wide, pair));
+  cases.push_back(make("bn_pair_two_gradients", wide, [pair](const auto& in) {
+    const auto y = leaky_relu(pair(in), 0.1F);
+    return y * 0.5F + y;
+  }));
+  // The strided gradient comes second here, and first above.
+  std::vector<CaseInput> inputs = two_norm_inputs({2, 7, 5, 2052});
+  inputs.push_back({{2, 1, 1, 2052}, Kind::activation, 0, 0.02});
+  cases.push_back(make("bn_pair_strided_shortcut", inputs, [pair](const auto& in) {
+    const auto y = relu(pair(in));
+    const auto shortcut = conv2d(y, in[8], {.stride = 3});
+    return pad_channels(avg_pool(y, {.size = 3, .ceil_mode = true}), 0, -2050) + shortcut;
+  }));
+}
+
+void add_norm_pools(std::vector<OpCase>& cases) {
+  const PoolWindow window{.size = 3, .stride = 2, .padding = 1};
+  for (const int channels : {3, 18, 24}) {
+    cases.push_back(make(fmt::format("bn_relu_max_pool_c{}", channels), two_norm_inputs({3, 13, 10, channels}),
+                         [window](const auto& in) { return max_pool(relu(second_norm(in[0], in)), window); }));
+  }
+  cases.push_back(make("bn_max_pool_two_gradients", two_norm_inputs({2, 4, 5, 2052}), [](const auto& in) {
+    const auto y = max_pool(second_norm(in[0], in), {.size = 2, .stride = 3, .ceil_mode = true});
+    return y * 0.5F + y;
+  }));
+}
+
 void add_pools(std::vector<OpCase>& cases) {
   for (const int channels : {3, 18, 24}) {
     const std::vector<CaseInput> x{{{3, 13, 10, channels}}};
@@ -168,6 +226,8 @@ std::vector<OpCase> op_cases() {
   add_rearrangements(cases);
   add_routing(cases);
   add_channelwise(cases);
+  add_shortcuts(cases);
+  add_norm_pools(cases);
   add_pools(cases);
   add_products(cases);
   return cases;

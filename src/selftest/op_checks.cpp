@@ -81,6 +81,7 @@ CaseResults run_kiln(const OpCase& op, const std::vector<Values>& inputs, DType 
     const Tensor gradient = gradients.of(source);
     results.push_back(gradient ? gradient : source * 0);
   }
+  if (options.recompute) recompute_activations(trial.graph(), y, false);
   return trial.run(results, options);
 }
 

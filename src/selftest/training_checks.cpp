@@ -70,6 +70,13 @@ std::vector<Check> training_checks() {
     add("train_no_arena_reuse", 0,
         [](ShortRun& run, const Cluster&) { run.options.compile.reuse_memory = false; });
     add("train_poisoned", 0, [](ShortRun& run, const Cluster&) { run.options.compile.poison = true; });
+    add("train_recomputed", 0, [](ShortRun& run, const Cluster&) {
+      run.options.compile = {.poison = true, .recompute = true};
+    });
+    add("train_wgrad_stream", 0, [](ShortRun& run, const Cluster&) {
+      run.options.compile.side_stream = true;
+      run.capture = true;
+    });
     add("train_unfused", drift, [](ShortRun& run, const Cluster&) { run.options.compile.fuse = false; });
     // Every rank has the same batch, so the mean over ranks is the plain run's.
     add("train_collectives", drift,

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/log.h"
-#include "engine/fit.h"
 #include "train/consistency.h"
 #include "train/name_pattern.h"
 #include "train/position_statistics.h"
@@ -103,7 +102,7 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
     return training.device_bytes() +
            (dataset.validation ? validation_bytes(training, scores_at(batch, training.layout)) : 0);
   };
-  require_fit(options.loader.batch_size, bytes_at, execution.device->free_bytes());
+  execution.fit_and_tune(options.loader.batch_size, bytes_at);
   const TrainingPrograms programs = compile_at(options.loader.batch_size);
   print_summary(options, dataset, programs, global_batch);
   if (step.trace.frozen) print_frozen(programs.layout, step.trace.frozen);

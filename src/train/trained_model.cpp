@@ -36,6 +36,7 @@ std::unique_ptr<Plan> TrainedModel::plan(const std::function<TraceOutputs(int ba
     return program.extent(Region::arena) + Plan::own_bytes(program);
   };
   require_fit(batch, bytes_at, device.free_bytes());
+  device.tune();
 
   Program program = compile_at(batch);
   Regions regions = on_device.regions();

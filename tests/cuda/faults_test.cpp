@@ -41,7 +41,7 @@ TEST_F(Planted, DroppedWaitForTheUpload) {
 
 TEST_F(Planted, DroppedWaitForTheCollectivesInAGraph) {
   EXPECT_TRUE(is_caught(1, {}, true, [](Program& program) {
-    for (Step& step : program.steps) step.waits = step.waits && step.stream == Stream::comm;
+    for (Step& step : program.steps) std::erase(step.waits, Stream::comm);
   }));
 }
 

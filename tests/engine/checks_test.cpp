@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "engine/devices.h"
@@ -49,6 +50,30 @@ TEST_F(OnCpu, AccumulationMatchesTheLargeBatch) {
   const ShortRun::Result actual = accumulated.run(*device_);
   EXPECT_LT(relative_error(actual.losses, expected.losses), 1e-5);
   EXPECT_LT(relative_error(actual.change, expected.change), 1e-4);
+}
+
+TEST_F(OnCpu, RecomputationChangesNoBitOfWeightsOrStatistics) {
+  for (const char* model : {"wrn_16_1", "hrnet_w18"}) {
+    ShortRun run(*device_, DType::fp32);
+    run.classifier = {.model = find_model(model), .options = {.classes = 5, .drop_rate = 0.3F}, .image_size = 32};
+    run.batch = run.steps = 2;
+    run.options.trace.target.repeated_share = 0;
+    const TrainingPrograms plain = run.compile();
+    run.options.compile.recompute = true;
+    const TrainingPrograms lean = run.compile();
+    const auto launches_of = [](const TrainingPrograms& programs, std::string_view kernel) {
+      return std::ranges::count(programs.update.steps, kernel, [](const Step& step) { return step.call.name(); });
+    };
+    EXPECT_GT(launches_of(lean, "conv_forward"), launches_of(plain, "conv_forward")) << model;
+    EXPECT_EQ(launches_of(lean, "channel_moments"), launches_of(plain, "channel_moments")) << model;
+    if (std::string_view(model).starts_with("wrn")) {  // Its dropout lies inside the blocks.
+      EXPECT_GT(launches_of(lean, "dropout"), launches_of(plain, "dropout"));
+    }
+    const ShortRun::Result expected = run.run(*device_, plain);
+    const ShortRun::Result actual = run.run(*device_, lean);
+    EXPECT_EQ(actual.losses, expected.losses) << model;
+    EXPECT_TRUE(actual.state.weights == expected.state.weights) << model;
+  }
 }
 
 TEST_F(OnCpu, ASkippedStepChangesNothingButTheScale) {

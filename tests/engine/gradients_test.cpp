@@ -123,6 +123,7 @@ TEST_F(Gradient, OfRandomGraphsMatchesTheOracleWhateverTheCompilerDoes) {
     EXPECT_LT(relative_error(optimised, expected), 1e-4) << "seed " << seed;
     EXPECT_LT(relative_error(run({.fuse = false}), expected), 1e-4) << "seed " << seed;
     EXPECT_EQ(run({.reuse_memory = false}), optimised) << "seed " << seed;
+    EXPECT_EQ(run({.poison = true, .recompute = true}), optimised) << "seed " << seed;
     EXPECT_EQ(run({.poison = true}), optimised) << "seed " << seed;
   }
 }

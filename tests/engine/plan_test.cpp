@@ -31,11 +31,56 @@ TEST(Plan, ResNet50FusesEveryAddAndActivation) {
   EXPECT_EQ(count_of(program, "conv_forward"), 53);
   EXPECT_EQ(count_of(program, "conv_data_gradient"), 52);
   EXPECT_EQ(count_of(program, "activation_gradient"), 0);
-  EXPECT_EQ(count_of(program, "add_activate"), 1);  // The two gradients of the max pool's output.
+  EXPECT_EQ(count_of(program, "add_activate"), 0);
+  EXPECT_EQ(count_of(program, "norm_pool"), 1);
+  EXPECT_EQ(count_of(program, "paired_norm_gradient"), 4);
+  EXPECT_EQ(count_of(program, "shortcut_gradient_sums"), 4 + 3);
   EXPECT_EQ(count_of(program, "cross_entropy"), 1);
-  EXPECT_LE(program.steps.size(), 500);
-  EXPECT_LE(program.bytes_moved() / 256, 355'000'000);
-  EXPECT_LE(program.extent(Region::arena) / 256, 42'000'000);
+  EXPECT_EQ(program.steps.size(), 481);
+  EXPECT_LE(program.bytes_moved() / 256, 330'000'000);
+  EXPECT_LE(program.extent(Region::arena) / 256, 42'500'000);
+}
+
+TEST(Plan, RecomputationSavesMostOfTheArena) {
+  StepOptions lean = kOnGpu;
+  lean.compile.recompute = true;
+  for (const auto& [model, size] : {std::pair("resnet50", 224), std::pair("hrnet_w32", 512)}) {
+    const Program plain = compile_model(model, 32, kOnGpu, size).update;
+    const Program program = compile_model(model, 32, lean, size).update;
+    EXPECT_LT(program.extent(Region::arena), 0.4 * plain.extent(Region::arena)) << model;
+    EXPECT_LT(count_of(program, "conv_forward"), 2 * count_of(plain, "conv_forward")) << model;
+  }
+}
+
+TEST(Plan, ATargetShortOfMemoryRepeatsAFewCheapPasses) {
+  StepOptions options;
+  const Program plain = compile_model("resnet50", 32, options).update;
+  options.trace.target.repeated_share = 1.0F / 16;
+  const Program program = compile_model("resnet50", 32, options).update;
+  EXPECT_LT(program.extent(Region::arena), 0.94 * plain.extent(Region::arena));
+  EXPECT_LT(program.bytes_moved(), 1.02 * plain.bytes_moved());
+  EXPECT_EQ(count_of(program, "conv_forward"), 53);
+}
+
+// Were batch norm's passes to wait for a filter gradient, nothing would overlap.
+TEST(Plan, OnlyLibraryCallsAndReadersOfItsResultsWaitForTheSideStream) {
+  StepOptions options = kOnGpu;
+  options.compile.side_stream = true;
+  bool workspace_in_use = false;
+  const Program program = compile_model("resnet50", 32, options).update;
+  for (const Step& step : program.steps) {
+    const bool waits = std::ranges::count(step.waits, Stream::side) > 0;
+    const std::string_view kernel = step.call.name();
+    EXPECT_EQ(step.stream == Stream::side, kernel == "conv_filter_gradient");
+    if (step.stream == Stream::side) {
+      EXPECT_EQ(step.waits, std::vector{Stream::compute}) << step.layer;
+    } else if (step.call.flops() > 0) {
+      EXPECT_EQ(waits, workspace_in_use) << step.layer;
+    } else {
+      EXPECT_TRUE(!waits || kernel == "pad_channels" || kernel == "convert") << step.layer << " " << kernel;
+    }
+    workspace_in_use = step.stream == Stream::side || (workspace_in_use && !waits);
+  }
 }
 
 TEST(Plan, DebugSwitchesTurnTheirPassesOff) {
@@ -75,11 +120,11 @@ TEST(Plan, BucketsCoverTheGradientsOnceAndLeaveDuringBackward) {
     if (step.call.name() == "conv_filter_gradient") --convolutions_left;
     // Were compute to wait for a bucket any earlier, nothing would overlap.
     if (step.stream == Stream::compute) {
-      EXPECT_EQ(step.waits, step.call.name() == "check_gradients") << step.layer;
+      EXPECT_EQ(!step.waits.empty(), step.call.name() == "check_gradients") << step.layer;
       continue;
     }
     const Span& bucket = step.operands.at(0).span;
-    EXPECT_TRUE(step.waits);
+    EXPECT_EQ(step.waits, std::vector{Stream::compute});
     EXPECT_EQ(bucket.end(), unreduced);
     EXPECT_EQ(convolutions_left > 0, bucket.offset > 0);
     unreduced = bucket.offset;
@@ -129,6 +174,7 @@ TEST(Fit, NamesTheLargestBatchThatFits) {
   EXPECT_TRUE(
       fails_with([&] { require_fit(256, bytes_for, 4799); }, {"batch of 256", "--batch-size 37 fits"}));
   EXPECT_TRUE(fails_with([&] { require_fit(256, bytes_for, 10); }, {"smaller --img-size"}));
+  EXPECT_TRUE(fails_with([&] { require_fit(256, bytes_for, 4799, training_advice(false)); }, {"--recompute"}));
 }
 
 TEST(Scaling, RingTimeAndExposureMatchAHandCalculation) {
@@ -145,7 +191,8 @@ TEST(Scaling, RingTimeAndExposureMatchAHandCalculation) {
   Program program{.steps = {work, work, work, work}};
   program.steps[1].operands = {{0, {Region::gradients, 0, 1'000'000'000}, Access::update}};
   program.steps[1].stream = Stream::comm;
-  program.steps[1].waits = program.steps[3].waits = true;
+  program.steps[1].waits = {Stream::compute};
+  program.steps[3].waits = {Stream::comm};
   const ScalingEstimate estimate = estimate_scaling(
       program, [](const Step&) { return 0.1; }, network, 4);
   EXPECT_NEAR(estimate.exposed_seconds, 0.051, 1e-12);

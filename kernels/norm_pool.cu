@@ -1,0 +1,77 @@
+// Launch: a thread for each vector of the tensor that is written. Overlapping windows meet in the cache.
+#include "kernels/norm_gradient.cuh"
+#include "kernels/norm_pool.h"
+#include "kernels/pixel.cuh"
+
+namespace kiln::kernels {
+namespace {
+
+// Left to itself, ptxas spills registers to fit more blocks on an SM than these kernels need.
+constexpr int kMinBlocks = 3;
+
+template <class T, int Width>
+__global__ void __launch_bounds__(kBlockSize, kMinBlocks) norm_pool_kernel(NormPool k) {
+  PixelVector at;
+  if (!pixel_vector<Width>(k.shape.rows.output, k.shape.columns.output, k.shape.channels, at)) return;
+  const auto scale = load<float, Width>(k.scale, at.channel);
+  const auto shift = load<float, Width>(k.shift, at.channel);
+  float best[Width] = {};
+  float chosen[Width] = {};
+  Pack<uint8_t, Width> winners = {};
+  bool first = true;
+  // An activation keeps the order of its inputs, so it is applied to the winner alone.
+  k.shape.for_inputs_of({at.image, at.row, at.column}, [&](int64_t pixel, int place, float) {
+    const auto x = load<T, Width>(k.x, pixel + at.channel);
+#pragma unroll
+    for (int i = 0; i < Width; ++i) {
+      const float value = scale_shift(x[i], scale[i], shift[i]);
+      if (first || beats(value, best[i])) {
+        best[i] = value;
+        chosen[i] = x[i];
+        winners.items[i] = static_cast<uint8_t>(place);
+      }
+    }
+    first = false;
+  });
+  store_each<T, Width>(k.y, at.offset, [&](int i) { return activate(best[i], k.slope); });
+  if (k.winners == nullptr) return;
+  store(k.winners, at.offset, winners);
+  store_each<T, Width>(k.chosen, at.offset, [&](int i) { return chosen[i]; });
+}
+
+template <class T, int Width>
+__global__ void __launch_bounds__(kBlockSize, kMinBlocks) norm_pool_gradient_kernel(NormPoolGradient k) {
+  PixelVector at;
+  if (!pixel_vector<Width>(k.shape.rows.input, k.shape.columns.input, k.shape.channels, at)) return;
+  const auto x = load<T, Width>(k.x, at.offset);
+  float g[Width] = {};
+  k.shape.for_windows_over({at.image, at.row, at.column}, [&](int64_t pixel, int place, float) {
+    const auto term = load<T, Width>(k.g, pixel + at.channel);
+    const auto winners = load<uint8_t, Width>(k.winners, pixel + at.channel);
+#pragma unroll
+    for (int i = 0; i < Width; ++i) g[i] += winners.items[i] == place ? term[i] : 0;
+  });
+  const NormGradient<Width> dx(k.mean, k.scale, k.corrections, k.shape.channels, at.channel);
+  store_each<T, Width>(k.dx, at.offset, [&](int i) { return dx(i, g[i], x[i]); });
+}
+
+}  // namespace
+
+void enqueue(const NormPool& kernel, CudaStream stream) {
+  const PoolShape& shape = kernel.shape;
+  const int64_t per_image = shape.output_pixels() / shape.batch * shape.channels;
+  with_vector(shape.dtype, shape.channels, [&]<class T, int Width>() {
+    launch(norm_pool_kernel<T, Width>, thread_per_vector(shape.batch, per_image / Width), stream, kernel);
+  });
+}
+
+void enqueue(const NormPoolGradient& kernel, CudaStream stream) {
+  const PoolShape& shape = kernel.shape;
+  const int64_t per_image = shape.input_pixels() / shape.batch * shape.channels;
+  with_vector(shape.dtype, shape.channels, [&]<class T, int Width>() {
+    launch(norm_pool_gradient_kernel<T, Width>, thread_per_vector(shape.batch, per_image / Width), stream,
+           kernel);
+  });
+}
+
+}  // namespace kiln::kernels
