@@ -18,6 +18,8 @@ struct Flags {
   std::string precision = "bf16";
   std::string target = "h100";
   bool no_fuse = false;
+  bool no_fused_engines = false;
+  bool recompute = false;
   int ranks = 1;
   bool sync_bn = false;
   bool compress = false;
@@ -60,6 +62,7 @@ class Planner {
             {"flops_per_image", flops_ / batch},
             {"roofline_images_per_s", batch / seconds_},
             {"convolutions_planned", convolutions_.distinct},
+            {"fused_convolutions", convolutions_.fused_launches},
             {"modelled_scaling", scaling()},
             {"steps", steps}};
   }
@@ -81,6 +84,10 @@ class Planner {
                batch / seconds_);
     fmt::print("  cuDNN has a plan for all {} distinct convolutions, within {} of workspace\n",
                convolutions_.distinct, bytes_text(convolutions_.workspace_bytes));
+    if (convolutions_.fused_launches > 0) {
+      fmt::print("  {} launches use fused engines, which a card keeps only where they prove right and faster\n",
+                 convolutions_.fused_launches);
+    }
     if (flags_.ranks == 1) return;
     fmt::print("\nA model of scaling, with ring allreduce and compute at {:.0f}% of the roofline:\n",
                100 * kExpectedShareOfRoofline);
@@ -94,12 +101,12 @@ class Planner {
   }
 
  private:
-  TrainingPrograms compile_at(int batch) const {
+  TrainingPrograms compile_at(int batch, EngineAdvisor* engines = nullptr) const {
     const int ranks = flags_.ranks > 1 ? flags_.ranks : 0;
     StepOptions options{.trace = {.precision = precision_,
-                                  .target = cuda::kTarget,
+                                  .target = cuda::target_with(engines),
                                   .sync_bn_ranks = flags_.sync_bn ? ranks : 0},
-                        .compile = {.fuse = !flags_.no_fuse},
+                        .compile = {.fuse = !flags_.no_fuse, .recompute = flags_.recompute},
                         .ranks = ranks,
                         .compress = flags_.compress,
                         .bucket_bytes = static_cast<size_t>(flags_.bucket_mb * (1 << 20))};
@@ -110,8 +117,9 @@ class Planner {
   TrainingPrograms compile_if_it_fits() const {
     require_fit(
         flags_.workload.batch, [&](int batch) { return compile_at(batch).device_bytes(); },
-        card_.memory_bytes - cuda::workspace_bytes(card_.memory_bytes));
-    return compile_at(flags_.workload.batch);
+        card_.memory_bytes - cuda::workspace_bytes(card_.memory_bytes), training_advice(flags_.recompute));
+    cuda::PlannedEngines engines(card_);
+    return compile_at(flags_.workload.batch, flags_.no_fused_engines ? nullptr : &engines);
   }
 
   // A row for each power of two, and one for the ranks asked for.
@@ -161,6 +169,8 @@ Command plan_command() {
                       {{"--precision", &flags->precision, "Of activations", {}, {"fp32", "bf16", "fp16"}},
                        {"--target", &flags->target, "The card to plan for", {}, {"h100", "a100"}},
                        {"--no-fuse", &flags->no_fuse, "Every op as its own kernel"},
+                       {"--no-fused-engines", &flags->no_fused_engines, "As in 'kiln train'"},
+                       {"--recompute", &flags->recompute, "As in 'kiln train'"},
                        json_flag(flags->json)}},
                      {"Scaling model",
                       {{"--ranks", &flags->ranks, "Estimate scaling up to this many GPUs", {1, 1024}},

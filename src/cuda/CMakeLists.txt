@@ -1,5 +1,6 @@
-kiln_layer(cuda
+kiln_layer(cuda COLD
   SOURCES cards.cpp check.cpp communicator.cpp cublas.cpp cudnn.cpp descriptor.cpp device.cpp engines.cpp select.cpp
+          choices.cpp conv_graph.cpp rehearsal.cpp tuner.cpp
   PUBLIC kiln_runtime
   PRIVATE kiln_nvidia_headers ${CMAKE_DL_LIBS})
 

@@ -22,27 +22,52 @@ std::string describe(const Card& card) {
       card.memory_bytes, card.l2_bytes, card.shared_bytes_per_block, CUDART_VERSION);
 }
 
+EngineRequest request_for(const Card& card) {
+  return {.device = Descriptor(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR)
+                        .set(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, describe(card))
+                        .finalize("read a device description"),
+          .workspace_bytes = workspace_bytes(card.memory_bytes)};
+}
+
+std::optional<kernels::ConvProblem> problem_of(const KernelCall& call) {
+  if (const auto* fused = call.as<kernels::FusedConvolution>()) return fused->problem;
+  if (const auto* plain = call.as<kernels::Convolution>()) return kernels::ConvProblem{plain->pass, plain->shape};
+  return std::nullopt;
+}
+
 }  // namespace
 
+bool PlannedEngines::recommends(const kernels::ConvProblem& problem) {
+  const auto plans = [&](const kernels::ConvProblem& asked) {
+    if (!answers_.contains(asked)) answers_[asked] = !find_engines(asked, request_for(card_)).empty();
+    return answers_.at(asked);
+  };
+  if (!problem.fused() || !plans(problem)) return false;
+  return !problem.prologue ||
+         plans({.pass = kernels::ConvPass::filter_gradient, .shape = problem.shape, .prologue = true});
+}
+
 ConvolutionPlans plan_convolutions(const Program& program, const Card& card) {
-  const EngineRequest request{.device = Descriptor(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR)
-                                            .set(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, describe(card))
-                                            .finalize("read a device description"),
-                              .workspace_bytes = workspace_bytes(card.memory_bytes),
-                              .limit = 1};
-  std::set<std::pair<kernels::ConvPass, kernels::ConvShape>> seen;
-  size_t workspace = 0;
+  const EngineRequest request = request_for(card);
+  std::set<kernels::ConvProblem> seen;
+  std::set<kernels::ConvProblem> distinct;
+  ConvolutionPlans result;
   for (const Step& step : program.steps) {
-    const auto* call = step.call.as<kernels::Convolution>();
-    if (call == nullptr || !seen.emplace(call->pass, call->shape).second) continue;
+    const std::optional<kernels::ConvProblem> problem = problem_of(step.call);
+    if (!problem) continue;
+    result.fused_launches += problem->fused() ? 1 : 0;
+    if (!seen.insert(*problem).second) continue;
+    distinct.insert({problem->pass, problem->shape});
     try {
-      const Descriptor plan = plan_convolution(call->pass, call->shape, request).front();
-      workspace = std::max<size_t>(workspace, plan.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE));
+      const Descriptor plan = require_engines(*problem, request).front().plan;
+      result.workspace_bytes =
+          std::max<size_t>(result.workspace_bytes, plan.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE));
     } catch (const Error& error) {
       fail("{} {} on {}: {}", step.layer, step.call.name(), card.name, error.what());
     }
   }
-  return {seen.size(), workspace};
+  result.distinct = distinct.size();
+  return result;
 }
 
 }  // namespace kiln::cuda

@@ -1,8 +1,10 @@
 // Planning for a card that is not there.
 #pragma once
 
+#include <map>
 #include <string_view>
 
+#include "kernels/fused_convolution.h"
 #include "runtime/program.h"
 
 namespace kiln::cuda {
@@ -34,8 +36,21 @@ inline constexpr Card kCards[] = {{"h100", "NVIDIA H100 80GB HBM3", 900, 132, 19
                                   {"a100", "NVIDIA A100-SXM4-80GB", 800, 108, 1410000, 1593000, 85017493504,
                                    40 << 20, 163 << 10, 1.8e12, 280e12}};
 
+/// Recommends every fused engine that the real cuDNN plans for the card. On the card itself, each must also
+/// prove right and faster.
+class PlannedEngines : public EngineAdvisor {
+ public:
+  explicit PlannedEngines(const Card& card) : card_(card) {}
+  bool recommends(const kernels::ConvProblem& problem) override;
+
+ private:
+  const Card& card_;
+  std::map<kernels::ConvProblem, bool> answers_;
+};
+
 struct ConvolutionPlans {
-  size_t distinct = 0;
+  size_t distinct = 0;  ///< By pass and shape.
+  size_t fused_launches = 0;
   size_t workspace_bytes = 0;  ///< The most that any of cuDNN's first choices asks for.
 };
 

@@ -16,10 +16,13 @@ Descriptor& Descriptor::put(Attribute name, cudnnBackendAttributeType_t tag, siz
   return *this;
 }
 
-Descriptor& Descriptor::set(Attribute name, const Descriptor& other) {
-  state_->referred.push_back(other.state_);
-  cudnnBackendDescriptor_t handle = other.get();
-  return put(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &handle);
+Descriptor& Descriptor::set(Attribute name, std::span<const Descriptor> others) {
+  std::vector<cudnnBackendDescriptor_t> handles;
+  for (const Descriptor& other : others) {
+    state_->referred.push_back(other.state_);
+    handles.push_back(other.get());
+  }
+  return put(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, handles.size(), handles.data());
 }
 
 Descriptor& Descriptor::finalize(const char* what) {

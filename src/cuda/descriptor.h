@@ -16,6 +16,7 @@ class Descriptor {
   explicit Descriptor(cudnnBackendDescriptorType_t type);
 
   Descriptor& set(Attribute name, int64_t value) { return put(name, CUDNN_TYPE_INT64, 1, &value); }
+  Descriptor& set(Attribute name, bool value) { return put(name, CUDNN_TYPE_BOOLEAN, 1, &value); }
   Descriptor& set(Attribute name, float value) { return put(name, CUDNN_TYPE_FLOAT, 1, &value); }
   Descriptor& set(Attribute name, cudnnDataType_t value) {
     return put(name, CUDNN_TYPE_DATA_TYPE, 1, &value);
@@ -27,6 +28,12 @@ class Descriptor {
   Descriptor& set(Attribute name, cudnnConvolutionMode_t value) {
     return put(name, CUDNN_TYPE_CONVOLUTION_MODE, 1, &value);
   }
+  Descriptor& set(Attribute name, cudnnPointwiseMode_t value) {
+    return put(name, CUDNN_TYPE_POINTWISE_MODE, 1, &value);
+  }
+  Descriptor& set(Attribute name, cudnnGenStatsMode_t value) {
+    return put(name, CUDNN_TYPE_GENSTATS_MODE, 1, &value);
+  }
   Descriptor& set(Attribute name, const std::vector<int64_t>& values) {
     return put(name, CUDNN_TYPE_INT64, values.size(), values.data());
   }
@@ -36,7 +43,8 @@ class Descriptor {
   Descriptor& set(Attribute name, std::string_view text) {
     return put(name, CUDNN_TYPE_CHAR, text.size(), text.data());
   }
-  Descriptor& set(Attribute name, const Descriptor& other);
+  Descriptor& set(Attribute name, const Descriptor& other) { return set(name, std::span(&other, 1)); }
+  Descriptor& set(Attribute name, std::span<const Descriptor> others);
 
   /// `what` completes "failed to ...".
   Descriptor& finalize(const char* what);

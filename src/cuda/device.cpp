@@ -7,8 +7,8 @@
 #include "base/check.h"
 #include "base/log.h"
 #include "cuda/communicator.h"
-#include "cuda/libraries.h"
 #include "cuda/select.h"
+#include "cuda/tuner.h"
 #include "kernels/all.h"
 
 namespace kiln::cuda {
@@ -73,7 +73,7 @@ class CudaDevice : public Device {
         streams_{make_stream(false), make_stream(true), make_stream(false), make_stream(false)},
         workspace_{allocate_memory(workspace_bytes(properties_.totalGlobalMem), Memory::device),
                    workspace_bytes(properties_.totalGlobalMem)},
-        cudnn_(handle(Stream::compute), workspace_, options),
+        tuner_(std::make_unique<Tuner>(*this, cluster, properties_, handle(Stream::compute), workspace_, options)),
         cublas_(handle(Stream::compute), workspace_, options) {
     if (cluster.size() > 1 || options.force_collectives)
       communicator_ = std::make_unique<Communicator>(cluster);
@@ -90,7 +90,8 @@ class CudaDevice : public Device {
                        communicator_ ? ", " + communicator_->description() : "");
   }
 
-  Target target() const override { return kTarget; }
+  Target target() const override { return target_with(tuner_.get()); }
+  void tune() override { tuner_->tune(); }
 
   void require_precision(DType precision) const override {
     require(precision != DType::bf16 || properties_.major >= 8,
@@ -172,8 +173,13 @@ class CudaDevice : public Device {
         };
       });
     });
-    implement<kernels::Convolution>(
-        [this](const kernels::Convolution& call, Stream) { return cudnn_.prepare(call); });
+    implement<kernels::Convolution>([this](const kernels::Convolution& call, Stream stream) {
+      require(call.shift == nullptr, "this convolution was compiled for a target with an epilogue");
+      return tuner_->prepare({{call.pass, call.shape}, call.x, call.filter, call.y, call.result}, handle(stream));
+    });
+    implement<kernels::FusedConvolution>([this](const kernels::FusedConvolution& call, Stream stream) {
+      return tuner_->prepare(call, handle(stream));
+    });
     implement<kernels::MatMul>([this](const kernels::MatMul& call, Stream) { return cublas_.prepare(call); });
     implement<kernels::Fill>([this](const kernels::Fill& call, Stream stream) {
       return [call, on = handle(stream)] {
@@ -191,7 +197,7 @@ class CudaDevice : public Device {
   std::array<OwnedStream, kStreams> streams_;
   std::array<OwnedEvent, kStreams> events_{make_event(), make_event(), make_event(), make_event()};
   Workspace workspace_;
-  Cudnn cudnn_;
+  std::unique_ptr<Tuner> tuner_;
   Cublas cublas_;
   std::unique_ptr<Communicator> communicator_;
 };

@@ -8,7 +8,7 @@
 namespace kiln::cuda {
 
 /// Tensor cores want at least four input channels, which an RGB image lacks.
-inline constexpr Target kTarget{.min_conv_channels = 4};
+constexpr Target target_with(EngineAdvisor* engines) { return {.min_conv_channels = 4, .engines = engines}; }
 
 /// What the libraries get as workspace on a card of this size.
 constexpr size_t workspace_bytes(size_t card_bytes) {

@@ -1,15 +1,12 @@
-// Describing a convolution to cuDNN, and asking it which engines can run it.
+// Asking cuDNN which engines can run a convolution.
 #pragma once
 
 #include <optional>
 
 #include "cuda/descriptor.h"
-#include "kernels/library.h"
+#include "kernels/fused_convolution.h"
 
 namespace kiln::cuda {
-
-/// The identifiers under which a variant pack gives the addresses of x, the filter and y.
-inline const std::vector<int64_t> kConvOperandIds{1, 2, 3};
 
 struct EngineRequest {
   /// A handle on a live device, or else a description of one.
@@ -18,11 +15,19 @@ struct EngineRequest {
   size_t workspace_bytes;
   bool tf32 = true;
   bool deterministic = false;
-  size_t limit;  ///< How many plans are wanted.
+  size_t limit = 1;                  ///< How many engines are wanted.
+  std::optional<int64_t> only = {};  ///< The id of the one that is wanted.
 };
 
-/// Execution plans in the order that cuDNN's heuristics rank them. Throws if there is none.
-std::vector<Descriptor> plan_convolution(kernels::ConvPass pass, const kernels::ConvShape& shape,
-                                         const EngineRequest& request);
+struct Engine {
+  /// cuDNN's number for it, and the rank of its configuration. The same cuDNN on the same card repeats both.
+  int64_t id;
+  Descriptor plan;
+};
+
+/// In the order that cuDNN's heuristics rank them. There may be none.
+std::vector<Engine> find_engines(const kernels::ConvProblem& problem, const EngineRequest& request);
+/// The same, but throws if there is none.
+std::vector<Engine> require_engines(const kernels::ConvProblem& problem, const EngineRequest& request);
 
 }  // namespace kiln::cuda

@@ -1,16 +1,12 @@
-// Convolutions through cuDNN and matrix products through cuBLAS, both on the compute stream.
+// Convolutions through cuDNN and matrix products through cuBLAS.
 #pragma once
 
-#include <map>
-#include <optional>
-
-#include "cuda/descriptor.h"
-#include "kernels/library.h"
+#include "cuda/engines.h"
 #include "runtime/device.h"
 
 namespace kiln::cuda {
 
-/// One stream runs every library call, so one workspace serves them all.
+/// Library calls never overlap, even on different streams, so one workspace serves them all.
 struct Workspace {
   Buffer buffer;
   size_t bytes;
@@ -20,19 +16,15 @@ class Cudnn {
  public:
   Cudnn(cudaStream_t stream, Workspace workspace, const DeviceOptions& options);
 
-  /// The first call for a shape times the likeliest engines on the call's own operands.
-  Launch prepare(const kernels::Convolution& call);
+  /// Asks for the engines that the options and the workspace allow.
+  EngineRequest request(size_t limit) const;
+  Launch bind(const kernels::FusedConvolution& call, const Descriptor& plan, cudaStream_t stream) const;
 
  private:
-  Descriptor fastest_plan(const kernels::Convolution& call, const Descriptor& operands) const;
-  /// Nothing if the engine cannot run after all.
-  std::optional<float> milliseconds(const Descriptor& plan, const Descriptor& operands) const;
-
   cudaStream_t stream_;
   Workspace workspace_;
   DeviceOptions options_;
   Owned<cudnnHandle_t, cudnnDestroy> handle_;
-  std::map<std::pair<kernels::ConvPass, kernels::ConvShape>, Descriptor> plans_;
 };
 
 class Cublas {

@@ -37,10 +37,23 @@ TEST_F(WithCuda, ADeterministicRunResumesBitForBit) {
   expect_same_run("stopped", "whole");
 }
 
+TEST_F(WithCuda, FusedEnginesAreTunedCachedAndOptional) {
+  const Arguments flags{"--precision", "fp16", "--lr", "0.005", "--epochs", "1"};
+  const Outcome plain = run(train("plain", flags + Arguments{"--no-fused-engines", "--no-engine-cache"}, kStandin));
+  ASSERT_TRUE(succeeds(plain));
+  EXPECT_EQ(plain.err.find("fused patterns"), std::string::npos);
+  EXPECT_FALSE(std::filesystem::exists(at("cache/kiln")));
+  ASSERT_TRUE(succeeds(run(train("fused", flags + Arguments{"--recompute", "--wgrad-stream"}, kStandin)),
+                       {"fused patterns"}));
+  EXPECT_FALSE(std::filesystem::is_empty(at("cache/kiln")));
+  for (const char* column : {"train_loss", "val_loss"})
+    EXPECT_NEAR(log_of("fused")[column].at(0), log_of("plain")[column].at(0), 1e-2) << column;
+}
+
 TEST_F(WithCuda, ABatchThatDoesNotFitIsToldOneThatDoes) {
   const Arguments small_card{"env", "KILN_STANDIN_MEMORY_BYTES=5000000"};
   const Outcome refusal = run(small_card + train("run", {"-b", "200", "--epochs", "1"}, kStandin));
-  ASSERT_TRUE(is_refused(refusal, {"a batch of 200 needs", " fits"}));
+  ASSERT_TRUE(is_refused(refusal, {"a batch of 200 needs", " fits", "--recompute"}));
   const int fits = std::stoi(refusal.err.substr(refusal.err.rfind("--batch-size") + 12));
   EXPECT_TRUE(
       succeeds(run(small_card + train("run", {"-b", std::to_string(fits), "--epochs", "1"}, kStandin))));
@@ -57,6 +70,16 @@ TEST(Plan, RealCudnnPlansEveryConvolutionOfResNet50) {
       EXPECT_NEAR(plan["flops_per_image"], 24.4e9, 0.2e9);
       EXPECT_EQ(plan["launches"], plan["steps"].size());
     }
+  }
+}
+
+TEST(Plan, ResNet50MeetsItsBudgetsOnAnH100) {
+  for (const auto& [precision, launches, bytes] : {std::tuple("bf16", 481, 335e6), std::tuple("fp16", 365, 290e6)}) {
+    const Json plan = Json::parse(
+        run({kKiln, "plan", "--model", "resnet50", "-b", "256", "--precision", precision, "--json"}).out);
+    EXPECT_LE(plan["launches"], launches) << precision;
+    EXPECT_LE(plan["bytes_per_image"], bytes) << precision;
+    EXPECT_LE(plan["arena_bytes"], 256 * 45e6) << precision;
   }
 }
 

@@ -14,7 +14,7 @@ endfunction()
 kiln_on_standin(kiln_standin_program)
 set_target_properties(kiln_standin_program PROPERTIES OUTPUT_NAME kiln_standin)
 
-kiln_test(cuda SOURCES device_test.cpp faults_test.cpp LINK kiln_selftest kiln_standin)
+kiln_test(cuda SOURCES device_test.cpp engines_test.cpp faults_test.cpp LINK kiln_selftest kiln_standin)
 set_target_properties(cuda_test PROPERTIES KILN_GPU emulated_kernels)
 
 if(KILN_MPI)
@@ -51,3 +51,8 @@ file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/mutants)
 kiln_barrier_mutant(channelwise bn_add_relu_c18)
 kiln_barrier_mutant(channel_totals bn_add_relu_c18)
 kiln_barrier_mutant(update update_nesterov)
+
+# This one reads what nvcc made.
+add_test(NAME cuda.AccessesAre16BytesWide
+         COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/wide_accesses.py $<TARGET_FILE:kiln_kernels>)
+set_tests_properties(cuda.AccessesAre16BytesWide PROPERTIES SKIP_RETURN_CODE 77)

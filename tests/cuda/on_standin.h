@@ -1,12 +1,26 @@
 #pragma once
 
+#include <algorithm>
+
 #include "engine/devices.h"
+#include "kernels/fused_convolution.h"
 #include "selftest/checks.h"
 #include "selftest/short_run.h"
 #include "standin/control.h"
 #include "support/support.h"
 
 namespace kiln::selftest {
+
+inline TrainingPrograms tuned(const ShortRun& run, Device& device) {
+  run.compile();
+  device.tune();
+  return run.compile();
+}
+
+inline int64_t fused_launches(const Program& program) {
+  return std::ranges::count_if(program.steps,
+                               [](const Step& step) { return step.call.as<kernels::FusedConvolution>() != nullptr; });
+}
 
 /// A CUDA device on a fresh stand-in, and the CPU to compare it with.
 class OnStandin : public ::testing::Test {

@@ -102,6 +102,31 @@ TEST_F(TwoRanks, OverflowOnOneSkipsTheStepOnBoth) {
   }
 }
 
+TEST_F(TwoRanks, DivideTheTuningAndChooseAlike) {
+  using standin::FusedFault;
+  const testing::TempDir cache;  // Each has its own, as two hosts would.
+  const auto fused_when_second_has = [&](FusedFault fault, const std::string& folder) {
+    Device& gpu = open({.faults = {.fused_engines = cluster_.rank() == 1 ? fault : FusedFault::none}},
+                       {.engine_cache = folder});
+    const ShortRun run = split_run(gpu, DType::fp16);
+    const TrainingPrograms programs = tuned(run, gpu);
+    std::string kernels;
+    for (const Step& step : programs.update.steps) kernels += step.call.name();
+    const std::vector<std::string> both = cluster_.gather(kernels);
+    EXPECT_EQ(both.at(0), both.at(1));
+    return fused_launches(programs.update);
+  };
+  const int64_t all = fused_when_second_has(FusedFault::none, cache.path());
+  EXPECT_GT(standin::counters().fused_convolutions, 0);
+  // Only the first rank has written a cache, and that serves both.
+  EXPECT_EQ(fused_when_second_has(FusedFault::none, cache.path()), all);
+  EXPECT_EQ(standin::counters().forward_convolutions, 0);
+  EXPECT_EQ(fused_when_second_has(FusedFault::cannot_plan, cache.path()), 0);
+  const int64_t some = fused_when_second_has(FusedFault::slow, "");
+  EXPECT_GT(some, 0);
+  EXPECT_LT(some, all);
+}
+
 // Run alone, as cuda.CollectivesInDifferentOrderAreCaught: the job must end, and the stand-in must say why.
 TEST_F(TwoRanks, DISABLED_SwapTwoBucketsOnOne) {
   Device& gpu = open();

@@ -4,7 +4,7 @@
 #include "engine/classifier.h"
 #include "engine/fit.h"
 #include "engine/scaling.h"
-#include "kernels/library.h"
+#include "kernels/fused_convolution.h"
 #include "kiln/layers.h"
 #include "support/support.h"
 
@@ -39,6 +39,23 @@ TEST(Plan, ResNet50FusesEveryAddAndActivation) {
   EXPECT_EQ(program.steps.size(), 481);
   EXPECT_LE(program.bytes_moved() / 256, 330'000'000);
   EXPECT_LE(program.extent(Region::arena) / 256, 42'500'000);
+}
+
+// tests/cli/cuda_test.cpp asks the real cuDNN, which has engines for all but the stem.
+TEST(Plan, FusedEnginesTakeOverBatchNormsPassesInResNet50) {
+  struct AllButTheStem : EngineAdvisor {
+    bool recommends(const kernels::ConvProblem& problem) override { return problem.shape.in_channels > 4; }
+  } engines;
+  StepOptions options = kOnGpu;
+  options.trace.precision = DType::fp16;
+  options.trace.target.engines = &engines;
+  const Program program = compile_model("resnet50", 256, options).update;
+  EXPECT_EQ(count_of(program, "channel_moments"), 1);
+  for (const char* kernel : {"norm_conv_forward_moments", "norm_conv_filter_gradient", "conv_data_gradient_sums"})
+    EXPECT_EQ(count_of(program, kernel), 32) << kernel;
+  EXPECT_EQ(program.steps.size(), 365);
+  EXPECT_LE(program.bytes_moved() / 256, 290'000'000);
+  EXPECT_LE(program.extent(Region::arena) / 256, 36'000'000);
 }
 
 TEST(Plan, RecomputationSavesMostOfTheArena) {

@@ -21,6 +21,9 @@ using Occurrence = int64_t;
 inline constexpr Occurrence kNever = 0;
 inline constexpr Occurrence kAlways = -1;
 
+/// What is amiss with every engine for a fused graph.
+enum class FusedFault : uint8_t { none, one_wrong_value, wrong_sums, slow, cannot_plan, cannot_run };
+
 /// Mistakes to make on a correct program's behalf. KILN_STANDIN_FAULTY_RANK confines the environment's
 /// faults to one rank of an Open MPI job.
 struct Faults {
@@ -33,6 +36,7 @@ struct Faults {
   /// A convolution's first output is infinite. Graph replays and runs that time an engine count too.
   Occurrence infinite_forward = kNever;          // KILN_STANDIN_INFINITE_FORWARD
   Occurrence infinite_weight_gradient = kNever;  // KILN_STANDIN_INFINITE_WEIGHT_GRADIENT
+  FusedFault fused_engines = FusedFault::none;
 };
 
 struct Settings {
@@ -59,6 +63,7 @@ struct Counters {
   int64_t forward_convolutions = 0;
   int64_t data_gradients = 0;
   int64_t weight_gradients = 0;
+  int64_t fused_convolutions = 0;  ///< These count among the three above as well.
   int64_t collectives = 0;
 };
 

@@ -47,7 +47,7 @@ void check_apart(const Operand& written, const std::vector<Operand>& operands) {
 Arithmetic count_execution(Runtime& runtime, const ExecutionPlan& plan) {
   Arithmetic arithmetic;
   const Convolution& convolution = plan.operation.convolution;
-  arithmetic.tf32 = plan.engine.tensor_cores && convolution.tensors[kX].number == Number::fp32;
+  arithmetic.tf32 = plan.engine.tensor_cores && convolution.tensors[kW].number == Number::fp32;
   if (plan.engine.nondeterministic) arithmetic.shuffle_seed = runtime.scheduler.draw();
   if (convolution.pass == Pass::forward) {
     arithmetic.plant_infinity = runtime.count(&Counters::forward_convolutions, &Faults::infinite_forward);
@@ -59,16 +59,67 @@ Arithmetic count_execution(Runtime& runtime, const ExecutionPlan& plan) {
   return arithmetic;
 }
 
+struct Use {
+  Tensor tensor;
+  const char* name;
+  bool written;
+};
+
+/// Every tensor of the graph, by uid.
+std::map<int64_t, Use> uses_of(const Operation& operation) {
+  std::map<int64_t, Use> uses;
+  const auto note = [&](const Tensor& tensor, const char* name, bool written) {
+    uses.try_emplace(tensor.uid, Use{tensor, name, false}).first->second.written |= written;
+  };
+  for (const Role role : {kX, kW, kY})
+    note(operation.tensors[role], kRoleNames[role], role == operation.convolution.output());
+  for (const std::vector<Stage>* stages : {&operation.before, &operation.after}) {
+    for (const Stage& stage : *stages) {
+      for (const Tensor& input : stage.inputs) note(input, "a fused input", false);
+      for (const Tensor& output : stage.outputs) note(output, "a fused output", true);
+    }
+  }
+  return uses;
+}
+
+void spoil(const Use& use, void* data, FusedFault fault) {
+  const Layout& layout = use.tensor.layout;
+  const bool is_vector = layout.count() == layout.sizes[3];
+  if (!use.written || fault != (is_vector ? FusedFault::wrong_sums : FusedFault::one_wrong_value)) return;
+  std::vector<float> values = gather(layout, data);
+  values.back() += std::max(std::ranges::max(values), -std::ranges::min(values)) / 2;
+  scatter(values, 1, 0, layout, data);
+}
+
+void execute(Runtime& runtime, const ExecutionPlan& plan, Addresses addresses) {
+  const Operation& operation = plan.operation;
+  const std::map<int64_t, Use> uses = uses_of(operation);
+  std::vector<std::vector<std::byte>> virtual_memory;
+  for (const auto& [uid, use] : uses) {
+    if (use.tensor.is_virtual) addresses[uid] = virtual_memory.emplace_back(use.tensor.layout.span_bytes()).data();
+  }
+  for (const Stage& stage : operation.before) stage.run(addresses);
+  const auto address = [&](Role role) { return addresses.at(operation.tensors[role].uid); };
+  convolve(operation.convolution, {address(kX), address(kW), address(kY)}, count_execution(runtime, plan));
+  for (const Stage& stage : operation.after) stage.run(addresses);
+  if (!operation.fused()) return;
+  ++runtime.counters.fused_convolutions;
+  for (const auto& [uid, use] : uses) spoil(use, addresses.at(uid), runtime.settings.faults.fused_engines);
+}
+
 Work convolution_work(Runtime& runtime, const ExecutionPlan& plan, const VariantPack& pack) {
   const Operation& operation = plan.operation;
-  Work work{.name = "a convolution", .microseconds = plan.engine.microseconds(operation)};
-  std::array<void*, 3> data{};
-  for (const Role role : {kX, kW, kY}) {
-    const int64_t uid = operation.uids[role];
+  const FusedFault fault = operation.fused() ? runtime.settings.faults.fused_engines : FusedFault::none;
+  if (fault == FusedFault::cannot_run) decline(CUDNN_STATUS_NOT_SUPPORTED, "the engine's kernel did not load");
+  Work work{.name = "a convolution",
+            .microseconds = plan.engine.microseconds(operation) * (fault == FusedFault::slow ? 2 : 1)};
+  std::vector<size_t> written;
+  for (const auto& [uid, use] : uses_of(operation)) {
+    if (use.tensor.is_virtual) continue;
     expect(pack.pointers.contains(uid), CUDNN_STATUS_BAD_PARAM, "the variant pack lacks uid {}", uid);
-    data[role] = pack.pointers.at(uid);
-    work.operands.push_back({kRoleNames[role], data[role], operation.convolution.tensors[role].span_bytes()});
-    check_alignment(work.operands.back(), operation.alignments[role]);
+    if (use.written) written.push_back(work.operands.size());
+    work.operands.push_back({use.name, pack.pointers.at(uid), use.tensor.layout.span_bytes()});
+    check_alignment(work.operands.back(), use.tensor.alignment);
   }
   const size_t workspace_bytes = plan.engine.workspace_bytes(operation);
   if (workspace_bytes > 0) {
@@ -76,11 +127,11 @@ Work convolution_work(Runtime& runtime, const ExecutionPlan& plan, const Variant
     check_alignment(work.operands.back(), kWorkspaceAlignment);
     check_apart(work.operands.back(), work.operands);
   }
-  check_apart(work.operands[operation.convolution.output()], work.operands);
+  for (const size_t index : written) check_apart(work.operands[index], work.operands);
 
-  work.run = [&runtime, plan, data, workspace = static_cast<char*>(pack.workspace), workspace_bytes] {
-    std::fill_n(workspace, workspace_bytes, static_cast<char>(kPoison));
-    convolve(plan.operation.convolution, data, count_execution(runtime, plan));
+  work.run = [&runtime, plan, pack, workspace_bytes] {
+    std::fill_n(static_cast<char*>(pack.workspace), workspace_bytes, static_cast<char>(kPoison));
+    execute(runtime, plan, pack.pointers);
   };
   return work;
 }

@@ -26,7 +26,27 @@ Schema schema_of(cudnnBackendDescriptorType_t type) {
               {CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE},
               {CUDNN_ATTR_TENSOR_DIMENSIONS, kInteger},
               {CUDNN_ATTR_TENSOR_STRIDES, kInteger},
-              {CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, kInteger}};
+              {CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, kInteger},
+              {CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN}};
+    case CUDNN_BACKEND_POINTWISE_DESCRIPTOR:
+      return {{CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE},
+              {CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE}};
+    case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR:
+      return {{CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, kChild}, {CUDNN_ATTR_OPERATION_POINTWISE_XDESC, kChild},
+              {CUDNN_ATTR_OPERATION_POINTWISE_BDESC, kChild}, {CUDNN_ATTR_OPERATION_POINTWISE_YDESC, kChild},
+              {CUDNN_ATTR_OPERATION_POINTWISE_DYDESC, kChild}, {CUDNN_ATTR_OPERATION_POINTWISE_DXDESC, kChild}};
+    case CUDNN_BACKEND_OPERATION_GEN_STATS_DESCRIPTOR:
+      return {{CUDNN_ATTR_OPERATION_GENSTATS_MODE, CUDNN_TYPE_GENSTATS_MODE},
+              {CUDNN_ATTR_OPERATION_GENSTATS_MATH_PREC, CUDNN_TYPE_DATA_TYPE},
+              {CUDNN_ATTR_OPERATION_GENSTATS_XDESC, kChild},
+              {CUDNN_ATTR_OPERATION_GENSTATS_SUMDESC, kChild},
+              {CUDNN_ATTR_OPERATION_GENSTATS_SQSUMDESC, kChild}};
+    case CUDNN_BACKEND_OPERATION_BN_BWD_WEIGHTS_DESCRIPTOR: {
+      Schema schema{{CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_MATH_PREC, CUDNN_TYPE_DATA_TYPE}};
+      for (const Attribute name : kNormGradientInputs) schema.emplace(name, kChild);
+      for (const Attribute name : kNormGradientOutputs) schema.emplace(name, kChild);
+      return schema;
+    }
     case CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR:
       return {{CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE},
               {CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE},
@@ -67,6 +87,7 @@ Schema schema_of(cudnnBackendDescriptorType_t type) {
 size_t size_of(Tag tag) {
   switch (tag) {
     case CUDNN_TYPE_CHAR:
+    case CUDNN_TYPE_BOOLEAN:
       return 1;
     case CUDNN_TYPE_INT64:
     case CUDNN_TYPE_DOUBLE:

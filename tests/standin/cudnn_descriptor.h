@@ -25,6 +25,16 @@ struct PassAttributes {
 /// Null unless `type` is a convolution operation.
 const PassAttributes* pass_attributes(cudnnBackendDescriptorType_t type);
 
+/// In the order of Stage::Kind::norm_gradients.
+inline const std::vector<Attribute> kNormGradientInputs{
+    CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_X_DESC, CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_DY_DESC,
+    CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_MEAN_DESC, CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_INVSTD_DESC,
+    CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_BN_SCALE_DESC};
+inline const std::vector<Attribute> kNormGradientOutputs{
+    CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_DBN_BIAS_DESC, CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_DBN_SCALE_DESC,
+    CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_EQ_DY_SCALE_DESC, CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_EQ_X_SCALE_DESC,
+    CUDNN_ATTR_OPERATION_BN_BWD_WEIGHTS_EQ_BIAS};
+
 /// A backend descriptor: a bag of typed attributes until it is finalized, and read-only from then on.
 /// One that is given to another as an attribute is copied.
 class Descriptor {

@@ -3,14 +3,33 @@
 #include <algorithm>
 
 namespace kiln::standin {
+namespace {
+
+// As the real library has it: a prologue or a sum by channel only in fp16, and the vectors of a prologue or a
+// bias only in the convolution's own type.
+bool supports_stages(const Operation& operation, Number number) {
+  const bool reduces = std::ranges::any_of(operation.after, &Stage::reduces);
+  if ((reduces || !operation.before.empty()) && number != Number::fp16) return false;
+  const auto in_own_type = [&](const Stage& stage) {
+    return std::ranges::all_of(
+        stage.inputs, [&](const Tensor& input) { return input.is_virtual || input.layout.number == number; });
+  };
+  return std::ranges::all_of(operation.before, in_own_type) &&
+         (reduces || std::ranges::all_of(operation.after, in_own_type));
+}
+
+}  // namespace
 
 bool Engine::supports(const Operation& operation, int compute_capability) const {
-  const auto& [x, w, y] = operation.convolution.tensors;
-  if (x.number != w.number || x.number != y.number) return false;
-  if (x.number == Number::bf16 && compute_capability < 80) return false;
+  const Number number = operation.tensors[kW].layout.number;
+  for (const Tensor& tensor : operation.tensors) {
+    if (!tensor.is_virtual && tensor.layout.number != number) return false;
+    if (tensor_cores && tensor.alignment < 16) return false;
+  }
+  if (number == Number::bf16 && compute_capability < 80) return false;
   if (operation.compute_type != CUDNN_DATA_FLOAT) return false;
   if (nondeterministic && operation.convolution.pass == Pass::forward) return false;
-  return !tensor_cores || std::ranges::min(operation.alignments) >= 16;
+  return supports_stages(operation, number);
 }
 
 std::vector<cudnnBackendNumericalNote_t> Engine::notes() const {
@@ -27,7 +46,8 @@ int64_t Engine::workspace_bytes(const Operation& operation) const {
 }
 
 double Engine::microseconds(const Operation& operation) const {
-  return relative_time * (5 + static_cast<double>(operation.convolution.multiplications()) / 4e8);
+  return relative_time * (5 + static_cast<double>(operation.convolution.multiplications()) / 4e8) +
+         (operation.fused() ? 0.5 : 0);
 }
 
 std::vector<int64_t> propose_engines(const Operation& operation, cudnnBackendHeurMode_t mode,

@@ -9,15 +9,19 @@
 #include <vector>
 
 #include "standin/convolution.h"
+#include "standin/cudnn_stages.h"
 
 namespace kiln::standin {
 
-/// A graph of one convolution.
+/// A graph of one convolution, and of whatever is fused with it.
 struct Operation {
   Convolution convolution;
-  std::array<int64_t, 3> uids;
-  std::array<int64_t, 3> alignments;
+  std::array<Tensor, 3> tensors;
   cudnnDataType_t compute_type;
+  std::vector<Stage> before = {};
+  std::vector<Stage> after = {};
+
+  bool fused() const { return !before.empty() || !after.empty(); }
 };
 
 struct Engine {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 
 // cuDNN 9 still takes the handle attributes that it has deprecated.
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
@@ -12,12 +13,6 @@ namespace {
 constexpr cudnnStatus_t kBadParam = CUDNN_STATUS_BAD_PARAM;
 
 // The meanings of the descriptors that lead up to a plan.
-
-struct Tensor {
-  int64_t uid;
-  Layout layout;
-  int64_t alignment;
-};
 
 struct Filtering {
   Window window;
@@ -73,7 +68,8 @@ Tensor tensor(Runtime& runtime, const Descriptor& descriptor) {
          "an alignment of {} is not a multiple of the element size", alignment);
   return {descriptor.one<int64_t>(CUDNN_ATTR_TENSOR_UNIQUE_ID),
           {number, {n, h, w, c}, {n_stride, h_stride, w_stride, c_stride}},
-          alignment};
+          alignment,
+          descriptor.has(CUDNN_ATTR_TENSOR_IS_VIRTUAL) && descriptor.one<char>(CUDNN_ATTR_TENSOR_IS_VIRTUAL) != 0};
 }
 
 Filtering filtering(const Descriptor& descriptor) {
@@ -121,11 +117,62 @@ Operation operation(const Descriptor& descriptor, Pass pass) {
   for (const Role role : {kX, kW, kY}) {
     const auto& operand = descriptor.child(names.tensors[role]).meaning<Tensor>();
     result.convolution.tensors[role] = operand.layout;
-    result.uids[role] = operand.uid;
-    result.alignments[role] = operand.alignment;
+    result.tensors[role] = operand;
   }
   check_shapes(result.convolution);
   return result;
+}
+
+Stage stage(Stage::Kind kind, const Descriptor& descriptor, const std::vector<Attribute>& inputs,
+            const std::vector<Attribute>& outputs) {
+  Stage result{kind};
+  for (const Attribute name : inputs) result.inputs.push_back(descriptor.child(name).meaning<Tensor>());
+  for (const Attribute name : outputs) result.outputs.push_back(descriptor.child(name).meaning<Tensor>());
+  const std::array<int64_t, 4> whole = result.inputs[0].layout.sizes;
+  const std::array<int64_t, 4> vector{1, 1, 1, whole[3]};
+  for (const Tensor& input : result.inputs) {
+    expect(input.layout.sizes == whole || input.layout.sizes == vector, kBadParam,
+           "tensor {} has neither the shape of x nor a value for each channel", input.uid);
+  }
+  for (const Tensor& output : result.outputs) {
+    expect(output.layout.sizes == (result.reduces() ? vector : whole), kBadParam,
+           "the result {} has the wrong shape", output.uid);
+  }
+  return result;
+}
+
+Stage pointwise(const Descriptor& descriptor) {
+  using Kind = Stage::Kind;
+  constexpr Attribute kFirst = CUDNN_ATTR_OPERATION_POINTWISE_XDESC;
+  constexpr Attribute kResult = CUDNN_ATTR_OPERATION_POINTWISE_YDESC;
+  const auto mode = descriptor.child(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR).meaning<cudnnPointwiseMode_t>();
+  if (mode == CUDNN_POINTWISE_RELU_FWD) return stage(Kind::relu, descriptor, {kFirst}, {kResult});
+  if (mode == CUDNN_POINTWISE_RELU_BWD) {
+    return stage(Kind::relu_gradient, descriptor, {kFirst, CUDNN_ATTR_OPERATION_POINTWISE_DYDESC},
+                 {CUDNN_ATTR_OPERATION_POINTWISE_DXDESC});
+  }
+  const std::map<cudnnPointwiseMode_t, Kind> binary{
+      {CUDNN_POINTWISE_ADD, Kind::add}, {CUDNN_POINTWISE_SUB, Kind::subtract}, {CUDNN_POINTWISE_MUL, Kind::multiply}};
+  if (!binary.contains(mode)) decline(CUDNN_STATUS_NOT_SUPPORTED, "that pointwise mode is not modelled");
+  return stage(binary.at(mode), descriptor, {kFirst, CUDNN_ATTR_OPERATION_POINTWISE_BDESC}, {kResult});
+}
+
+/// Stricter than cuDNN, which sorts the operations itself.
+void check_order(const Operation& operation) {
+  std::set<int64_t> written;
+  const auto follow = [&](const Tensor& tensor, bool writes) {
+    expect(writes ? written.insert(tensor.uid).second : !tensor.is_virtual || written.contains(tensor.uid),
+           kBadParam, "tensor {} is written twice, or read before it is written", tensor.uid);
+  };
+  const auto follow_all = [&](const std::vector<Stage>& stages) {
+    for (const Stage& stage : stages) {
+      for (const Tensor& input : stage.inputs) follow(input, false);
+      for (const Tensor& output : stage.outputs) follow(output, true);
+    }
+  };
+  follow_all(operation.before);
+  for (const Role role : {kX, kW, kY}) follow(operation.tensors[role], role == operation.convolution.output());
+  follow_all(operation.after);
 }
 
 void check_handle(const Descriptor& descriptor, Attribute name) {
@@ -134,12 +181,20 @@ void check_handle(const Descriptor& descriptor, Attribute name) {
 
 OperationGraph operation_graph(Descriptor& descriptor) {
   check_handle(descriptor, CUDNN_ATTR_OPERATIONGRAPH_HANDLE);
-  if (descriptor.children(CUDNN_ATTR_OPERATIONGRAPH_OPS).size() != 1) {
-    decline(CUDNN_STATUS_NOT_SUPPORTED_GRAPH_PATTERN, "fused graphs are not modelled");
+  const std::vector<Descriptor>& all = descriptor.children(CUDNN_ATTR_OPERATIONGRAPH_OPS);
+  const auto convolves = [](const Descriptor& one) { return pass_attributes(one.type()) != nullptr; };
+  if (std::ranges::count_if(all, convolves) != 1) {
+    decline(CUDNN_STATUS_NOT_SUPPORTED_GRAPH_PATTERN, "only graphs with one convolution are modelled");
   }
+  const auto convolution = std::ranges::find_if(all, convolves);
+  Operation result = convolution->meaning<Operation>();
+  for (auto other = all.begin(); other != all.end(); ++other) {
+    if (other != convolution) (other < convolution ? result.before : result.after).push_back(other->meaning<Stage>());
+  }
+  check_order(result);
   descriptor.publish<int64_t>(CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT, CUDNN_TYPE_INT64,
                               {kEngines.size()});
-  return {descriptor.child(CUDNN_ATTR_OPERATIONGRAPH_OPS).meaning<Operation>()};
+  return {result};
 }
 
 DeviceDescription present_device(const Runtime& runtime) {
@@ -205,7 +260,8 @@ ExecutionPlan execution_plan(const Runtime& runtime, Descriptor& descriptor) {
   check_handle(descriptor, CUDNN_ATTR_EXECUTION_PLAN_HANDLE);
   const auto& [plan] = descriptor.child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).meaning<EngineConfig>();
   const int capability = compute_capability(runtime, descriptor, CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP);
-  if (plan.engine.fails_to_plan || !plan.engine.supports(plan.operation, capability)) {
+  const bool planted = plan.operation.fused() && runtime.settings.faults.fused_engines == FusedFault::cannot_plan;
+  if (planted || plan.engine.fails_to_plan || !plan.engine.supports(plan.operation, capability)) {
     decline(CUDNN_STATUS_NOT_SUPPORTED, "the engine does not support this graph");
   }
   publish_workspace(descriptor, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, plan);
@@ -241,6 +297,15 @@ std::any meaning_of(Runtime& runtime, Descriptor& descriptor) {
       return operation(descriptor, Pass::data_gradient);
     case CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR:
       return operation(descriptor, Pass::weight_gradient);
+    case CUDNN_BACKEND_POINTWISE_DESCRIPTOR:
+      return descriptor.one<cudnnPointwiseMode_t>(CUDNN_ATTR_POINTWISE_MODE);
+    case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR:
+      return pointwise(descriptor);
+    case CUDNN_BACKEND_OPERATION_GEN_STATS_DESCRIPTOR:
+      return stage(Stage::Kind::statistics, descriptor, {CUDNN_ATTR_OPERATION_GENSTATS_XDESC},
+                   {CUDNN_ATTR_OPERATION_GENSTATS_SUMDESC, CUDNN_ATTR_OPERATION_GENSTATS_SQSUMDESC});
+    case CUDNN_BACKEND_OPERATION_BN_BWD_WEIGHTS_DESCRIPTOR:
+      return stage(Stage::Kind::norm_gradients, descriptor, kNormGradientInputs, kNormGradientOutputs);
     case CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR:
       return operation_graph(descriptor);
     case CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR:

@@ -1,0 +1,176 @@
+// Choosing cuDNN's engines: fused ones, the cache on disk, and the side stream.
+#include <map>
+
+#include "base/file.h"
+#include "engine/synthetic.h"
+#include "on_standin.h"
+
+namespace kiln::selftest {
+namespace {
+
+using standin::FusedFault;
+
+class Engines : public OnStandin {
+ protected:
+  Device& open_with(FusedFault fault, const DeviceOptions& options = {.force_collectives = true}) {
+    return open({.faults = {.fused_engines = fault}}, options);
+  }
+
+  /// Tunes on a fresh device with the cache in `folder`, and returns how many convolutions that took.
+  int64_t tuning_work(const std::filesystem::path& folder, const standin::Machine& machine = {}) {
+    Device& gpu = open({.machine = machine}, {.engine_cache = folder});
+    const ShortRun run(gpu, DType::fp16);
+    const TrainingPrograms programs = tuned(run, gpu);
+    const Learner learner(gpu, programs, run.options, false);
+    EXPECT_EQ(fused_launches(programs.update), kFusedLaunches);
+    return standin::counters().forward_convolutions;
+  }
+
+  // Five forward convolutions, one data gradient and one filter gradient.
+  static constexpr int kFusedLaunches = 7;
+  testing::TempDir folder_;
+};
+
+TEST_F(Engines, FusedOnesTrainAsThePlainPathDoes) {
+  Device& gpu = open_with(FusedFault::none);
+  ShortRun run(gpu, DType::fp16);
+  run.options.compile.poison = true;
+  run.steps = 1;  // Before rounding has had time to grow.
+  for (const int sync_bn_ranks : {0, 1}) {
+    run.options.trace.sync_bn_ranks = sync_bn_ranks;
+    const TrainingPrograms programs = tuned(run, gpu);
+    std::map<std::string_view, int> kernels;
+    for (const Step& step : programs.update.steps) ++kernels[step.call.name()];
+    EXPECT_EQ(kernels["channel_moments"], 0);
+    EXPECT_EQ(kernels["conv_forward_moments"], 4);
+    EXPECT_EQ(kernels["norm_conv_forward_moments"], 1);
+    EXPECT_EQ(kernels["norm_conv_filter_gradient"], 1);
+    EXPECT_EQ(kernels["conv_data_gradient_sums"], 1);
+
+    ShortRun plain = run;
+    plain.options.trace.target.engines = nullptr;
+    EXPECT_LT(run_difference(run.run(gpu, programs), plain.run(gpu)), allowed_drift(DType::fp16) / 4);
+  }
+  EXPECT_EQ(standin::violations(), std::vector<std::string>());
+}
+
+TEST_F(Engines, FusedOnesWorkWithRecomputationAndTheSideStream) {
+  Device& gpu = open_with(FusedFault::none);
+  ShortRun run(gpu, DType::fp16);
+  const ShortRun::Result plain = run.run(gpu);
+  run.options.compile = {.recompute = true, .side_stream = true};
+  const TrainingPrograms programs = tuned(run, gpu);
+  EXPECT_GT(fused_launches(programs.update), kFusedLaunches);
+  EXPECT_LT(run_difference(run.run(gpu, programs), plain), allowed_drift(DType::fp16));
+}
+
+TEST_F(Engines, AFusedOneThatIsWrongSlowOrBrokenIsDropped) {
+  const ShortRun::Result expected = ShortRun(*cpu_, DType::fp16).run(*cpu_);
+  for (const FusedFault fault : {FusedFault::one_wrong_value, FusedFault::wrong_sums, FusedFault::slow,
+                                 FusedFault::cannot_plan, FusedFault::cannot_run}) {
+    SCOPED_TRACE(static_cast<int>(fault));
+    Device& gpu = open_with(fault);
+    const ShortRun run(gpu, DType::fp16);
+    const TrainingPrograms programs = tuned(run, gpu);
+    EXPECT_EQ(fused_launches(programs.update), 0);
+    EXPECT_LT(run_difference(run.run(gpu, programs), expected), allowed_drift(DType::fp16));
+    EXPECT_EQ(standin::violations(), std::vector<std::string>());
+  }
+}
+
+TEST_F(Engines, FusedOnesAreNotEvenTriedIfTheOptionsForbid) {
+  for (const DeviceOptions& options : {DeviceOptions{.fused_engines = false}, {.deterministic = true}}) {
+    Device& gpu = open({}, options);
+    EXPECT_EQ(fused_launches(tuned(ShortRun(gpu, DType::fp16), gpu).update), 0);
+    EXPECT_EQ(standin::counters().fused_convolutions, 0);
+  }
+}
+
+TEST_F(Engines, WithNoRoomToTryThemThereAreNoFusedOnes) {
+  Device& gpu = open({.machine = {.memory_bytes = 1 << 22}}, {});
+  std::vector<Buffer> ballast;
+  const auto fill_up = [&] {
+    while (true) ballast.push_back(gpu.allocate(1 << 13, Memory::device));
+  };
+  EXPECT_THROW(fill_up(), Error);
+  const ShortRun run(gpu, DType::fp16);
+  EXPECT_EQ(fused_launches(tuned(run, gpu).update), 0);
+  ballast.clear();
+  const Values losses = run.run(gpu).losses;
+  EXPECT_LT(losses.back(), losses.front());
+}
+
+TEST_F(Engines, InferenceHasItsTailsInTheConvolutions) {
+  for (const DType precision : kPrecisions) {
+    Device& gpu = open({}, {.tf32 = false});
+    const ShortRun run(gpu, precision);
+    const TrainingPrograms programs = run.compile();
+    Learner learner(gpu, programs, run.options, true);
+    learner.restore(ShortRun(*cpu_, DType::fp32).run(*cpu_).state);
+    const SyntheticBatch batch(gpu, run.classifier, run.batch);
+    const auto logits = [&](int fused) {
+      const Program program =
+          compile_inference(run.classifier.logits(run.batch), programs.layout, run.options.trace, {.poison = true});
+      EXPECT_EQ(fused_launches(program), fused);
+      const auto plan = learner.inference_plan(program, learner.weights());
+      const auto inputs = batch.inputs();
+      plan->submit(std::span(inputs).first(1));
+      plan->collect();
+      return Values(plan->output<float>(0).begin(), plan->output<float>(0).end());
+    };
+    const Values plain = logits(0);
+    gpu.tune();
+    EXPECT_LT(relative_error(logits(5), plain), 2 * tolerance_for(precision)) << name_of(precision);
+  }
+}
+
+TEST_F(Engines, TheCacheSparesTheNextRunOnTheSameCardAllTiming) {
+  EXPECT_GT(tuning_work(folder_ / "new/folder"), 0);
+  EXPECT_EQ(tuning_work(folder_ / "new/folder"), 0);
+  EXPECT_GT(tuning_work(folder_ / "new/folder", {.compute_capability = 80}), 0);
+  EXPECT_EQ(tuning_work(folder_ / "new/folder"), 0);
+
+  // A remembered engine may have stopped compiling since.
+  Device& gpu = open_with(FusedFault::cannot_plan, {.engine_cache = folder_ / "new/folder"});
+  EXPECT_EQ(fused_launches(tuned(ShortRun(gpu, DType::fp16), gpu).update), 0);
+}
+
+TEST_F(Engines, ADamagedOrUnwritableCacheOnlyCostsTime) {
+  const int64_t whole = tuning_work(folder_.path());
+  const std::filesystem::path file = std::filesystem::directory_iterator(folder_.path())->path();
+  std::string text = read_file(file);
+  ++text[text.find(' ', text.find("\nconv_forward+sums")) + 1];  // Another engine, which nobody has checked.
+  write_file(file, text + std::string("\0\xff 1 nan", 8));
+  const int64_t repair = tuning_work(folder_.path());
+  EXPECT_GT(repair, 0);
+  EXPECT_LT(repair, whole / 2);
+  EXPECT_EQ(tuning_work(folder_.path()), 0);
+  EXPECT_EQ(tuning_work(file / "below a file"), whole);
+}
+
+TEST_F(Engines, TheSideStreamChangesNoBitAndNeedsItsWaits) {
+  const auto weights = [&](uint64_t seed, bool side, std::optional<Stream> ignored = {}) {
+    Device& gpu = open({.seed = seed});
+    ShortRun run(gpu, DType::fp32);
+    run.options.ranks = 1;
+    run.options.compile.side_stream = side;
+    run.capture = !ignored && seed % 2 == 0;
+    run.steps = 2;
+    TrainingPrograms programs = run.compile();
+    for (Step& step : programs.update.steps) {
+      const bool crosses = step.stream == Stream::side || ignored == Stream::side;
+      if (ignored && crosses) std::erase(step.waits, *ignored);
+    }
+    return run.run(gpu, programs).state.weights;
+  };
+  const std::vector<float> expected = weights(1, false);
+  for (uint64_t seed = 1; seed <= 6; ++seed) EXPECT_TRUE(weights(seed, true) == expected) << seed;
+  for (const Stream ignored : {Stream::compute, Stream::side}) {
+    bool caught = false;
+    for (uint64_t seed = 1; seed <= 8 && !caught; ++seed) caught = weights(seed, true, ignored) != expected;
+    EXPECT_TRUE(caught) << static_cast<int>(ignored);
+  }
+}
+
+}  // namespace
+}  // namespace kiln::selftest
