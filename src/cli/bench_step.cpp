@@ -36,8 +36,7 @@ Timing time_steps(Learner& learner, const SyntheticBatch& batch, int warmup, int
 }
 
 int bench(const Flags& flags) {
-  Classifier classifier = flags.workload.classifier();
-  classifier.options.zero_init_last = false;  // Zeros draw less power than data, and run faster.
+  const std::unique_ptr<Task> task = flags.workload.task();
   const Execution execution = flags.execution.open();
   log::info("Device: {}", execution.description());
   Device& device = *execution.device;
@@ -48,11 +47,11 @@ int bench(const Flags& flags) {
 
   const int batch = flags.workload.batch;
   const auto compile_at = [&](int size) {
-    return compile_training(classifier.objective(size, 0.1F), options);
+    return compile_training(objective_of(*task, usable_batch(*task, size)), options);
   };
   execution.fit_and_tune(batch, [&](int size) { return compile_at(size).device_bytes(); });
   const TrainingPrograms programs = compile_at(batch);
-  const SyntheticBatch samples(device, classifier, batch, int64_t{batch} * execution.cluster.rank());
+  const SyntheticBatch samples(device, *task, batch, int64_t{batch} * execution.cluster.rank());
   Learner learner(device, programs, options, execution.capture);
   learner.restore({programs.layout.initial_values(0)});
 
@@ -62,18 +61,22 @@ int bench(const Flags& flags) {
   if (!execution.cluster.is_root()) return 0;
   const double images_per_s = batch * execution.cluster.size() / timing.median;
   const size_t bytes_per_image = programs.update.bytes_moved() / batch;
+  const UpdateCost update = update_cost(programs.update, programs.layout, options.update);
   if (flags.json) {
     print_json({{"images_per_s", images_per_s},
                 {"peak_bytes", programs.device_bytes()},
                 {"bytes_per_image", bytes_per_image},
                 {"spread", timing.spread},
                 {"launches", programs.update.steps.size()},
+                {"update_launches", update.launches},
+                {"update_bytes_per_parameter", update.bytes_moved},
                 {"device", execution.description()}});
   } else {
     fmt::print("{:.1f} images/s (a step takes {:.2f} ms, spread {:.1f}%); {} held, {} moved an image\n",
                images_per_s, 1000 * timing.median, 100 * timing.spread,
                log::format_bytes(static_cast<double>(programs.device_bytes())),
                log::format_bytes(static_cast<double>(bytes_per_image)));
+    fmt::print("The update is {}: {}\n", options.update.rule.name(), update.description());
   }
   return 0;
 }
@@ -88,6 +91,7 @@ Command bench_step_command() {
       .example = "kiln bench step --model resnet50 -b 256 --precision bf16 --json",
       .groups =
           {flags->workload.group(),
+           flags->workload.optimizer.group(),
            {"Benchmark",
             {{"--steps", &flags->steps, "Steps to time [50 on a GPU, 5 on the CPU]", {1, 1'000'000}},
              {"--warmup", &flags->warmup, "Steps before those [10 on a GPU, 1 on the CPU]", {0, 1'000'000}},

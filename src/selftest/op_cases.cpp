@@ -170,6 +170,14 @@ void add_norm_pools(std::vector<OpCase>& cases) {
   }));
 }
 
+// At the usual alpha the neighbours would hardly count.
+void add_response_norms(std::vector<OpCase>& cases) {
+  for (const int channels : {2, 37}) {
+    cases.push_back(make(fmt::format("response_norm_c{}", channels), {{{2, 3, 5, channels}}},
+                         [](const auto& in) { return local_response_norm(in[0], {.alpha = 0.3F}); }));
+  }
+}
+
 void add_pools(std::vector<OpCase>& cases) {
   for (const int channels : {3, 18, 24}) {
     const std::vector<CaseInput> x{{{3, 13, 10, channels}}};
@@ -228,6 +236,7 @@ std::vector<OpCase> op_cases() {
   add_channelwise(cases);
   add_shortcuts(cases);
   add_norm_pools(cases);
+  add_response_norms(cases);
   add_pools(cases);
   add_products(cases);
   return cases;

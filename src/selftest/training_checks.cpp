@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "engine/synthetic.h"
 #include "ops/internal.h"
 #include "selftest/checks.h"
@@ -56,11 +58,27 @@ double noise_key_error(Device& device, Cluster&) {
   return wrong + (loss({}) == first ? 0 : 1);
 }
 
+// On a net that is deep enough to be cut, and has dropout inside its blocks.
+double recomputation_error(Device& device, Cluster&) {
+  ShortRun run(device, DType::fp32);
+  run.classifier = {.model = find_model("wrn_16_1"), .options = {.classes = 5, .drop_rate = 0.3F}, .image_size = 8};
+  run.steps = 2;
+  const TrainingPrograms plain = run.compile();
+  run.options.compile = {.poison = true, .recompute = true};
+  const TrainingPrograms lean = run.compile();
+  const auto dropouts = [](const TrainingPrograms& programs) {
+    return std::ranges::count(programs.update.steps, "dropout", [](const Step& step) { return step.call.name(); });
+  };
+  require(dropouts(lean) > dropouts(plain), "no dropout is computed again");
+  return run_difference(run.run(device, lean), run.run(device, plain));
+}
+
 }  // namespace
 
 std::vector<Check> training_checks() {
   std::vector<Check> checks{{"all_reduce", DType::fp32, tolerance_for(DType::fp32), all_reduce_error},
-                            {"train_dropout_follows_its_key", DType::fp32, 0, noise_key_error}};
+                            {"train_dropout_follows_its_key", DType::fp32, 0, noise_key_error},
+{"train_recomputed", DType::fp32, 0, recomputation_error}};
   for (const DType precision : kPrecisions) {
     const double drift = allowed_drift(precision);
     const auto add = [&](const char* name, double tolerance, const Change& change) {
@@ -70,9 +88,6 @@ std::vector<Check> training_checks() {
     add("train_no_arena_reuse", 0,
         [](ShortRun& run, const Cluster&) { run.options.compile.reuse_memory = false; });
     add("train_poisoned", 0, [](ShortRun& run, const Cluster&) { run.options.compile.poison = true; });
-    add("train_recomputed", 0, [](ShortRun& run, const Cluster&) {
-      run.options.compile = {.poison = true, .recompute = true};
-    });
     add("train_wgrad_stream", 0, [](ShortRun& run, const Cluster&) {
       run.options.compile.side_stream = true;
       run.capture = true;

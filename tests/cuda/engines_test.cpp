@@ -57,11 +57,14 @@ TEST_F(Engines, FusedOnesTrainAsThePlainPathDoes) {
 TEST_F(Engines, FusedOnesWorkWithRecomputationAndTheSideStream) {
   Device& gpu = open_with(FusedFault::none);
   ShortRun run(gpu, DType::fp16);
-  const ShortRun::Result plain = run.run(gpu);
+  run.classifier = {.model = find_model("cifar_resnet14"), .options = {.classes = 5}, .image_size = 8};
+  run.steps = 1;
+  const TrainingPrograms whole = tuned(run, gpu);
   run.options.compile = {.recompute = true, .side_stream = true};
-  const TrainingPrograms programs = tuned(run, gpu);
-  EXPECT_GT(fused_launches(programs.update), kFusedLaunches);
-  EXPECT_LT(run_difference(run.run(gpu, programs), plain), allowed_drift(DType::fp16));
+  const TrainingPrograms lean = run.compile();
+  EXPECT_GT(fused_launches(lean.update), fused_launches(whole.update));
+  // Not 0, since the fastest engines for gradients add in any order.
+  EXPECT_LT(run_difference(run.run(gpu, lean), run.run(gpu, whole)), allowed_drift(DType::fp16) / 10);
 }
 
 TEST_F(Engines, AFusedOneThatIsWrongSlowOrBrokenIsDropped) {
