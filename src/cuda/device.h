@@ -7,7 +7,7 @@
 
 namespace kiln::cuda {
 
-/// Tensor cores want at least four input channels, which an RGB image lacks.
+/// Tensor cores want at least four input channels, which an RGB image lacks. `engines` may be null.
 constexpr Target target_with(EngineAdvisor* engines) { return {.min_conv_channels = 4, .engines = engines}; }
 
 /// What the libraries get as workspace on a card of this size.
