@@ -9,6 +9,7 @@
 #include "kernels/histogram.h"
 #include "kernels/images.h"
 #include "kernels/keypoints.h"
+#include "kernels/norm_pool.h"
 #include "kernels/pool.h"
 #include "kernels/rearrange.h"
 #include "kernels/response_norm.h"
@@ -30,8 +31,6 @@ using HandWritten =
     KernelList<Histograms, CountingViews, CountingLoss, ResponseNorm, ResponseNormGradient, AddActivate,
                ActivationGradient, Convert, Dropout, ScaleRows, PadChannels, Transpose, Upsample, Softmax,
                SoftmaxGradient, MixExperts, MixExpertsGradient, ChannelMoments, ChannelAffine,
-               ChannelGradientSums, BatchNormGradient, RawMoments, BatchNormCoefficients, AffineGradients,
-               MaxPool, AveragePool, PoolGradient, CrossEntropy, MeasureImages, NormalizeImages, FocalLoss,
-               FocalGradient, PointLosses, PointGradients, CheckGradients, MeasureChunks, TotalNorms, Update>;
+ChannelGradientSums, BatchNormGradient, ShortcutGradientSums, PairedNormGradient, NormPool, NormPoolGradient, RawMoments, BatchNormCoefficients, AffineGradients, MaxPool, AveragePool, PoolGradient, CrossEntropy, MeasureImages, NormalizeImages, FocalLoss, FocalGradient, PointLosses, PointGradients, CheckGradients, MeasureChunks, TotalNorms, Update>;
 
 }  // namespace kiln::kernels

@@ -6,7 +6,7 @@
 #include "cli/execution_flags.h"
 #include "cli/json.h"
 #include "cli/profile_report.h"
-#include "engine/fit.h"
+#include "engine/fit.h" "cli/timing.h"
 #include "engine/learner.h"
 #include "engine/synthetic.h"
 
@@ -54,8 +54,7 @@ int bench(const Flags& flags) {
   const auto compile_at = [&](int size) {
     return compile_training(objective_of(*task, usable_batch(*task, size)), options);
   };
-  require_fit(
-      batch, [&](int size) { return compile_at(size).device_bytes(); }, device.free_bytes());
+  execution.fit_and_tune(batch, [&](int size) { return compile_at(size).device_bytes(); });
   const TrainingPrograms programs = compile_at(batch);
   const SyntheticBatch samples(device, *task, batch, int64_t{batch} * execution.cluster.rank());
   const bool on_gpu = device.kind() == "cuda";

@@ -114,7 +114,7 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
     return training.device_bytes() +
            (validates ? validation_bytes(training, scores_at(batch, training.layout)) : 0);
   };
-  require_fit(options.loader.batch_size, bytes_at, execution.device->free_bytes());
+  execution.fit_and_tune(options.loader.batch_size, bytes_at);
   const TrainingPrograms programs = compile_at(options.loader.batch_size);
   report::Facts facts = facts_of(options, dataset, programs, global_batch);
   facts.emplace_back("Update",

@@ -40,6 +40,7 @@ std::unique_ptr<Plan> TrainedModel::plan(int batch, const Execution& execution) 
     return program.extent(Region::arena) + Plan::own_bytes(program);
   };
   require_fit(batch, bytes_at, device.free_bytes());
+  device.tune();
 
   Program program = compile_at(batch);
   Regions regions = on_device.regions();
