@@ -33,6 +33,7 @@ if(KILN_CUDA)
 endif()
 # From here on, tests need the CPU back end: to run on, or to compare with.
 if(KILN_CPU)
+  add_subdirectory(cpu)
   add_subdirectory(engine)
   add_subdirectory(train)
   if(KILN_CUDA)

@@ -11,3 +11,6 @@ kiln_layer(cpu
 target_include_directories(kiln_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 # These two let comparisons and fmaf vectorise. They change no result, as -ffast-math would.
 target_compile_options(kiln_cpu PRIVATE -fno-math-errno -fno-trapping-math $<$<CONFIG:Release>:-O3>)
+target_sources(kiln_cpu PRIVATE convolution.cpp gemm.cpp patches.cpp winograd.cpp)
+# Wide vectors are passed only between functions that are inlined into one another.
+set_source_files_properties(gemm.cpp patches.cpp winograd.cpp PROPERTIES COMPILE_OPTIONS -Wno-psabi)

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <thread>
 
+#include "cpu/convolution.h"
 #include "cpu/loops.h"
 #include "cpu/onednn.h"
 

@@ -1,10 +1,13 @@
 #include "cpu/onednn.h"
 
 #include <oneapi/dnnl/dnnl.hpp>
+#include <unordered_map>
 #include <utility>
 
 #include "base/check.h"
-#include "cpu/tile.h"
+#include "cpu/method.h"
+#include "cpu/simd.h"
+#include "cpu/stages.h"
 
 namespace kiln::cpu {
 namespace {
@@ -19,95 +22,43 @@ const dnnl::engine& engine() {
   return cpu;
 }
 
-// Without bf16 instructions, oneDNN's emulation is slower than computing in fp32.
-DType compute_type(DType storage) {
-  const auto bf16 = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
-  const bool native = (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bf16) == bf16;
-  return storage == DType::bf16 && native ? DType::bf16 : DType::fp32;
+bool has(dnnl::cpu_isa isa) {
+  const auto bits = static_cast<unsigned>(isa);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
 }
 
-// Where an operand is when the library sees it: at its own address, or at a place in the workspace.
-struct Place {
-  void* own = nullptr;
-  size_t offset = 0;
+dnnl::memory::data_type library_type(DType dtype) {
+  return dtype == DType::bf16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
+}
+
+struct Argument {
+  int role;
+  Desc desc;
+  Place place;
 };
 
-// One launch as a list of stages: conversions and reorders into the workspace, the library's work, and
-// the same back out.
-class Stages {
- public:
-  explicit Stages(Workspace& workspace) : workspace_(workspace) {}
-
-  Place scratch(size_t bytes) { return {nullptr, std::exchange(used_, used_ + align_up(bytes))}; }
-
-  /// The workspace may still move, so addresses are looked up when a stage runs.
-  auto resolver() const {
-    return [&workspace = workspace_](Place place) {
-      return place.own != nullptr ? place.own : workspace.data() + place.offset;
-    };
+Launch execution(const Stages& stages, const dnnl::primitive& primitive,
+                 const std::vector<Argument>& arguments) {
+  std::unordered_map<int, dnnl::memory> memories;
+  std::vector<dnnl_exec_arg_t> bound;
+  for (const Argument& argument : arguments) {
+    const dnnl::memory& memory = memories[argument.role] =
+        dnnl::memory(argument.desc, engine(), DNNL_MEMORY_NONE);
+    bound.push_back({argument.role, memory.get()});
   }
-
-  /// `data`, seen as type `wanted`. A result is converted after the work, an input before it.
-  Place as_type(const void* data, int64_t count, DType stored, DType wanted, bool is_result) {
-    void* own = const_cast<void*>(data);
-    if (stored == wanted) return {own};
-    const Place copy = scratch(count * size_of(wanted));
-    const auto at = resolver();
-    if (is_result) {
-      finally([=] { convert(wanted, at(copy), stored, own, count); });
-    } else {
-      then([=] { convert(stored, own, wanted, at(copy), count); });
-    }
-    return copy;
-  }
-
-  struct Argument {
-    int role;
-    Desc desc;
-    Place place;
+  return [=, at = stages.resolver(), stream = dnnl::stream(engine())] {
+    for (const Argument& argument : arguments) memories.at(argument.role).set_data_handle(at(argument.place));
+    // The C call, because the C++ one builds this list on the heap every time.
+    const auto status =
+        dnnl_primitive_execute(primitive.get(), stream.get(), static_cast<int>(bound.size()), bound.data());
+    require(status == dnnl_success, "oneDNN failed with status {}", static_cast<int>(status));
   };
+}
 
-  Launch execution(const dnnl::primitive& primitive, const std::vector<Argument>& arguments) const {
-    std::unordered_map<int, dnnl::memory> memories;
-    std::vector<dnnl_exec_arg_t> bound;
-    for (const Argument& argument : arguments) {
-      const dnnl::memory& memory = memories[argument.role] =
-          dnnl::memory(argument.desc, engine(), DNNL_MEMORY_NONE);
-      bound.push_back({argument.role, memory.get()});
-    }
-    return [=, at = resolver(), stream = dnnl::stream(engine())] {
-      for (const Argument& argument : arguments)
-        memories.at(argument.role).set_data_handle(at(argument.place));
-      // The C call, because the C++ one builds this list on the heap every time.
-      const auto status =
-          dnnl_primitive_execute(primitive.get(), stream.get(), static_cast<int>(bound.size()), bound.data());
-      require(status == dnnl_success, "oneDNN failed with status {}", static_cast<int>(status));
-    };
-  }
-
-  Launch reorder(const Desc& from_desc, Place from, const Desc& to_desc, Place to) const {
-    const dnnl::reorder primitive(dnnl::reorder::primitive_desc(engine(), from_desc, engine(), to_desc));
-    return execution(primitive, {{DNNL_ARG_FROM, from_desc, from}, {DNNL_ARG_TO, to_desc, to}});
-  }
-
-  void then(Launch stage) { before_.push_back(std::move(stage)); }
-  /// Runs after every `then`, and before the stages given to `finally` earlier.
-  void finally(Launch stage) { after_.insert(after_.begin(), std::move(stage)); }
-
-  Launch build() {
-    workspace_.reserve(used_);
-    before_.insert(before_.end(), after_.begin(), after_.end());
-    return [stages = std::move(before_)] {
-      for (const Launch& stage : stages) stage();
-    };
-  }
-
- private:
-  Workspace& workspace_;
-  size_t used_ = 0;
-  std::vector<Launch> before_;
-  std::vector<Launch> after_;
-};
+Launch reorder(const Stages& stages, const Desc& from_desc, Place from, const Desc& to_desc, Place to) {
+  const dnnl::reorder primitive(dnnl::reorder::primitive_desc(engine(), from_desc, engine(), to_desc));
+  return execution(stages, primitive, {{DNNL_ARG_FROM, from_desc, from}, {DNNL_ARG_TO, to_desc, to}});
+}
 
 // oneDNN 3 takes the arguments of version 2's operation descriptor directly.
 template <class Primitive, class... Args>
@@ -154,7 +105,7 @@ struct ConvPrimitive {
 
 ConvPrimitive make_primitive(const kernels::Convolution& call, DType dtype) {
   const ConvShape& s = call.shape;
-  const auto type = dtype == DType::bf16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
+  const auto type = library_type(dtype);
   const dnnl::memory::dims filter_dims{s.out_channels, s.in_channels, s.filter_height, s.filter_width};
   const dnnl::memory::dims strides{s.stride, s.stride};
   const dnnl::memory::dims padding{s.padding, s.padding};
@@ -190,11 +141,35 @@ ConvPrimitive make_primitive(const kernels::Convolution& call, DType dtype) {
   return conv;
 }
 
+// A 1 x 1 convolution's data gradient is the forward pass of its transpose, which oneDNN runs faster.
+ConvPrimitive make_transposed_primitive(kernels::Convolution call, DType dtype) {
+  std::swap(call.shape.in_channels, call.shape.out_channels);
+  call.pass = ConvPass::forward;
+  ConvPrimitive conv = make_primitive(call, dtype);
+  conv.filter = Desc({call.shape.out_channels, call.shape.in_channels, 1, 1}, library_type(dtype), Tag::ihwo);
+  std::swap(conv.x, conv.y);
+  std::swap(conv.x_role, conv.y_role);
+  return conv;
+}
+
 }  // namespace
 
-Launch prepare_convolution(const kernels::Convolution& call, Workspace& workspace) {
+int vector_lanes() {
+  static const int lanes =
+      has(dnnl::cpu_isa::avx512_core) ? kLanes<Avx512> : (has(dnnl::cpu_isa::avx2) ? kLanes<Avx2> : 0);
+  return lanes;
+}
+
+// Without bf16 instructions, oneDNN's emulation is slower than computing in fp32.
+DType compute_type(DType storage) {
+  return storage == DType::bf16 && has(dnnl::cpu_isa::avx512_core_bf16) ? DType::bf16 : DType::fp32;
+}
+
+Launch prepare_library_convolution(const kernels::Convolution& call, Workspace& workspace) {
   const DType dtype = compute_type(call.shape.dtype);
-  const ConvPrimitive conv = make_primitive(call, dtype);
+  const bool transposed = call.pass == ConvPass::data_gradient && is_pointwise(call.shape);
+  const ConvPrimitive conv =
+      transposed ? make_transposed_primitive(call, dtype) : make_primitive(call, dtype);
   Stages stages(workspace);
   const auto place = [&](const void* operand, const Desc& desc) {
     const auto count = static_cast<int64_t>(desc.get_size() / size_of(dtype));
@@ -205,23 +180,23 @@ Launch prepare_convolution(const kernels::Convolution& call, Workspace& workspac
   const Place filter = place(call.filter, conv.filter);
   const Place blocked = stages.scratch(conv.blocked_filter.get_size());
   if (call.pass == ConvPass::filter_gradient) {
-    stages.finally(stages.reorder(conv.blocked_filter, blocked, conv.filter, filter));
+    stages.finally(reorder(stages, conv.blocked_filter, blocked, conv.filter, filter));
   } else {
-    stages.then(stages.reorder(conv.filter, filter, conv.blocked_filter, blocked));
+    stages.then(reorder(stages, conv.filter, filter, conv.blocked_filter, blocked));
   }
   if (call.residual != nullptr && call.residual != y.own) {
     const auto count = static_cast<int64_t>(conv.y.get_size() / size_of(dtype));
     stages.then(
         [=, at = stages.resolver()] { convert(call.shape.dtype, call.residual, dtype, at(y), count); });
   }
-  std::vector<Stages::Argument> arguments{
+  std::vector<Argument> arguments{
       {conv.x_role, conv.x, x},
       {conv.y_role, conv.y, y},
       {conv.filter_role, conv.blocked_filter, blocked},
       {DNNL_ARG_SCRATCHPAD, conv.scratchpad, stages.scratch(conv.scratchpad.get_size())}};
   if (call.shift != nullptr)
     arguments.push_back({DNNL_ARG_BIAS, conv.shift, {const_cast<float*>(call.shift)}});
-  stages.then(stages.execution(conv.primitive, arguments));
+  stages.then(execution(stages, conv.primitive, arguments));
   return stages.build();
 }
 

@@ -1,4 +1,4 @@
-// Convolutions and matrix products: the only work that the CPU back end leaves to oneDNN.
+// The work that the CPU back end leaves to oneDNN.
 #pragma once
 
 #include <string>
@@ -8,7 +8,10 @@
 
 namespace kiln::cpu {
 
-Launch prepare_convolution(const kernels::Convolution& call, Workspace& workspace);
+/// The type in which tensors of type `storage` are convolved.
+DType compute_type(DType storage);
+
+Launch prepare_library_convolution(const kernels::Convolution& call, Workspace& workspace);
 Launch prepare_matmul(const kernels::MatMul& call, Workspace& workspace);
 std::string onednn_version();
 

@@ -1,31 +1,15 @@
 #include "kernels/rearrange.h"
 
 #include "cpu/tile.h"
+#include "cpu/transpose.h"
 
 namespace kiln::cpu {
-namespace {
-
-// Takes a band of x's rows at a time, whose cache lines are then each loaded once.
-template <class Bits>
-void transpose(const kernels::Transpose& k) {
-  constexpr int64_t kBand = 32;
-  const int64_t bands = kernels::ceil_div(k.rows, kBand);
-  parallel_for(k.matrices * bands, [&](int64_t item) {
-    const int64_t start = item / bands * k.rows * k.columns;
-    const int64_t top = item % bands * kBand;
-    const Bits* x = static_cast<const Bits*>(k.x) + start;
-    Bits* y = static_cast<Bits*>(k.y) + start;
-    for (int64_t column = 0; column < k.columns; ++column) {
-      for (int64_t row = top; row < std::min(top + kBand, k.rows); ++row)
-        y[column * k.rows + row] = x[row * k.columns + column];
-    }
-  });
-}
-
-}  // namespace
 
 void run(const kernels::Transpose& k) {
-  k.dtype == DType::fp32 ? transpose<float>(k) : transpose<uint16_t>(k);
+  const auto transpose_as = [&]<class Bits>(Bits) {
+    transpose(static_cast<const Bits*>(k.x), static_cast<Bits*>(k.y), k.matrices, k.rows, k.columns);
+  };
+  k.dtype == DType::fp32 ? transpose_as(float{}) : transpose_as(uint16_t{});
 }
 
 void run(const kernels::Upsample& k) {

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "cpu/memory.h"
+#include "kernels/library.h"
+
+namespace kiln::cpu {
+
+/// By one of kiln's methods or by oneDNN. The shape decides, never a timing, so that runs repeat bit for bit.
+Launch prepare_convolution(const kernels::Convolution& call, Workspace& workspace);
+
+}  // namespace kiln::cpu

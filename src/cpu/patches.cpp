@@ -1,0 +1,149 @@
+// A convolution as a matrix product over patches: for each output pixel, a row of the inputs under the
+// filter.
+#include "cpu/gemm.h"
+#include "cpu/method.h"
+#include "cpu/partition.h"
+
+namespace kiln::cpu {
+namespace {
+
+using kernels::ceil_div;
+using kernels::ConvShape;
+
+int64_t count_pixels(const ConvShape& s) { return s.batch * s.out_height() * s.out_width(); }
+int64_t patch_size(const ConvShape& s) { return s.filter_height * s.filter_width * s.in_channels; }
+
+// Runs are short, so a call to memcpy would cost more than the copy.
+template <class Vector>
+void copy_run(const float* from, int64_t count, float* to) {
+  constexpr int kWidth = kLanes<Vector>;
+  if (count < kWidth) return static_cast<void>(std::copy_n(from, count, to));
+  for (int64_t i = 0; i < count; i += kWidth) {
+    const int64_t at = std::min(i, count - kWidth);
+    store(to + at, load<Vector>(from + at));
+  }
+}
+
+struct Matrix {
+  float* data;
+  int64_t stride;
+};
+
+void copy_rows(const float* from, int64_t from_stride, int64_t rows, int64_t columns, Matrix to) {
+  with_vectors([&]<class Vector>() {
+    for (int64_t row = 0; row < rows; ++row)
+      copy_run<Vector>(from + row * from_stride, columns, to.data + row * to.stride);
+  });
+}
+
+// Writes some columns of some pixels' patches. One row of the filter covers a contiguous run of x.
+void gather_patches(const ConvShape& shape, const float* x, Range pixels, Range columns, Matrix patches) {
+  with_vectors([&, s = shape]<class Vector>() {
+    const int64_t height = s.out_height(), width = s.out_width();
+    const int64_t run = s.filter_width * s.in_channels;
+    const Range taps{columns.begin / run, ceil_div(columns.end, run)};
+    int64_t column = pixels.begin % width, row = pixels.begin / width % height;
+    int64_t image = pixels.begin / width / height;
+    for (int64_t pixel = 0; pixel < pixels.size(); ++pixel) {
+      float* patch = patches.data + pixel * patches.stride;
+      const int64_t top = row * s.stride - s.padding, left = column * s.stride - s.padding;
+      if (top < 0 || left < 0 || top + s.filter_height > s.height || left + s.filter_width > s.width)
+        std::fill_n(patch, columns.size(), 0.0F);
+      const Range inside{std::max<int64_t>(0, -left) * s.in_channels,
+                         std::min(s.filter_width, s.width - left) * s.in_channels};
+      for (int64_t tap = std::max(taps.begin, -top); tap < std::min(taps.end, s.height - top); ++tap) {
+        const int64_t begin = std::max(columns.begin, tap * run + inside.begin);
+        const int64_t end = std::min(columns.end, tap * run + inside.end);
+        const int64_t source = ((image * s.height + top + tap) * s.width + left) * s.in_channels - tap * run;
+        if (begin < end) copy_run<Vector>(x + (source + begin), end - begin, patch + (begin - columns.begin));
+      }
+      if (++column < width) continue;
+      column = 0;
+      if (++row < height) continue;
+      row = 0;
+      ++image;
+    }
+  });
+}
+
+class FilterGradient {
+ public:
+  explicit FilterGradient(const ConvShape& shape)
+      : shape_(shape),
+        split_(Partition::of_about(kBlockSide, shape.out_channels, kLineFloats),
+               Partition::of_about(kBlockSide, patch_size(shape), kLineFloats), count_pixels(shape),
+               shape.out_channels * patch_size(shape)),
+        dy_stride_(padded_stride(split_.rows().largest())),
+        stride_(padded_stride(split_.columns().largest())),
+        crew_(split_.items(), kDepthBlock * (dy_stride_ + stride_) + split_.rows().largest() * stride_) {}
+
+  int64_t scratch_floats() const { return crew_.scratch_floats() + split_.scratch_floats(); }
+
+  void operator()(const Operands& call) const {
+    float* groups = call.scratch + crew_.scratch_floats();
+    crew_.run(call.scratch, [&](int64_t index, float* own) {
+      sum_block(call.x, call.y, split_.item(index, call.filter, groups), own);
+    });
+    split_.add_groups(call.filter, groups);
+  }
+
+ private:
+  // A block of sums, its two operands and the next two share the L2 cache.
+  static constexpr int64_t kBlockSide = 256;
+
+  void sum_block(const float* x, const float* dy, const GradientSplit::Item& item, float* scratch) const {
+    const Matrix patches{scratch, stride_};
+    const Matrix gradients{patches.data + kDepthBlock * stride_, dy_stride_};
+    const Matrix sums{gradients.data + kDepthBlock * dy_stride_, stride_};
+    // The padding is multiplied too, and a stray subnormal there would be slow.
+    std::fill_n(patches.data, kDepthBlock * stride_, 0.0F);
+    const int64_t outputs = shape_.out_channels;
+    for (int64_t first = item.terms.begin; first < item.terms.end; first += kDepthBlock) {
+      const Range pixels{first, std::min(first + kDepthBlock, item.terms.end)};
+      const Range next{pixels.end, std::min(pixels.end + kDepthBlock, item.terms.end)};
+      gather_patches(shape_, x, pixels, item.columns, patches);
+      copy_rows(dy + first * outputs + item.rows.begin, outputs, pixels.size(), item.rows.size(), gradients);
+      const auto next_of = [&](const float* tensor, int64_t stride, Range part) -> Upcoming {
+        if (next.size() == 0) return {};
+        return {tensor + next.begin * stride + part.begin, part.size(), next.size(), stride};
+      };
+      multiply(
+          {.rows = item.rows.size(),
+           .columns = item.columns.size(),
+           .depth = pixels.size(),
+           .a = gradients.data,
+           .a_stride = gradients.stride,
+           .a_transposed = true,
+           .b = patches.data,
+           .b_stride = patches.stride,
+           .c = sums.data,
+           .c_stride = sums.stride,
+           .accumulate = first > item.terms.begin,
+           .upcoming = {next_of(dy, outputs, item.rows),
+                        is_pointwise(shape_) ? next_of(x, shape_.in_channels, item.columns) : Upcoming{}}});
+    }
+    const int64_t size = patch_size(shape_);
+    copy_rows(sums.data, sums.stride, item.rows.size(), item.columns.size(),
+              {item.sum + item.rows.begin * size + item.columns.begin, size});
+  }
+
+  ConvShape shape_;
+  GradientSplit split_;
+  int64_t dy_stride_;
+  int64_t stride_;
+  Crew crew_;
+};
+
+}  // namespace
+
+// Under a large filter that moves a pixel at a time, gathering would copy each input too often.
+bool suits_patches(const ConvShape& s) {
+  return s.in_channels >= kLineFloats && s.filter_height * s.filter_width <= 3 * s.stride * s.stride;
+}
+
+Method patch_filter_gradient(const ConvShape& shape) {
+  const FilterGradient work(shape);
+  return {work.scratch_floats(), work};
+}
+
+}  // namespace kiln::cpu
