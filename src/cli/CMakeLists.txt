@@ -12,7 +12,7 @@ configure_file(recipes.cpp.in recipes.cpp @ONLY)
 kiln_layer(cli
   SOURCES command.cpp data_flags.cpp duration.cpp execution_flags.cpp run.cpp task_flags.cpp
           bench_allreduce.cpp bench_data.cpp bench_step.cpp data_check.cpp data_pack.cpp data_preview.cpp
-          eval.cpp models.cpp predict.cpp selftest.cpp train.cpp
+          bench_infer.cpp eval.cpp models.cpp predict.cpp selftest.cpp train.cpp
           backbone_script.cpp export.cpp model_flags.cpp ${CMAKE_CURRENT_BINARY_DIR}/recipes.cpp
   PRIVATE kiln_train kiln_comm kiln_selftest CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_include_directories(kiln_cli PUBLIC ${PROJECT_SOURCE_DIR}/include)

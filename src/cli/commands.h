@@ -16,6 +16,7 @@ Command data_pack_command();
 Command bench_step_command();
 Command bench_data_command();
 Command bench_allreduce_command();
+Command bench_infer_command();
 Command plan_command();
 Command selftest_command();
 

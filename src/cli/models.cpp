@@ -66,6 +66,8 @@ void describe_model(const Flags& flags) {
     return print_json({{"name", setup.model.name},
                        {"parameters", total.parameters},
                        {"flops", total.flops},
+                       {"classes", setup.options.classes},
+                       {"image_size", setup.image_size},
                        {"layers", rows}});
   }
   fmt::print("{:<38}{:<22}{:>12}{:>10}\n", "layer", "output", "parameters", "MFLOP");

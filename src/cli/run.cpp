@@ -14,7 +14,7 @@ namespace {
 std::vector<Command> all_commands() {
   return {train_command(),      eval_command(),       predict_command(),         export_command(),
           models_command(),     data_check_command(), data_preview_command(),    data_pack_command(),
-          bench_step_command(), bench_data_command(), bench_allreduce_command(),
+          bench_step_command(), bench_data_command(), bench_allreduce_command(), bench_infer_command(),
 #ifdef KILN_CUDA
           plan_command(),
 #endif

@@ -24,13 +24,14 @@ TrainedModel::TrainedModel(const TrainedModelOptions& options) {
   weights = checkpoint.flat(layout_of(*task), options.use_ema ? kAveragePrefix : "");
 }
 
-std::unique_ptr<Plan> TrainedModel::plan(int batch, const Execution& execution) const {
+std::unique_ptr<Plan> plan_outputs(const Task& task, std::span<const float> weights, int batch,
+                                   const Execution& execution) {
   Device& device = *execution.device;
-  const ParameterLayout layout = layout_of(*task);
+  const ParameterLayout layout = layout_of(task);
   require(layout.size() == std::ssize(weights),
-          "the weights do not fit a {} at this --img-size and --in-chans", card.model);
+          "the weights do not fit a {} at this --img-size and --in-chans", task.setup().model.name);
   const auto compile_at = [&](int size) {
-    return compile_inference(outputs_of(*task, size), layout, execution.trace_options(), execution.compile);
+    return compile_inference(outputs_of(task, size), layout, execution.trace_options(), execution.compile);
   };
   Weights on_device(device, execution.precision, layout.size(),
                     device.allocate(layout.size() * sizeof(float), Memory::device));
@@ -45,6 +46,10 @@ std::unique_ptr<Plan> TrainedModel::plan(int batch, const Execution& execution) 
   Regions regions = on_device.regions();
   regions[Region::arena] = device.allocate(program.extent(Region::arena), Memory::device);
   return std::make_unique<Plan>(device, std::move(program), std::move(regions), execution.capture);
+}
+
+std::unique_ptr<Plan> TrainedModel::plan(int batch, const Execution& execution) const {
+  return plan_outputs(*task, weights, batch, execution);
 }
 
 Evaluation TrainedModel::evaluate(const data::Source& source, data::LoaderOptions loader,

@@ -7,6 +7,10 @@
 
 namespace kiln::train {
 
+/// A plan of the task's outputs, which holds a copy of `weights` on the device.
+std::unique_ptr<Plan> plan_outputs(const Task& task, std::span<const float> weights, int batch,
+                                   const Execution& execution);
+
 struct TrainedModelOptions {
   std::string checkpoint;
   std::string model;     ///< For a file that does not say which model it holds.
@@ -19,7 +23,6 @@ struct TrainedModelOptions {
 struct TrainedModel {
   explicit TrainedModel(const TrainedModelOptions& options);
 
-  /// A plan of the task's outputs, which holds these weights on the device.
   std::unique_ptr<Plan> plan(int batch, const Execution& execution) const;
   /// The task's findings on each image of `source`. Every rank calls this together.
   Evaluation evaluate(const data::Source& source, data::LoaderOptions loader,

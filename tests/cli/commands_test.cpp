@@ -133,6 +133,17 @@ TEST_F(Commands, ModelsHaveTheirPublishedParameterCounts) {
   for (const auto& [name, count] : published) EXPECT_EQ(counts[name], count) << name;
 }
 
+TEST_F(Commands, BenchInferRunsTheForwardPassAlone) {
+  const auto bench = [](const char* what) {
+    return Json::parse(run({kKiln, "bench", what, "--model", "cifar_resnet8", "--steps", "2", "--json"}).out);
+  };
+  const Json forward = bench("infer");
+  const Json step = bench("step");
+  EXPECT_GT(forward["images_per_s"], 0);
+  EXPECT_LT(3 * forward["launches"].get<int>(), step["launches"]);
+  EXPECT_LT(forward["peak_bytes"], step["peak_bytes"]);
+}
+
 TEST_F(Commands, BenchStepReportsThePlanThatRan) {
   const auto bench = [](const char* batch) {
     return Json::parse(run({kKiln, "bench", "step", "--model", "cifar_resnet8", "-b", batch, "--precision",
