@@ -1,9 +1,9 @@
 #include "base/log.h"
 #include "base/stopwatch.h"
+#include "base/timing.h"
 #include "cli/commands.h"
 #include "cli/execution_flags.h"
 #include "cli/json.h"
-#include "cli/timing.h"
 #include "engine/synthetic.h"
 #include "train/trained_model.h"
 
