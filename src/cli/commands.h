@@ -18,6 +18,7 @@ Command bench_step_command();
 Command bench_kernels_command();
 Command bench_data_command();
 Command bench_allreduce_command();
+Command bench_infer_command();
 Command plan_command();
 Command selftest_command();
 

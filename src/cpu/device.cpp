@@ -8,6 +8,7 @@
 #include <cstring>
 #include <thread>
 
+#include "cpu/convolution.h"
 #include "cpu/custom.h"
 #include "cpu/loops.h"
 #include "cpu/onednn.h"
