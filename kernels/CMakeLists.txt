@@ -6,9 +6,8 @@ kiln_ship(kiln_kernel_headers)
 
 if(KILN_CUDA)
   add_library(kiln_kernels STATIC
-    counting.cu histogram.cu keypoints.cu norm_pool.cu response_norm.cu
-    channel_totals.cu channelwise.cu cross_entropy.cu elementwise.cu experts.cu images.cu pool.cu
-    rearrange.cu rules.cu softmax.cu update.cu)
+    channel_totals.cu channelwise.cu counting.cu cross_entropy.cu elementwise.cu experts.cu histogram.cu
+    images.cu keypoints.cu norm_pool.cu pool.cu rearrange.cu response_norm.cu rules.cu softmax.cu update.cu)
   kiln_warnings(kiln_kernels)
   kiln_ship(kiln_kernels)
   target_link_libraries(kiln_kernels PUBLIC kiln_kernel_headers PRIVATE kiln_nvidia_libraries)

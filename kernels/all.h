@@ -31,6 +31,9 @@ using HandWritten =
     KernelList<Histograms, CountingViews, CountingLoss, ResponseNorm, ResponseNormGradient, AddActivate,
                ActivationGradient, Convert, Dropout, ScaleRows, PadChannels, Transpose, Upsample, Softmax,
                SoftmaxGradient, MixExperts, MixExpertsGradient, ChannelMoments, ChannelAffine,
-ChannelGradientSums, BatchNormGradient, ShortcutGradientSums, PairedNormGradient, NormPool, NormPoolGradient, RawMoments, BatchNormCoefficients, AffineGradients, MaxPool, AveragePool, PoolGradient, CrossEntropy, MeasureImages, NormalizeImages, FocalLoss, FocalGradient, PointLosses, PointGradients, CheckGradients, MeasureChunks, TotalNorms, Update>;
+               ChannelGradientSums, BatchNormGradient, ShortcutGradientSums, PairedNormGradient, NormPool,
+               NormPoolGradient, RawMoments, BatchNormCoefficients, AffineGradients, MaxPool, AveragePool,
+               PoolGradient, CrossEntropy, MeasureImages, NormalizeImages, FocalLoss, FocalGradient,
+               PointLosses, PointGradients, CheckGradients, MeasureChunks, TotalNorms, Update>;
 
 }  // namespace kiln::kernels

@@ -76,7 +76,7 @@ struct BatchNormCoefficients {
 struct AffineGradients {
   static constexpr const char* kName = "affine_gradients";
   ChannelMatrix matrix;
-  double inverse_count;  ///< 0 when the statistics did not depend on the batch.
+  double inverse_count;       ///< 0 when the statistics did not depend on the batch.
   bool standardized = false;  ///< Whether the second sum is over g * (x - mean) * inverse_deviation already.
   const float* partials;
   const float* inverse_deviation;

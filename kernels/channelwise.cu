@@ -205,8 +205,9 @@ __global__ void __launch_bounds__(kThreads) paired_norm_gradient_kernel(PairedNo
   const NormGradient<Width> dx(k.mean, k.scale, k.corrections, k.matrix.channels, channel);
   const NormGradient<Width> dx2(k.mean2, k.scale2, k.corrections2, k.matrix.channels, channel);
   const auto fetch = [&](int64_t offset) {
-    return Operands<T, Width>{
-        .x = load<T, Width>(k.x, offset), .a = load<T, Width>(k.g, offset), .x2 = load<T, Width>(k.x2, offset)};
+    return Operands<T, Width>{.x = load<T, Width>(k.x, offset),
+                              .a = load<T, Width>(k.g, offset),
+                              .x2 = load<T, Width>(k.x2, offset)};
   };
   for_rows<2>(k.matrix, channel, fetch, [&](int64_t offset, const Operands<T, Width>& in) {
     store_each<T, Width>(k.dx, offset, [&](int i) { return dx(i, in.a[i], in.x[i]); });

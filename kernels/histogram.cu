@@ -47,7 +47,8 @@ __global__ void __launch_bounds__(kBlockSize) histograms_kernel(Histograms k) {
 }  // namespace
 
 void enqueue(const Histograms& kernel, CudaStream stream) {
-  with_type(kernel.dtype, [&]<class T>() { launch(histograms_kernel<T>, block_per_item(kernel.tensors), stream, kernel); });
+  with_type(kernel.dtype,
+            [&]<class T>() { launch(histograms_kernel<T>, block_per_item(kernel.tensors), stream, kernel); });
 }
 
 }  // namespace kiln::kernels

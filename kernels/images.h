@@ -47,7 +47,7 @@ struct NormalizeImages {
   const LevelMap* by_position;        ///< [height, width, channels]
   const LevelMap* by_image;
   const uint8_t* images;
-  const ImageMix* mixes;  ///< May be left out.
+  const ImageMix* mixes;   ///< May be left out.
   const ColorMap* colors;  ///< Likewise.
   void* y;
 

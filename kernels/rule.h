@@ -14,21 +14,24 @@ namespace kiln::kernels {
 inline constexpr int kMaxSlots = 8;
 
 template <class Rule>
-inline constexpr int kSlotsOf =
-    std::is_empty_v<typename Rule::State> ? 0 : static_cast<int>(sizeof(typename Rule::State) / sizeof(float));
+inline constexpr int kSlotsOf = std::is_empty_v<typename Rule::State>
+                                    ? 0
+                                    : static_cast<int>(sizeof(typename Rule::State) / sizeof(float));
 
 template <class Rule>
 inline constexpr bool kTakesNorms =
     std::is_invocable_v<const Rule&, float&, typename Rule::State&, float, StepScalars, TensorNorms>;
 
 template <class Rule>
-concept HasDirection = requires { &Rule::direction; };
+concept HasDirection = requires {
+  &Rule::direction;
+};
 
 /// The State whose slots are slot_at(0), slot_at(1) and so on.
 template <class Rule, class SlotAt>
 KILN_HOST_DEVICE typename Rule::State gather_state(const SlotAt& slot_at) {
   typename Rule::State state{};
-  if constexpr (kSlotsOf<Rule> > 0) {
+  if constexpr (kSlotsOf < Rule >> 0) {
     for (int slot = 0; slot < kSlotsOf<Rule>; ++slot)
       memcpy(reinterpret_cast<char*>(&state) + slot * sizeof(float), &slot_at(slot), sizeof(float));
   }
@@ -45,7 +48,7 @@ KILN_HOST_DEVICE void apply_rule(const Rule& rule, float& weight, const SlotAt& 
   } else {
     rule(weight, state, gradient, step);
   }
-  if constexpr (kSlotsOf<Rule> > 0) {
+  if constexpr (kSlotsOf < Rule >> 0) {
     for (int slot = 0; slot < kSlotsOf<Rule>; ++slot) {
       float value = 0;
       memcpy(&value, reinterpret_cast<const char*>(&state) + slot * sizeof(float), sizeof(float));

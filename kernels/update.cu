@@ -73,7 +73,9 @@ void enqueue(const CheckGradients& kernel, CudaStream stream) {
   launch(check_gradients_kernel, {dim3(blocks), dim3(kBlockSize)}, stream, kernel);
 }
 
-void enqueue(const MeasureChunks& kernel, CudaStream stream) { kernel.rule.code->cuda.measure(kernel, stream); }
+void enqueue(const MeasureChunks& kernel, CudaStream stream) {
+  kernel.rule.code->cuda.measure(kernel, stream);
+}
 
 void enqueue(const TotalNorms& kernel, CudaStream stream) {
   launch(total_norms_kernel, block_per_item(kernel.tensors), stream, kernel);

@@ -96,7 +96,8 @@ __global__ void __launch_bounds__(kBlockSize) measure_chunks_kernel(Rule rule, M
   for (int lanes = kChunkSize / kUpdateWidth / 2; lanes > 0; lanes /= 2) {
     squares.weight += __shfl_xor_sync(kAllLanes, squares.weight, lanes);
     squares.gradient += __shfl_xor_sync(kAllLanes, squares.gradient, lanes);
-    if constexpr (HasDirection<Rule>) squares.direction += __shfl_xor_sync(kAllLanes, squares.direction, lanes);
+    if constexpr (HasDirection<Rule>)
+      squares.direction += __shfl_xor_sync(kAllLanes, squares.direction, lanes);
   }
   if (offset < k.count && offset % kChunkSize == 0) k.squares[offset / kChunkSize] = squares;
 }

@@ -38,7 +38,8 @@ struct Stripes {
 };
 
 Tensor conv_bn(const Scope& s, Tensor x, int stride) {
-  return kiln::BatchNorm{}(s / "bn", kiln::Conv{.channels = 16, .kernel = 3, .stride = stride}(s / "conv", x));
+  return kiln::BatchNorm{}(s / "bn",
+                           kiln::Conv{.channels = 16, .kernel = 3, .stride = stride}(s / "conv", x));
 }
 
 kiln::ClassScores classify(const Scope& s, const std::vector<Tensor>& batch) {
@@ -62,8 +63,8 @@ int main(int argc, char** argv) try {
     if (step % 20 == 0) std::printf("step %3d  loss %.4f\n", step, result.loss);
   }
 
-  const auto count_right =
-      session.evaluator([](const Scope& s, const auto& batch) { return std::vector{classify(s, batch).top1}; });
+  const auto count_right = session.evaluator(
+      [](const Scope& s, const auto& batch) { return std::vector{classify(s, batch).top1}; });
   const float accuracy = count_right(Stripes(200, random).batch())[0][0] / 200;
   std::printf("%.1f%% of 200 new images are right\n", 100 * accuracy);
   if (argc > 1) session.save(argv[1]);

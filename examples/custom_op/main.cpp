@@ -22,7 +22,8 @@ int main(int argc, char** argv) {
   kiln::register_model("swishnet", {.forward = swishnet, .default_classes = 10, .default_image_size = 32});
   if (argc > 1) return kiln::run_command_line(argc, argv);
 
-  const kiln::GradientCheck check = kiln::check_gradient([](const auto& in) { return swish(in[0]); }, {{3, 5, 4}});
+  const kiln::GradientCheck check =
+      kiln::check_gradient([](const auto& in) { return swish(in[0]); }, {{3, 5, 4}});
   std::printf("swish: %s\n", check.message.c_str());
   return check.passed ? 0 : 1;
 }

@@ -48,6 +48,7 @@ struct SwishGradient {
 }  // namespace
 
 kiln::Tensor swish(kiln::Tensor x) {
-  return with_gradient(custom_op(Swish{}, x.shape(), x), {x},
-                       [x](kiln::Tensor dy) { return std::vector{custom_op(SwishGradient{}, x.shape(), x, dy)}; });
+  return with_gradient(custom_op(Swish{}, x.shape(), x), {x}, [x](kiln::Tensor dy) {
+    return std::vector{custom_op(SwishGradient{}, x.shape(), x, dy)};
+  });
 }

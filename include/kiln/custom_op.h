@@ -66,7 +66,8 @@ void run_on_cpu(const CustomKernel& call, int64_t first, int count, float* value
 inline constexpr int kElementsPerThread = 4;
 
 template <class T, class Kernel, class... Inputs>
-__global__ void __launch_bounds__(kernels::kBlockSize) each_element(Kernel kernel, Output y, Inputs... inputs) {
+__global__ void __launch_bounds__(kernels::kBlockSize)
+    each_element(Kernel kernel, Output y, Inputs... inputs) {
   const int64_t first = int64_t{blockIdx.x} * kElementsPerThread * kernels::kBlockSize + threadIdx.x;
   // All are computed before any is stored, so that their loads overlap.
   float values[kElementsPerThread] = {};
@@ -83,7 +84,9 @@ __global__ void __launch_bounds__(kernels::kBlockSize) each_element(Kernel kerne
 }
 
 template <class Kernel>
-concept HasEnqueue = requires { &Kernel::enqueue; };
+concept HasEnqueue = requires {
+  &Kernel::enqueue;
+};
 
 template <class Kernel, class... Inputs>
 void enqueue(const Kernel& kernel, CudaStream stream, Output y, Inputs... inputs) {

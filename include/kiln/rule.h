@@ -17,7 +17,9 @@ struct StepScalars {
   int32_t count = 1;  ///< Of the updates so far, this one included and skipped ones not.
 
   /// What a moving average that started at 0 is divided by, to take out its bias.
-  KILN_HOST_DEVICE float bias_correction(float beta) const { return 1 - powf(beta, static_cast<float>(count)); }
+  KILN_HOST_DEVICE float bias_correction(float beta) const {
+    return 1 - powf(beta, static_cast<float>(count));
+  }
 };
 
 /// L2 norms over the element's whole tensor, before this update. A rule asks for them by taking them.

@@ -15,8 +15,10 @@ namespace kiln {
 
 /// One input of a batch. It only points at the values, which must last until the call that takes it returns.
 struct HostArray {
-  HostArray(std::span<const float> values, Shape shape) : HostArray(DType::fp32, std::as_bytes(values), std::move(shape)) {}
-  HostArray(std::span<const uint8_t> values, Shape shape) : HostArray(DType::uint8, std::as_bytes(values), std::move(shape)) {}
+  HostArray(std::span<const float> values, Shape shape)
+      : HostArray(DType::fp32, std::as_bytes(values), std::move(shape)) {}
+  HostArray(std::span<const uint8_t> values, Shape shape)
+      : HostArray(DType::uint8, std::as_bytes(values), std::move(shape)) {}
   /// As `cross_entropy` takes them.
   HostArray(std::span<const ClassTarget> targets)
       : HostArray(DType::uint8, std::as_bytes(targets), {std::ssize(targets), sizeof(ClassTarget)}) {}
@@ -77,7 +79,8 @@ class Session {
   /// The function is compiled once for each set of shapes that it meets.
   Evaluator evaluator(Function function);
 
-  /// Writes the weights, under their names and in PyTorch's layout, and the optimizer's state, as safetensors.
+  /// Writes the weights, under their names and in PyTorch's layout, and the optimizer's state, as
+  /// safetensors.
   void save(const std::filesystem::path& path) const;
   /// Continues from such a file. One with weights alone starts the optimizer afresh.
   void load(const std::filesystem::path& path);

@@ -1,8 +1,7 @@
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
-foreach(recipe backbone step-decay ema counting counting-probe keypoint)
-  set(file(GLOB recipe_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/recipes/*.toml)
+file(GLOB recipe_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/recipes/*.toml)
 foreach(file IN LISTS recipe_files)
   cmake_path(GET file STEM recipe)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
@@ -12,11 +11,11 @@ endforeach()
 configure_file(recipes.cpp.in recipes.cpp @ONLY)
 
 kiln_layer(cli
-  SOURCES command.cpp data_flags.cpp duration.cpp execution_flags.cpp run.cpp task_flags.cpp
-          bench_allreduce.cpp bench_data.cpp bench_step.cpp data_check.cpp data_pack.cpp data_preview.cpp
-          bench_infer.cpp bench_kernels.cpp kernel_report.cpp profile_report.cpp
-          eval.cpp models.cpp predict.cpp report.cpp selftest.cpp train.cpp version.cpp
-          backbone_script.cpp export.cpp model_flags.cpp optimizer_flags.cpp ${CMAKE_CURRENT_BINARY_DIR}/recipes.cpp
+  SOURCES backbone_script.cpp bench_allreduce.cpp bench_data.cpp bench_infer.cpp bench_kernels.cpp
+          bench_step.cpp command.cpp data_check.cpp data_flags.cpp data_pack.cpp data_preview.cpp duration.cpp
+          eval.cpp execution_flags.cpp export.cpp kernel_report.cpp model_flags.cpp models.cpp
+          optimizer_flags.cpp predict.cpp profile_report.cpp report.cpp run.cpp selftest.cpp task_flags.cpp
+          train.cpp version.cpp ${CMAKE_CURRENT_BINARY_DIR}/recipes.cpp
   PRIVATE kiln_train kiln_comm kiln_selftest kiln_lab CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_include_directories(kiln_cli PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(kiln_cli PRIVATE KILN_VERSION="${PROJECT_VERSION}")

@@ -6,7 +6,6 @@
 #include "cli/execution_flags.h"
 #include "cli/json.h"
 #include "cli/profile_report.h"
-#include "engine/fit.h" "cli/timing.h"
 #include "engine/learner.h"
 #include "engine/synthetic.h"
 

@@ -31,29 +31,30 @@ std::optional<DType> parse_precision(const std::string& name) {
 }
 
 FlagGroup ExecutionFlags::group() {
-  return {"Device",
-          {device_flag(options_.device),
-           {"--precision",
-            &precision_,
-            "Of activations; auto is bf16 on a GPU and fp32 on the CPU",
-            {},
-            {"auto", "fp32", "bf16", "fp16"}},
-           {"--threads",
-            &options_.device_options.threads,
-            "CPU back end's threads per rank; 0 is its share of the cores",
-            {0, 4096}},
-           {"--deterministic", &options_.device_options.deterministic,
-            "Repeat bit for bit on a GPU, as the CPU always does"},
-           {"--no-tf32", &no_tf32_, "Compute fp32 products in full fp32 on a GPU"},
-           {"--no-cuda-graph", &no_graph_, "Launch each kernel from the host"},
-           {"--recompute", &options_.compile.recompute,
-            "Train in less memory, by running most of forward again during backward"},
-           {"--wgrad-stream", &options_.compile.side_stream, "Run filter gradients on a second GPU stream"},
-           {"--no-fused-engines", &no_fused_engines_, "Do not try cuDNN's fused engines"},
-           {"--no-engine-cache", &no_engine_cache_, "Time cuDNN's engines afresh, and leave ~/.cache/kiln alone"},
-           {"--no-fuse", &no_fuse_, "Debugging: run every op as its own kernel"},
-           {"--no-arena-reuse", &no_reuse_, "Debugging: give every tensor its own memory"},
-           {"--poison", &options_.compile.poison, "Debugging: fill tensors with NaN after their last use"}}};
+  return {
+      "Device",
+      {device_flag(options_.device),
+       {"--precision",
+        &precision_,
+        "Of activations; auto is bf16 on a GPU and fp32 on the CPU",
+        {},
+        {"auto", "fp32", "bf16", "fp16"}},
+       {"--threads",
+        &options_.device_options.threads,
+        "CPU back end's threads per rank; 0 is its share of the cores",
+        {0, 4096}},
+       {"--deterministic", &options_.device_options.deterministic,
+        "Repeat bit for bit on a GPU, as the CPU always does"},
+       {"--no-tf32", &no_tf32_, "Compute fp32 products in full fp32 on a GPU"},
+       {"--no-cuda-graph", &no_graph_, "Launch each kernel from the host"},
+       {"--recompute", &options_.compile.recompute,
+        "Train in less memory, by running most of forward again during backward"},
+       {"--wgrad-stream", &options_.compile.side_stream, "Run filter gradients on a second GPU stream"},
+       {"--no-fused-engines", &no_fused_engines_, "Do not try cuDNN's fused engines"},
+       {"--no-engine-cache", &no_engine_cache_, "Time cuDNN's engines afresh, and leave ~/.cache/kiln alone"},
+       {"--no-fuse", &no_fuse_, "Debugging: run every op as its own kernel"},
+       {"--no-arena-reuse", &no_reuse_, "Debugging: give every tensor its own memory"},
+       {"--poison", &options_.compile.poison, "Debugging: fill tensors with NaN after their last use"}}};
 }
 
 Execution ExecutionFlags::open() const {

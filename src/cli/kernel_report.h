@@ -19,7 +19,9 @@ struct Change {
   double noise;
 
   /// "slower", "faster" or "same".
-  std::string_view verdict() const { return ratio > 1 + noise ? "slower" : 1 / ratio > 1 + noise ? "faster" : "same"; }
+  std::string_view verdict() const {
+    return ratio > 1 + noise ? "slower" : 1 / ratio > 1 + noise ? "faster" : "same";
+  }
 };
 
 class Baseline {
@@ -49,7 +51,9 @@ struct KernelReport {
   void print_json(const std::vector<lab::Row>& rows) const;
   void print_csv(const std::vector<lab::Row>& rows) const;
 
-  std::optional<Change> change_of(const lab::Row& row) const { return baseline ? baseline->change_of(row) : std::nullopt; }
+  std::optional<Change> change_of(const lab::Row& row) const {
+    return baseline ? baseline->change_of(row) : std::nullopt;
+  }
 };
 
 }  // namespace kiln::cli

@@ -22,7 +22,8 @@ void for_assignments(std::string text, const std::function<void(const std::strin
     const size_t equals = item.find('=');
     const char* end = item.data() + item.size();
     double value = 0;
-    const auto parsed = std::from_chars(equals == std::string::npos ? end : item.data() + equals + 1, end, value);
+    const auto parsed =
+        std::from_chars(equals == std::string::npos ? end : item.data() + equals + 1, end, value);
     require(parsed.ec == std::errc() && parsed.ptr == end, "'{}' is not of the form name=number", item);
     assign(item.substr(0, equals), value);
     begin += item.size() + 1;
@@ -53,7 +54,8 @@ void blaming(std::string_view flag, const std::function<void()>& work) {
 }
 
 // A recipe may set these for its own rule while the command line picks another, so they only warn.
-void set_if_known(UpdateRule& rule, std::string_view flag, std::string_view name, std::optional<double> value) {
+void set_if_known(UpdateRule& rule, std::string_view flag, std::string_view name,
+                  std::optional<double> value) {
   if (!value) return;
   if (rule.has(name)) return blaming(flag, [&] { rule.set(name, *value); });
   log::info("Note: {} is ignored, as --opt {} has no {}", flag, rule.name(), name);
@@ -71,15 +73,27 @@ FlagGroup OptimizerFlags::group() {
        {"--opt-eps", &eps_, "The optimizer's eps [its own]", kNotNegative},
        {"--opt-betas", &betas_, "Its beta1 and beta2 [its own]", kFraction},
        {"--opt-kwargs", &assignments_, "Any of its hyperparameters, as name=value"},
-       {"--weight-decay", &options_.weight_decay, "Added to the gradient, times the weight; adamw, lamb and lion decouple it", kNotNegative},
-       {"--decay-on", &decayed_, "Convolutions alone, dense layers too, or batch norm and biases too", {}, {"all", "filters", "weights"}},
-       {"--param-group", &groups_, "REGEX:lr-factor=X,weight-decay=Y, for the tensors that match; repeatable"},
+       {"--weight-decay", &options_.weight_decay,
+        "Added to the gradient, times the weight; adamw, lamb and lion decouple it", kNotNegative},
+       {"--decay-on",
+        &decayed_,
+        "Convolutions alone, dense layers too, or batch norm and biases too",
+        {},
+        {"all", "filters", "weights"}},
+       {"--param-group", &groups_,
+        "REGEX:lr-factor=X,weight-decay=Y, for the tensors that match; repeatable"},
        {"--clip-grad", &options_.max_norm, "Largest norm of the gradient; 0 is off", kNotNegative},
        {"--bf16-moments", &bf16_moments_, "Keep the optimizer's state in bf16, rounded stochastically"},
-       {"--half-gradients", &options_.half_gradients, "Keep weight gradients in 16 bits from backward to the update"},
-       {"--model-ema-decay", &options_.average_decay, "Keep and validate an EMA of the weights; 0 is off", kFraction},
-       {"--model-ema-steps", &options_.average_interval, "Move the EMA once in this many updates, by their decay together", {1, 1'000'000}},
-       {"--model-ema-live-bn", &live_statistics_, "Give the EMA the live running statistics, not their average"},
+       {"--half-gradients", &options_.half_gradients,
+        "Keep weight gradients in 16 bits from backward to the update"},
+       {"--model-ema-decay", &options_.average_decay, "Keep and validate an EMA of the weights; 0 is off",
+        kFraction},
+       {"--model-ema-steps",
+        &options_.average_interval,
+        "Move the EMA once in this many updates, by their decay together",
+        {1, 1'000'000}},
+       {"--model-ema-live-bn", &live_statistics_,
+        "Give the EMA the live running statistics, not their average"},
        {"--bn-momentum", &options_.bn_momentum, "The batch's share in the running statistics", kFraction}}};
 }
 
@@ -93,8 +107,9 @@ UpdateRule OptimizerFlags::resolve_rule() {
     set_if_known(rule, "--opt-betas", "beta2", betas_[1]);
   }
   for (const std::string& text : assignments_) {
-    blaming("--opt-kwargs",
-            [&] { for_assignments(text, [&](const std::string& name, double value) { rule.set(name, value); }); });
+    blaming("--opt-kwargs", [&] {
+      for_assignments(text, [&](const std::string& name, double value) { rule.set(name, value); });
+    });
   }
   // Through text, to record 0.9 and not its nearest float.
   if (!momentum_ && rule.has("momentum")) momentum_ = std::stod(fmt::format("{}", rule.get("momentum")));
@@ -105,7 +120,8 @@ UpdateOptions OptimizerFlags::resolve() {
   UpdateOptions options = options_;
   options.rule = resolve_rule();
   options.decayed = kDecayed.at(decayed_);
-  for (const std::string& text : groups_) blaming("--param-group", [&] { options.groups.push_back(parse_group(text)); });
+  for (const std::string& text : groups_)
+    blaming("--param-group", [&] { options.groups.push_back(parse_group(text)); });
   options.average_statistics = !live_statistics_;
   options.moment_dtype = bf16_moments_ ? DType::bf16 : DType::fp32;
   if (options.average_interval > 1 && options.average_decay == 0)

@@ -9,7 +9,8 @@ namespace kiln::cli {
 class OptimizerFlags {
  public:
   OptimizerFlags() : OptimizerFlags(0) {}
-  explicit OptimizerFlags(float average_decay) : options_{.weight_decay = 1e-4F, .average_decay = average_decay} {}
+  explicit OptimizerFlags(float average_decay)
+      : options_{.weight_decay = 1e-4F, .average_decay = average_decay} {}
 
   FlagGroup group();
   /// All but the loss scale, which depends on the precision. Also fills in --momentum where it was left to

@@ -96,8 +96,9 @@ class Planner {
     fmt::print("  cuDNN has a plan for all {} distinct convolutions, within {} of workspace\n",
                convolutions_.distinct, bytes_text(convolutions_.workspace_bytes));
     if (convolutions_.fused_launches > 0) {
-      fmt::print("  {} launches use fused engines, which a card keeps only where they prove right and faster\n",
-                 convolutions_.fused_launches);
+      fmt::print(
+          "  {} launches use fused engines, which a card keeps only where they prove right and faster\n",
+          convolutions_.fused_launches);
     }
     if (flags_.ranks == 1) return;
     fmt::print("\nA model of scaling, with ring allreduce and compute at {:.0f}% of the roofline:\n",

@@ -29,13 +29,14 @@ int compare(const Flags& flags) {
 
 Command report_command() {
   const auto flags = std::make_shared<Flags>();
-  return {.name = "report",
-          .summary = "Compare runs on one HTML page",
-          .example = "kiln report runs/a runs/b --output comparison.html",
-          .groups = {{"Report",
-                      {{.names = "RUNS", .target = &flags->folders, .help = "Folders of runs", .required = true},
-                       {"-o,--output", &flags->output, "The file to write"}}}},
-          .run = [flags] { return compare(*flags); }};
+  return {
+      .name = "report",
+      .summary = "Compare runs on one HTML page",
+      .example = "kiln report runs/a runs/b --output comparison.html",
+      .groups = {{"Report",
+                  {{.names = "RUNS", .target = &flags->folders, .help = "Folders of runs", .required = true},
+                   {"-o,--output", &flags->output, "The file to write"}}}},
+      .run = [flags] { return compare(*flags); }};
 }
 
 }  // namespace kiln::cli

@@ -4,9 +4,9 @@
 #include <mpi.h>
 
 #include <algorithm>
-#include <cstring>
 #include <array>
 #include <cstdlib>
+#include <cstring>
 #include <future>
 #include <numeric>
 #include <optional>

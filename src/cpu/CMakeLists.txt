@@ -4,10 +4,9 @@ find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 
 kiln_layer(cpu
-  SOURCES channelwise.cpp cross_entropy.cpp device.cpp elementwise.cpp experts.cpp memory.cpp onednn.cpp pool.cpp
-          norm_pool.cpp shortcut.cpp
-          rearrange.cpp rules.cpp softmax.cpp tile.cpp update.cpp counting.cpp histogram.cpp keypoints.cpp response_norm.cpp
-          custom.cpp
+  SOURCES channelwise.cpp counting.cpp cross_entropy.cpp custom.cpp device.cpp elementwise.cpp experts.cpp
+          histogram.cpp keypoints.cpp memory.cpp norm_pool.cpp onednn.cpp pool.cpp rearrange.cpp
+          response_norm.cpp rules.cpp shortcut.cpp softmax.cpp tile.cpp update.cpp
   PUBLIC kiln_runtime
   PRIVATE OpenMP::OpenMP_CXX ${DNNL_LIBRARY})
 target_include_directories(kiln_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})

@@ -18,7 +18,8 @@ constexpr int kMaxRun = 8 * kChunkSize;
 template <class Kernel>
 const float* gradients_at(const Kernel& k, int64_t offset, int count, float* scratch) {
   if (offset < k.half_begin) return k.gradients + offset;
-  widen(k.half_dtype, static_cast<const uint16_t*>(k.half_gradients) + (offset - k.half_begin), scratch, count);
+  widen(k.half_dtype, static_cast<const uint16_t*>(k.half_gradients) + (offset - k.half_begin), scratch,
+        count);
   return scratch;
 }
 
@@ -108,7 +109,8 @@ void run(const kernels::MeasureChunks& k) {
   for_runs(k, k.trainable_begin, nullptr, [&](int64_t offset, int count) {
     const RunOperands<const float> operands(k, offset, count);
     alignas(64) float directions[kMaxRun];
-    if (code.has_direction) code.cpu.direct(k.rule, operands.run, k.weights + offset, operands.slots, directions);
+    if (code.has_direction)
+      code.cpu.direct(k.rule, operands.run, k.weights + offset, operands.slots, directions);
     for (int first = 0; first < count; first += kChunkSize) {
       const int64_t chunk = (offset + first) / kChunkSize;
       const int length = k.chunk_lengths[chunk];
@@ -128,8 +130,9 @@ void run(const kernels::TotalNorms& k) {
       const auto add = [=](double sum, const TensorNorms& squares) { return sum + squares.*member; };
       return static_cast<float>(std::sqrt(std::accumulate(first, end, 0.0, add)));
     };
-    std::fill(first, end,
-              TensorNorms{norm(&TensorNorms::weight), norm(&TensorNorms::gradient), norm(&TensorNorms::direction)});
+    std::fill(
+        first, end,
+        TensorNorms{norm(&TensorNorms::weight), norm(&TensorNorms::gradient), norm(&TensorNorms::direction)});
   });
 }
 

@@ -1,8 +1,7 @@
 kiln_layer(cuda COLD
-  SOURCES cards.cpp check.cpp communicator.cpp cublas.cpp cudnn.cpp descriptor.cpp device.cpp engines.cpp select.cpp
-          nvml.cpp
-          versions.cpp          peer_steps.cpp peers.cpp versions.cpp
-          choices.cpp conv_graph.cpp rehearsal.cpp tuner.cpp
+  SOURCES cards.cpp check.cpp choices.cpp communicator.cpp conv_graph.cpp cublas.cpp cudnn.cpp descriptor.cpp
+          device.cpp engines.cpp nvml.cpp peer_steps.cpp peers.cpp rehearsal.cpp select.cpp tuner.cpp
+          versions.cpp
   PUBLIC kiln_runtime
   PRIVATE kiln_nvidia_headers ${CMAKE_DL_LIBS})
 

@@ -31,7 +31,8 @@ EngineRequest request_for(const Card& card) {
 
 std::optional<kernels::ConvProblem> problem_of(const KernelCall& call) {
   if (const auto* fused = call.as<kernels::FusedConvolution>()) return fused->problem;
-  if (const auto* plain = call.as<kernels::Convolution>()) return kernels::ConvProblem{plain->pass, plain->shape};
+  if (const auto* plain = call.as<kernels::Convolution>())
+    return kernels::ConvProblem{plain->pass, plain->shape};
   return std::nullopt;
 }
 

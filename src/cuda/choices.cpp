@@ -16,9 +16,9 @@ std::string key_of(const kernels::ConvProblem& problem) {
   const kernels::ConvShape& s = problem.shape;
   return fmt::format("{}{}{}{}{}{}/{}/{}x{}x{}x{}/{}x{}x{}/s{}p{}", problem.prologue ? "norm+" : "",
                      kernels::Convolution{.pass = problem.pass}.name(), problem.sums ? "+sums" : "",
-                     problem.epilogue ? "+shift" : "", problem.residual ? "+add" : "", problem.relu ? "+relu" : "",
-                     name_of(s.dtype), s.batch, s.height, s.width, s.in_channels, s.out_channels,
-                     s.filter_height, s.filter_width, s.stride, s.padding);
+                     problem.epilogue ? "+shift" : "", problem.residual ? "+add" : "",
+                     problem.relu ? "+relu" : "", name_of(s.dtype), s.batch, s.height, s.width, s.in_channels,
+                     s.out_channels, s.filter_height, s.filter_width, s.stride, s.padding);
 }
 
 }  // namespace

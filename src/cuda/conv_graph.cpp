@@ -15,8 +15,20 @@ using kernels::ConvShape;
 
 // One for each operand of a FusedConvolution, and for each row of its `sums` and `spare`.
 enum Id : uint8_t {
-  kX = 1, kFilter, kY, kResult, kScale, kShift, kResidual, kMean, kInverseDeviation, kGamma, kBeta,
-  kSums, kSpare = kSums + 2, kFirstVirtual = kSpare + 3
+  kX = 1,
+  kFilter,
+  kY,
+  kResult,
+  kScale,
+  kShift,
+  kResidual,
+  kMean,
+  kInverseDeviation,
+  kGamma,
+  kBeta,
+  kSums,
+  kSpare = kSums + 2,
+  kFirstVirtual = kSpare + 3
 };
 
 constexpr int64_t kTensorAlignment = 16;
@@ -162,7 +174,8 @@ class Operations {
     convolve(x, filter, y);
     if (problem_.residual) y = combine(y, CUDNN_POINTWISE_ADD, tensor(kResidual, y_), between(y_));
     if (problem_.epilogue)
-      y = combine(y, CUDNN_POINTWISE_ADD, tensor(kShift, {1, 1, 1, y_.c}), problem_.relu ? between(y_) : result);
+      y = combine(y, CUDNN_POINTWISE_ADD, tensor(kShift, {1, 1, 1, y_.c}),
+                  problem_.relu ? between(y_) : result);
     if (problem_.relu) relu(y, result);
     if (!problem_.sums) return;
     append(Descriptor(CUDNN_BACKEND_OPERATION_GEN_STATS_DESCRIPTOR)
@@ -217,7 +230,8 @@ class Operations {
 Descriptor operation_graph(const ConvProblem& problem, cudnnHandle_t handle) {
   Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
   if (handle != nullptr) graph.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle);
-  return graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, Operations(problem).list()).finalize("build an operation graph");
+  return graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, Operations(problem).list())
+      .finalize("build an operation graph");
 }
 
 Descriptor variant_pack(const kernels::FusedConvolution& call, void* workspace) {

@@ -7,7 +7,6 @@
 #include "base/check.h"
 #include "base/log.h"
 #include "cuda/communicator.h"
-#include "cuda/libraries.h"
 #include "cuda/nvml.h"
 #include "cuda/peers.h"
 #include "cuda/select.h"
@@ -97,7 +96,8 @@ class CudaDevice : public Device {
         streams_{make_stream(false), make_stream(true), make_stream(false), make_stream(false)},
         workspace_{allocate_memory(workspace_bytes(properties_.totalGlobalMem), Memory::device),
                    workspace_bytes(properties_.totalGlobalMem)},
-        tuner_(std::make_unique<Tuner>(*this, cluster, properties_, handle(Stream::compute), workspace_, options)),
+        tuner_(std::make_unique<Tuner>(*this, cluster, properties_, handle(Stream::compute), workspace_,
+                                       options)),
         cublas_(handle(Stream::compute), workspace_, options) {
     if (cluster.size() > 1 || options.force_collectives)
       communicator_ = std::make_unique<Communicator>(cluster);
@@ -205,7 +205,8 @@ class CudaDevice : public Device {
     });
     implement<kernels::Convolution>([this](const kernels::Convolution& call, Stream stream) {
       require(call.shift == nullptr, "this convolution was compiled for a target with an epilogue");
-      return tuner_->prepare({{call.pass, call.shape}, call.x, call.filter, call.y, call.result}, handle(stream));
+      return tuner_->prepare({{call.pass, call.shape}, call.x, call.filter, call.y, call.result},
+                             handle(stream));
     });
     implement<kernels::FusedConvolution>([this](const kernels::FusedConvolution& call, Stream stream) {
       return tuner_->prepare(call, handle(stream));
@@ -217,8 +218,9 @@ class CudaDevice : public Device {
       };
     });
     implement<CustomKernel>([this](const CustomKernel& kernel, Stream stream) {
-      require(kernel.on_gpu != nullptr,
-              "this op was compiled without nvcc; list its source in kiln_kernel_sources(), or use --device cpu");
+      require(
+          kernel.on_gpu != nullptr,
+          "this op was compiled without nvcc; list its source in kiln_kernel_sources(), or use --device cpu");
       return [kernel, on = handle(stream)] {
         kernel.on_gpu(kernel, on);
         check(cudaGetLastError(), "launch a custom op's kernel");
@@ -232,9 +234,9 @@ class CudaDevice : public Device {
   }
 
   Cluster& cluster_;
-  cudaDeviceProp properties_;
+  cudaDeviceProp properties_;  // Nothing below may be made before the card is chosen.
   Nvml nvml_{fmt::format("{:08X}:{:02X}:{:02X}.0", properties_.pciDomainID, properties_.pciBusID,
-                         properties_.pciDeviceID)};  // Nothing below may be made before the card is chosen.
+                         properties_.pciDeviceID)};
   std::array<OwnedStream, kStreams> streams_;
   std::array<OwnedEvent, kStreams> events_{make_event(), make_event(), make_event(), make_event()};
   Workspace workspace_;

@@ -55,7 +55,8 @@ std::vector<Engine> ranked_engines(const kernels::ConvProblem& problem, const En
       const Descriptor engine =
           config.children(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
       const int64_t id = engine.integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX) * 2 * kMaxConfigs + rank++;
-      if (id != request.only.value_or(id) || !has_allowed_numerics(engine, problem.shape.dtype, request)) continue;
+      if (id != request.only.value_or(id) || !has_allowed_numerics(engine, problem.shape.dtype, request))
+        continue;
       if (const std::optional<Descriptor> plan = plan_of(config, request)) engines.push_back({id, *plan});
       if (engines.size() == request.limit) return engines;
     }

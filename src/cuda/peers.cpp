@@ -35,8 +35,10 @@ TensorDescriptor describe(DType dtype, int64_t batch, int channels, int height, 
 // A call with its descriptors. Each function enqueues it.
 struct Prepared : PeerCall {
   std::shared_ptr<cudnnContext> handle = create(cudnnCreate, cudnnDestroy);
-  TensorDescriptor in = describe(shape.dtype, shape.batch, shape.channels, shape.rows.input, shape.columns.input);
-  TensorDescriptor out = describe(shape.dtype, shape.batch, shape.channels, shape.rows.output, shape.columns.output);
+  TensorDescriptor in =
+      describe(shape.dtype, shape.batch, shape.channels, shape.rows.input, shape.columns.input);
+  TensorDescriptor out =
+      describe(shape.dtype, shape.batch, shape.channels, shape.rows.output, shape.columns.output);
   TensorDescriptor vector = describe(DType::fp32, 1, shape.channels, 1, 1);
   std::shared_ptr<cudnnPoolingStruct> window;
   std::shared_ptr<cudnnActivationStruct> activation;
@@ -46,48 +48,68 @@ struct Prepared : PeerCall {
   size_t reserve_bytes = 0;
 
   void size_batch_norm() {
-    check(backward ? cudnnGetBatchNormalizationBackwardExWorkspaceSize(handle.get(), kNormMode, kNormOps, in.get(), nullptr, in.get(), nullptr, in.get(), vector.get(), nullptr, &workspace_bytes)
-                   : cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(handle.get(), kNormMode, kNormOps, in.get(), nullptr, in.get(), vector.get(), nullptr, &workspace_bytes),
+    check(backward ? cudnnGetBatchNormalizationBackwardExWorkspaceSize(
+                         handle.get(), kNormMode, kNormOps, in.get(), nullptr, in.get(), nullptr, in.get(),
+                         vector.get(), nullptr, &workspace_bytes)
+                   : cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(
+                         handle.get(), kNormMode, kNormOps, in.get(), nullptr, in.get(), vector.get(),
+                         nullptr, &workspace_bytes),
           "size a batch norm's workspace");
-    check(cudnnGetBatchNormalizationTrainingExReserveSpaceSize(handle.get(), kNormMode, kNormOps, nullptr, in.get(), &reserve_bytes),
+    check(cudnnGetBatchNormalizationTrainingExReserveSpaceSize(handle.get(), kNormMode, kNormOps, nullptr,
+                                                               in.get(), &reserve_bytes),
           "size a batch norm's reserve");
   }
 
   void describe_window() {
     window = create(cudnnCreatePoolingDescriptor, cudnnDestroyPoolingDescriptor);
-    const cudnnPoolingMode_t mode = op == Op::max_pool ? CUDNN_POOLING_MAX : CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING;
-    check(cudnnSetPooling2dDescriptor(window.get(), mode, CUDNN_PROPAGATE_NAN, shape.rows.size, shape.columns.size,
-                                      shape.rows.padding, shape.columns.padding, shape.rows.stride, shape.columns.stride),
+    const cudnnPoolingMode_t mode =
+        op == Op::max_pool ? CUDNN_POOLING_MAX : CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING;
+    check(cudnnSetPooling2dDescriptor(window.get(), mode, CUDNN_PROPAGATE_NAN, shape.rows.size,
+                                      shape.columns.size, shape.rows.padding, shape.columns.padding,
+                                      shape.rows.stride, shape.columns.stride),
           "describe a pool");
   }
 
   void describe_activation() {
     activation = create(cudnnCreateActivationDescriptor, cudnnDestroyActivationDescriptor);
-    check(cudnnSetActivationDescriptor(activation.get(), CUDNN_ACTIVATION_RELU, CUDNN_PROPAGATE_NAN, 0), "describe ReLU");
+    check(cudnnSetActivationDescriptor(activation.get(), CUDNN_ACTIVATION_RELU, CUDNN_PROPAGATE_NAN, 0),
+          "describe ReLU");
   }
 
   cudnnStatus_t batch_norm() const {
     if (!backward) {
-      return cudnnBatchNormalizationForwardTrainingEx(handle.get(), kNormMode, kNormOps, &kOne, &kZero, in.get(), x, nullptr, nullptr, in.get(), y, vector.get(), gamma, beta, 0, nullptr, nullptr, epsilon, mean, inverse_deviation, nullptr, workspace.get(), workspace_bytes, reserve.get(), reserve_bytes);
+      return cudnnBatchNormalizationForwardTrainingEx(
+          handle.get(), kNormMode, kNormOps, &kOne, &kZero, in.get(), x, nullptr, nullptr, in.get(), y,
+          vector.get(), gamma, beta, 0, nullptr, nullptr, epsilon, mean, inverse_deviation, nullptr,
+          workspace.get(), workspace_bytes, reserve.get(), reserve_bytes);
     }
-    return cudnnBatchNormalizationBackwardEx(handle.get(), kNormMode, kNormOps, &kOne, &kZero, &kOne, &kZero, in.get(), x, nullptr, nullptr, in.get(), dy, nullptr, nullptr, in.get(), dx, vector.get(), gamma, nullptr, d_gamma, d_beta, epsilon, mean, inverse_deviation, nullptr, workspace.get(), workspace_bytes, reserve.get(), reserve_bytes);
+    return cudnnBatchNormalizationBackwardEx(
+        handle.get(), kNormMode, kNormOps, &kOne, &kZero, &kOne, &kZero, in.get(), x, nullptr, nullptr,
+        in.get(), dy, nullptr, nullptr, in.get(), dx, vector.get(), gamma, nullptr, d_gamma, d_beta, epsilon,
+        mean, inverse_deviation, nullptr, workspace.get(), workspace_bytes, reserve.get(), reserve_bytes);
   }
 
   cudnnStatus_t pool() const {
-    if (!backward) return cudnnPoolingForward(handle.get(), window.get(), &kOne, in.get(), x, &kZero, out.get(), y);
-    return cudnnPoolingBackward(handle.get(), window.get(), &kOne, out.get(), y, out.get(), dy, in.get(), x, &kZero, in.get(), dx);
+    if (!backward)
+      return cudnnPoolingForward(handle.get(), window.get(), &kOne, in.get(), x, &kZero, out.get(), y);
+    return cudnnPoolingBackward(handle.get(), window.get(), &kOne, out.get(), y, out.get(), dy, in.get(), x,
+                                &kZero, in.get(), dx);
   }
 
   cudnnStatus_t softmax() const {
     constexpr cudnnSoftmaxAlgorithm_t kAlgorithm = CUDNN_SOFTMAX_ACCURATE;
     constexpr cudnnSoftmaxMode_t kMode = CUDNN_SOFTMAX_MODE_INSTANCE;
-    if (!backward) return cudnnSoftmaxForward(handle.get(), kAlgorithm, kMode, &kOne, in.get(), x, &kZero, in.get(), y);
-    return cudnnSoftmaxBackward(handle.get(), kAlgorithm, kMode, &kOne, in.get(), y, in.get(), dy, &kZero, in.get(), dx);
+    if (!backward)
+      return cudnnSoftmaxForward(handle.get(), kAlgorithm, kMode, &kOne, in.get(), x, &kZero, in.get(), y);
+    return cudnnSoftmaxBackward(handle.get(), kAlgorithm, kMode, &kOne, in.get(), y, in.get(), dy, &kZero,
+                                in.get(), dx);
   }
 
   cudnnStatus_t relu() const {
-    if (!backward) return cudnnActivationForward(handle.get(), activation.get(), &kOne, in.get(), x, &kZero, in.get(), y);
-    return cudnnActivationBackward(handle.get(), activation.get(), &kOne, in.get(), y, in.get(), dy, in.get(), x, &kZero, in.get(), dx);
+    if (!backward)
+      return cudnnActivationForward(handle.get(), activation.get(), &kOne, in.get(), x, &kZero, in.get(), y);
+    return cudnnActivationBackward(handle.get(), activation.get(), &kOne, in.get(), y, in.get(), dy, in.get(),
+                                   x, &kZero, in.get(), dx);
   }
 };
 
@@ -101,7 +123,8 @@ Launch Peers::prepare(const PeerCall& call) {
     enqueue = &Prepared::batch_norm;
     prepared.size_batch_norm();
     prepared.workspace = device_.allocate(prepared.workspace_bytes, Memory::device);
-    prepared.reserve = call.backward ? reserve_.lock() : device_.allocate(prepared.reserve_bytes, Memory::device);
+    prepared.reserve =
+        call.backward ? reserve_.lock() : device_.allocate(prepared.reserve_bytes, Memory::device);
     reserve_ = prepared.reserve;
   } else if (call.op == Op::relu) {
     enqueue = &Prepared::relu;

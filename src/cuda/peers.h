@@ -30,8 +30,8 @@ struct PeerCall {
   void* d_beta;
 
   const char* name() const {
-    constexpr const char* kNames[] = {"cudnn_batch_norm", "cudnn_max_pool", "cudnn_average_pool", "cudnn_softmax",
-                                      "cudnn_relu"};
+    constexpr const char* kNames[] = {"cudnn_batch_norm", "cudnn_max_pool", "cudnn_average_pool",
+                                      "cudnn_softmax", "cudnn_relu"};
     return kNames[static_cast<int>(op)];
   }
 };

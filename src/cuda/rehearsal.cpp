@@ -23,7 +23,8 @@ ChannelMatrix floats(int64_t rows, int channels) { return {DType::fp32, rows, ch
 
 template <class T>
 T* Rehearsal::allocate(const Matrix& matrix) {
-  return reinterpret_cast<T*>(buffers_.emplace_back(device_.allocate(bytes_of(matrix), Memory::device)).get());
+  return reinterpret_cast<T*>(
+      buffers_.emplace_back(device_.allocate(bytes_of(matrix), Memory::device)).get());
 }
 
 // The host draws one stretch, and the device repeats it. Its length is prime, so no two rows are alike.
@@ -66,7 +67,8 @@ Rehearsal::Rehearsal(Device& device, const kernels::ConvProblem& problem)
   result_ = forward ? y : data_gradient ? x : filter;
 
   // The ranges keep every result well inside fp16's.
-  const float filter_range = 3 / std::sqrt(static_cast<float>(s.filter_height * s.filter_width * s.in_channels));
+  const float filter_range =
+      3 / std::sqrt(static_cast<float>(s.filter_height * s.filter_width * s.in_channels));
   const float dy_range = data_gradient ? 1 : 1 / std::sqrt(static_cast<float>(y.rows));
   if (!data_gradient || problem.sums) call_.x = random(x);
   if (forward || data_gradient) call_.filter = random(filter, -filter_range, filter_range);
@@ -90,8 +92,12 @@ Rehearsal::Rehearsal(Device& device, const kernels::ConvProblem& problem)
     forward ? run_and_keep(affine) : device_.run_now(KernelCall(affine));
     input = affine.y;
   }
-  run_and_keep(kernels::Convolution{
-      .pass = problem.pass, .shape = s, .x = input, .filter = call_.filter, .y = call_.y, .result = expected_});
+  run_and_keep(kernels::Convolution{.pass = problem.pass,
+                                    .shape = s,
+                                    .x = input,
+                                    .filter = call_.filter,
+                                    .y = call_.y,
+                                    .result = expected_});
   if (problem.epilogue) {
     call_.shift = random({s.dtype, 1, y.channels});
     if (problem.residual) call_.residual = random(y);
@@ -110,8 +116,8 @@ void Rehearsal::expect_forward_sums() {
   run_and_keep(kernels::ChannelMoments{
       .matrix = result_, .x = expected_, .pivot = allocate<float>(vector), .partials = partials_});
   // That pass measures from a pivot, and the engine from zero.
-  device_.run_now(
-      KernelCall(ChannelGradientSums{.matrix = result_, .dy = expected_, .x = expected_, .partials = partials_}));
+  device_.run_now(KernelCall(
+      ChannelGradientSums{.matrix = result_, .dy = expected_, .x = expected_, .partials = partials_}));
   expect_totals(random<float>(vector, 1, 1));
 }
 
@@ -165,7 +171,8 @@ void Rehearsal::run_unfused() const {
 
 // The sum of squares over each group of rows, in each channel.
 std::vector<float> Rehearsal::partial_squares(const Matrix& matrix, const void* values) {
-  device_.run_now(KernelCall(ChannelGradientSums{.matrix = matrix, .dy = values, .x = values, .partials = partials_}));
+  device_.run_now(
+      KernelCall(ChannelGradientSums{.matrix = matrix, .dy = values, .x = values, .partials = partials_}));
   std::vector<float> both(matrix.partial_count());
   device_.copy_now(both.data(), partials_, both.size() * sizeof(float));
   std::vector<float> squares;
@@ -180,8 +187,8 @@ bool Rehearsal::matches(const Matrix& matrix, void* actual, const void* expected
   const int64_t count = count_of(matrix);
   device_.run_now(KernelCall(
       kernels::Convert{.from = dtype, .to = dtype, .count = count, .factor = -1, .x = actual, .y = actual}));
-  device_.run_now(
-      KernelCall(kernels::AddActivate{.dtype = dtype, .count = count, .a = actual, .b = expected, .y = actual}));
+  device_.run_now(KernelCall(
+      kernels::AddActivate{.dtype = dtype, .count = count, .a = actual, .b = expected, .y = actual}));
   const std::vector<float> sizes = partial_squares(matrix, expected);
   const double usual = std::accumulate(sizes.begin(), sizes.end(), 0.0) / static_cast<double>(sizes.size());
   const double tolerance = result_.dtype == DType::bf16 ? 3e-2 : 5e-3;  // TF32 rounds as fp16 does.

@@ -76,8 +76,10 @@ float Tuner::saving(const ConvProblem& problem) const {
 
 bool Tuner::pays(const ConvProblem& problem) const {
   if (!problem.prologue) return saving(problem) > 0;
-  const ConvProblem forward{.pass = ConvPass::forward, .shape = problem.shape, .prologue = true, .sums = true};
-  return saving(forward) + saving(filter_gradient_of(forward)) > std::max(0.0F, saving(without_prologue(forward)));
+  const ConvProblem forward{
+      .pass = ConvPass::forward, .shape = problem.shape, .prologue = true, .sums = true};
+  return saving(forward) + saving(filter_gradient_of(forward)) >
+         std::max(0.0F, saving(without_prologue(forward)));
 }
 
 void Tuner::tune() {
@@ -91,7 +93,8 @@ void Tuner::tune() {
   settled_.merge(asked_);
   if (fused.empty()) return;
   log::info("cuDNN: {} of {} fused patterns have an engine that is right and faster",
-            std::ranges::count_if(fused, [&](const ConvProblem& problem) { return pays(problem); }), fused.size());
+            std::ranges::count_if(fused, [&](const ConvProblem& problem) { return pays(problem); }),
+            fused.size());
 }
 
 void Tuner::settle(const Problems& problems) {
@@ -137,7 +140,8 @@ void Tuner::rehearse(const ConvProblem& problem) {
   }
 }
 
-void Tuner::choose(const kernels::FusedConvolution& call, const std::vector<Engine>& engines, Rehearsal* judge) {
+void Tuner::choose(const kernels::FusedConvolution& call, const std::vector<Engine>& engines,
+                   Rehearsal* judge) {
   // Both sides run as graphs, as they would in a step, so neither is charged for the host's launches.
   const float unfused = judge != nullptr ? milliseconds(device_.capture([&] { judge->run_unfused(); })) : 0;
   float best = std::numeric_limits<float>::infinity();

@@ -42,8 +42,8 @@ void widen(Graph& graph, const ParameterLayout& layout, Bucket bucket) {
   const DType precision = graph.options().precision;
   const Bucket weights = weights_of(layout, bucket);
   if (precision == DType::fp32 || weights.empty()) return;
-  copy_into(weights.in(graph, Region::gradients), weights.in(graph, Region::half_gradients, precision)).urgent =
-      true;
+  copy_into(weights.in(graph, Region::gradients), weights.in(graph, Region::half_gradients, precision))
+      .urgent = true;
 }
 
 void add_accumulated(Graph& graph, Bucket bucket) {

@@ -32,7 +32,8 @@ std::string why_no_gpu() {
 
 std::unique_ptr<Device> open_device(std::string_view kind, [[maybe_unused]] const DeviceOptions& options,
                                     Cluster& cluster) {
-  require(kind == "auto" || kind == "cuda" || kind == "cpu", "the device is auto, cuda or cpu, not '{}'", kind);
+  require(kind == "auto" || kind == "cuda" || kind == "cpu", "the device is auto, cuda or cpu, not '{}'",
+          kind);
   if (kind != "cpu") {
     const std::string own = why_no_gpu();
     const std::vector<std::string> reasons = cluster.gather(

@@ -56,7 +56,8 @@ void Learner::upload_moments(const LearnerState& state) {
   if (slots == 0) return;
   std::byte* moments = regions_.at(Region::moments).get();
   const size_t bytes = count * size_of(options_.moment_dtype);
-  if (state.moments.empty()) return device_.run_now(KernelCall(kernels::Fill{.bytes = bytes, .byte = 0, .data = moments}));
+  if (state.moments.empty())
+    return device_.run_now(KernelCall(kernels::Fill{.bytes = bytes, .byte = 0, .data = moments}));
   if (options_.moment_dtype == DType::fp32) return device_.copy_now(moments, state.moments.data(), bytes);
   std::vector<uint16_t> narrowed(count);
   std::ranges::transform(state.moments, narrowed.begin(), to_bf16);
@@ -90,7 +91,8 @@ LearnerState Learner::snapshot() const {
 }
 
 std::vector<float> Learner::gradients() const {
-  if (!options_.half_gradients || weights_begin_ == size_) return download(Region::gradients, DType::fp32, size_);
+  if (!options_.half_gradients || weights_begin_ == size_)
+    return download(Region::gradients, DType::fp32, size_);
   std::vector<float> values = download(Region::half_gradients, precision_, size_);
   std::ranges::copy(download(Region::gradients, DType::fp32, weights_begin_), values.begin());
   return values;
@@ -100,8 +102,8 @@ std::vector<float> Learner::download(Region region, DType dtype, size_t count) c
   std::vector<float> values(count);
   if (count == 0) return values;
   std::vector<uint16_t> stored(dtype == DType::fp32 ? 0 : count);
-  device_.copy_now(stored.empty() ? static_cast<void*>(values.data()) : stored.data(), regions_.at(region).get(),
-                   count * size_of(dtype));
+  device_.copy_now(stored.empty() ? static_cast<void*>(values.data()) : stored.data(),
+                   regions_.at(region).get(), count * size_of(dtype));
   std::ranges::transform(stored, values.begin(), dtype == DType::bf16 ? from_bf16 : from_fp16);
   return values;
 }

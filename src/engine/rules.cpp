@@ -69,7 +69,8 @@ std::vector<UpdateRule>& rules() {
 }
 
 // timm's name, and that of the counting recipe's original script.
-constexpr std::pair<std::string_view, std::string_view> kAliases[] = {{"sgd", "nesterov"}, {"rms", "rmsprop"}};
+constexpr std::pair<std::string_view, std::string_view> kAliases[] = {{"sgd", "nesterov"},
+                                                                      {"rms", "rmsprop"}};
 
 }  // namespace
 
@@ -113,8 +114,9 @@ std::string UpdateRule::description() const {
 
 void register_rule(UpdateRule rule) {
   const std::string& name = rule.name();
-  require(!name.empty() && name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") == std::string::npos,
-          "a rule's name is made of lower-case letters, digits, '_' and '-', and '{}' is not", name);
+  require(
+      !name.empty() && name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") == std::string::npos,
+      "a rule's name is made of lower-case letters, digits, '_' and '-', and '{}' is not", name);
   require(std::ranges::count(rule_names(), name) + std::ranges::count(rule_aliases(), name) == 0,
           "there is already a rule named '{}'", name);
   const std::vector<std::string> named = rule.hyperparameters();

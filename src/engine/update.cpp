@@ -25,7 +25,8 @@ TensorSettings usual_settings(const Parameter& parameter, const UpdateOptions& o
 
 class UpdateEmitter {
  public:
-  UpdateEmitter(Graph& graph, const ParameterLayout& layout, const UpdateOptions& options, int batches, Tensor lr)
+  UpdateEmitter(Graph& graph, const ParameterLayout& layout, const UpdateOptions& options, int batches,
+                Tensor lr)
       : graph_(graph),
         layout_(layout),
         options_(options),
@@ -55,11 +56,12 @@ class UpdateEmitter {
     const auto tensors = static_cast<int>(first_chunks.size());
     first_chunks.push_back(static_cast<int32_t>(count_ / kChunkSize));
 
-    const Tensor norms = calling_rule(MeasureChunks{})
-                             .reads(&MeasureChunks::chunk_lengths, table(lengths))
-                             .reads(&MeasureChunks::weights, flat(Region::weights))
-                             .reads(&MeasureChunks::moments, options_.rule.code().has_direction ? moments() : Tensor())
-                             .writes(&MeasureChunks::squares, records<TensorNorms>(count_ / kChunkSize));
+    const Tensor norms =
+        calling_rule(MeasureChunks{})
+            .reads(&MeasureChunks::chunk_lengths, table(lengths))
+            .reads(&MeasureChunks::weights, flat(Region::weights))
+            .reads(&MeasureChunks::moments, options_.rule.code().has_direction ? moments() : Tensor())
+            .writes(&MeasureChunks::squares, records<TensorNorms>(count_ / kChunkSize));
     emit(graph_, TotalNorms{.tensors = tensors})
         .reads(&TotalNorms::state, state_)
         .reads(&TotalNorms::first_chunks, table(first_chunks))
@@ -72,7 +74,8 @@ class UpdateEmitter {
         .reads(&Update::norms, norms)
         .updates(&Update::weights, flat(Region::weights))
         .updates(&Update::moments, moments())
-        .writes(&Update::half_weights, precision_ != DType::fp32 ? flat(Region::half_weights, precision_) : Tensor())
+        .writes(&Update::half_weights,
+                precision_ != DType::fp32 ? flat(Region::half_weights, precision_) : Tensor())
         .updates(&Update::average, options_.average_decay > 0 ? flat(Region::average) : Tensor());
   }
 
@@ -133,19 +136,23 @@ kernels::ErasedRule erase(const UpdateRule& rule) {
   return erased;
 }
 
-std::map<std::string, TensorSettings> tensor_settings(const ParameterLayout& layout, const UpdateOptions& options) {
+std::map<std::string, TensorSettings> tensor_settings(const ParameterLayout& layout,
+                                                      const UpdateOptions& options) {
   std::map<std::string, TensorSettings> all;
-  for (const Parameter& parameter : layout.parameters()) all[parameter.name] = usual_settings(parameter, options);
+  for (const Parameter& parameter : layout.parameters())
+    all[parameter.name] = usual_settings(parameter, options);
   for (const ParameterGroup& group : options.groups) {
     const NameFilter matches = names_matching(group.pattern, layout, "--param-group");
     bool any = false;
     for (const Parameter& parameter : layout.parameters()) {
       if (parameter.role == Role::statistic || !matches(parameter.name)) continue;
       TensorSettings& settings = all[parameter.name];
-      settings = {group.lr_factor.value_or(settings.rate), group.weight_decay.value_or(settings.weight_decay)};
+      settings = {group.lr_factor.value_or(settings.rate),
+                  group.weight_decay.value_or(settings.weight_decay)};
       any = true;
     }
-    require(any, "--param-group '{}' matches only running statistics, which no optimizer trains", group.pattern);
+    require(any, "--param-group '{}' matches only running statistics, which no optimizer trains",
+            group.pattern);
   }
   return all;
 }
@@ -177,7 +184,8 @@ UpdateCost update_cost(const Program& step, const ParameterLayout& layout, const
     for (const Step::Operand& operand : launch.operands) {
       const double bytes = static_cast<double>(operand.span.bytes) / static_cast<double>(layout.size());
       if (operand.span.region == Region::moments) cost.state_bytes = bytes;
-      if (operand.span.region == Region::average) cost.bytes_moved -= 2 * bytes * (1 - 1.0 / options.average_interval);
+      if (operand.span.region == Region::average)
+        cost.bytes_moved -= 2 * bytes * (1 - 1.0 / options.average_interval);
     }
   }
   return cost;

@@ -12,7 +12,7 @@ namespace kiln {
 struct CompileOptions {
   bool fuse = true;
   bool reuse_memory = true;
-  bool poison = false;  ///< Fills each temporary with NaN after its last use.
+  bool poison = false;       ///< Fills each temporary with NaN after its last use.
   bool recompute = false;    ///< Keeps few activations, and has backward make the others again.
   bool side_stream = false;  ///< Runs each filter gradient beside the passes that follow it.
 };

@@ -39,8 +39,9 @@ class PieceRig {
     double difference_quotient = 0;
 
     std::string description() const {
-      return fmt::format("element {} of input {} has a gradient of {:.4g}, and finite differences give {:.4g}",
-                         element, input, gradient, difference_quotient);
+      return fmt::format(
+          "element {} of input {} has a gradient of {:.4g}, and finite differences give {:.4g}", element,
+          input, gradient, difference_quotient);
     }
   };
 

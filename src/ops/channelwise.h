@@ -12,7 +12,9 @@ inline kernels::ChannelMatrix matrix_of(Tensor x) {
   return {x.dtype(), elements(x.shape()) / x.channels(), x.channels()};
 }
 
-inline TensorType per_channel(const kernels::ChannelMatrix& matrix) { return {DType::fp32, {matrix.channels}}; }
+inline TensorType per_channel(const kernels::ChannelMatrix& matrix) {
+  return {DType::fp32, {matrix.channels}};
+}
 
 inline TensorType partials_of(const kernels::ChannelMatrix& matrix) {
   return {DType::fp32, {matrix.partial_count()}};

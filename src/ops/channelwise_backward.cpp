@@ -71,8 +71,8 @@ struct FirstPass {
 
 FirstPass sum_beside_shortcut(Call<ChannelAffine> forward, const Terms& terms) {
   const ChannelMatrix matrix = forward->matrix;
-  const auto sums =
-      emit(terms.dy.graph(), ShortcutSums{.matrix = matrix, .slope = forward->slope, .sampled = terms.sampled});
+  const auto sums = emit(terms.dy.graph(),
+                         ShortcutSums{.matrix = matrix, .slope = forward->slope, .sampled = terms.sampled});
   sums.reads(&ShortcutSums::dy, terms.dy)
       .reads(&ShortcutSums::dy2, terms.dy2)
       .reads(&ShortcutSums::mask, mask_of(forward))
@@ -116,7 +116,8 @@ Tensor finish_sums(Tensor scale, const ChannelMatrix& summed, Tensor partials, G
       emit(graph, AffineGradients{.matrix = summed, .inverse_count = from_batch ? 1 / norm->count : 0});
   totals.reads(&AffineGradients::partials, partials)
       .reads(&AffineGradients::inverse_deviation, norm[&Coefficients::inverse_deviation]);
-  const Tensor corrections = totals.writes(&AffineGradients::corrections, {DType::fp32, {2, summed.channels}});
+  const Tensor corrections =
+      totals.writes(&AffineGradients::corrections, {DType::fp32, {2, summed.channels}});
   gradients.add(norm[&Coefficients::gamma], totals.writes(&AffineGradients::d_gamma, per_channel(summed)));
   gradients.add(norm[&Coefficients::beta], totals.writes(&AffineGradients::d_beta, per_channel(summed)));
   if (from_batch && graph.options().sync_bn_ranks > 0) all_reduce(corrections);
@@ -132,7 +133,9 @@ void paired_backward(Call<ChannelAffine> forward, const FirstPass& first, Tensor
   const auto pair = emit(scale.graph(), Pair{.matrix = forward->matrix}).reads(&Pair::g, first.g);
   pair.reads(&Pair::x, forward[&ChannelAffine::x]).reads(&Pair::x2, forward[&ChannelAffine::residual]);
   pair.reads(&Pair::mean, mean_of(scale)).reads(&Pair::scale, scale).reads(&Pair::corrections, corrections);
-  pair.reads(&Pair::mean2, mean_of(scale2)).reads(&Pair::scale2, scale2).reads(&Pair::corrections2, corrections2);
+  pair.reads(&Pair::mean2, mean_of(scale2))
+      .reads(&Pair::scale2, scale2)
+      .reads(&Pair::corrections2, corrections2);
   gradients.add(pair[&Pair::x], pair.writes_over(&Pair::dx, &Pair::x));
   gradients.add(pair[&Pair::x2], pair.writes_over(&Pair::dx2, &Pair::x2));
 }

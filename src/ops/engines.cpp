@@ -78,8 +78,9 @@ void take_prologue(const Prologue& prologue, Call<Fused> forward) {
   };
   normalize(forward);
   if (prologue.filter_gradient == nullptr) return;
-  normalize(fuse_convolution(*prologue.filter_gradient,
-                             {.pass = ConvPass::filter_gradient, .shape = forward->problem.shape, .prologue = true}));
+  normalize(fuse_convolution(
+      *prologue.filter_gradient,
+      {.pass = ConvPass::filter_gradient, .shape = forward->problem.shape, .prologue = true}));
 }
 
 // cuDNN has a prologue only together with the statistics.
@@ -144,8 +145,10 @@ void use_fused_engines(Graph& graph) {
     const auto conv = Call<Convolution>::match(node);
     if (!conv) continue;
     engines->recommends({(*conv)->pass, (*conv)->shape});  // So that the ranks tune it together.
-    if (is_pass(node, ConvPass::forward)) fuse_forward(*conv, *engines);
-    else if (is_pass(node, ConvPass::data_gradient)) fuse_data_gradient(*conv, *engines);
+    if (is_pass(node, ConvPass::forward))
+      fuse_forward(*conv, *engines);
+    else if (is_pass(node, ConvPass::data_gradient))
+      fuse_data_gradient(*conv, *engines);
   }
   prune(graph);  // The passes that have been taken over.
 }

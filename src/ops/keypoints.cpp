@@ -68,7 +68,9 @@ Tensor focal_loss(Tensor logits, Tensor points, Tensor ignored) {
                          .grid = grid_of(logits, points),
                          .regions = count_in(ignored, sizeof(IgnoredRegion), logits, "IgnoredRegions")};
   const auto call = emit(logits.graph(), kernel).backward(focal_backward);
-  call.reads(&FocalLoss::logits, logits).reads(&FocalLoss::points, points).reads(&FocalLoss::ignored, ignored);
+  call.reads(&FocalLoss::logits, logits)
+      .reads(&FocalLoss::points, points)
+      .reads(&FocalLoss::ignored, ignored);
   call.updates(&FocalLoss::ticket, logits.graph().ticket());
   call.writes(&FocalLoss::parts, records<kernels::FocalSums>(kernel.part_count()));
   call.writes(&FocalLoss::divisor, scalar());

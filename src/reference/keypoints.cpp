@@ -34,7 +34,8 @@ Array heatmaps(const Shape& shape, const std::vector<ImageTargets>& images) {
     for (int y = std::max(point.row - r, 0); y <= point.row + r && y < shape[1]; ++y) {
       for (int x = std::max(point.column - r, 0); x <= point.column + r && x < shape[2]; ++x) {
         const double distance = std::hypot(x - point.column, y - point.row);
-        heat.at(n, y, x, k) = std::max(heat.at(n, y, x, k).value, std::exp(-std::pow(distance / sigma, 2) / 2));
+        heat.at(n, y, x, k) =
+            std::max(heat.at(n, y, x, k).value, std::exp(-std::pow(distance / sigma, 2) / 2));
       }
     }
   });

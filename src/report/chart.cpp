@@ -25,7 +25,10 @@ class Axis {
     }
     const double rough = (high - low) / 5;
     const double power = std::pow(10, std::floor(std::log10(rough)));
-    step_ = std::max(least_step, power * (rough <= power ? 1 : rough <= 2 * power ? 2 : rough <= 5 * power ? 5 : 10));
+    step_ = std::max(least_step, power * (rough <= power       ? 1
+                                          : rough <= 2 * power ? 2
+                                          : rough <= 5 * power ? 5
+                                                               : 10));
     first_ = std::floor(low / step_);
     steps_ = static_cast<int>(std::ceil(high / step_) - first_);
   }

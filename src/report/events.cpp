@@ -26,7 +26,9 @@ enum TensorField { kDataType = 1, kStrings = 8 };
 
 constexpr std::string_view kFilePrefix = "events.out.tfevents.";
 
-double now() { return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count(); }
+double now() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
 
 template <class Fill>
 void add_value(std::string& summary, std::string_view tag, const Fill& fill) {
@@ -46,7 +48,8 @@ void Summary::histogram(std::string_view tag, const Distribution& distribution) 
   const std::vector<double>& counts = distribution.counts;
   std::vector<double> limits(counts.size());
   for (size_t i = 0; i < counts.size(); ++i)
-    limits[i] = std::lerp(distribution.min, distribution.max, static_cast<double>(i + 1) / static_cast<double>(counts.size()));
+    limits[i] = std::lerp(distribution.min, distribution.max,
+                          static_cast<double>(i + 1) / static_cast<double>(counts.size()));
   add_value(bytes_, tag, [&](pbf_writer& to) {
     pbf_writer histogram(to, kHistogram);
     histogram.add_double(kMin, distribution.min);

@@ -18,7 +18,8 @@ std::string escaped(std::string_view text) {
 
 std::string format_number(double value) {
   if (std::isnan(value)) return "–";
-  return std::abs(value) >= 1e4 && std::abs(value) < 1e12 ? fmt::format("{:.0f}", value) : fmt::format("{:.4g}", value);
+  return std::abs(value) >= 1e4 && std::abs(value) < 1e12 ? fmt::format("{:.0f}", value)
+                                                          : fmt::format("{:.4g}", value);
 }
 
 Html card(std::string_view title, const Html& content) {

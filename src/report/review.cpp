@@ -49,16 +49,19 @@ class Gallery {
       data::copy(decoded, whole);
       if (draw) draw(whole);
       const double scale = std::min(1.0, static_cast<double>(side_) / std::max(whole.width, whole.height));
-      const auto scaled = [&](int length) { return std::max(1, static_cast<int>(std::lround(scale * length))); };
+      const auto scaled = [&](int length) {
+        return std::max(1, static_cast<int>(std::lround(scale * length)));
+      };
       resizer_.resize(whole, {0, 0, static_cast<double>(whole.width), static_cast<double>(whole.height)},
                       small_.reset({scaled(whole.width), scaled(whole.height), whole.channels}));
     } catch (const Error&) {
       return;  // It was read a moment ago, and has gone since.
     }
     const std::string name = source_.name(index);
-    figures_ += Html(R"(<figure title="{}"><img alt="" src="data:image/png;base64,{}">)"
-                     "<figcaption>{}<bdi>{}</bdi></figcaption></figure>\n",
-                     name, base64(data::encode_png(small_.view())), caption, name.substr(name.rfind('/') + 1));
+    figures_ +=
+        Html(R"(<figure title="{}"><img alt="" src="data:image/png;base64,{}">)"
+             "<figcaption>{}<bdi>{}</bdi></figcaption></figure>\n",
+             name, base64(data::encode_png(small_.view())), caption, name.substr(name.rfind('/') + 1));
   }
 
   const Html& figures() const { return figures_; }
@@ -80,10 +83,10 @@ Html classes_card(Table table) {
   const auto score = [](const std::vector<Cell>& row) { return std::get<double>(row[kScoreColumn]); };
   std::erase_if(table.rows, [&](const std::vector<Cell>& row) { return std::isnan(score(row)); });
   std::ranges::stable_sort(table.rows, {}, score);
-  const Html rest =
-      table.rows.size() > kLongestTable
-          ? Html("<p>kiln eval --per-class-csv lists all {}.</p>", table.rows.size())
-          : Html("<details><summary>All {}</summary>{}</details>", table.rows.size(), table_of(table, kScoreColumn));
+  const Html rest = table.rows.size() > kLongestTable
+                        ? Html("<p>kiln eval --per-class-csv lists all {}.</p>", table.rows.size())
+                        : Html("<details><summary>All {}</summary>{}</details>", table.rows.size(),
+                               table_of(table, kScoreColumn));
   table.rows.resize(std::min(kListed, table.rows.size()));
   return card("The weakest classes", Html("{}{}", table_of(table, kScoreColumn), rest));
 }
@@ -102,16 +105,19 @@ Html matrix_card(const Confusions& confusions, const data::Classes& classes) {
     for (int32_t guess = 0; guess < size; ++guess) total += count(label, guess);
     Html cells;
     for (int32_t guess = 0; guess < size; ++guess) {
-      const double share = static_cast<double>(count(label, guess)) / static_cast<double>(std::max<int64_t>(total, 1));
+      const double share =
+          static_cast<double>(count(label, guess)) / static_cast<double>(std::max<int64_t>(total, 1));
       cells += Html(R"(<td class="{}" style="--share:{:.2f}">{}</td>)", guess == label ? "right" : "",
                     0.6 * std::sqrt(share), count(label, guess));
     }
     const bool is_named = classes[label] != std::to_string(label);
-    body += Html(R"(<tr><th title="{0}">{1} <bdi>{0}</bdi></th>{2}</tr>)", is_named ? classes[label] : "", label, cells);
+    body += Html(R"(<tr><th title="{0}">{1} <bdi>{0}</bdi></th>{2}</tr>)", is_named ? classes[label] : "",
+                 label, cells);
   }
-  return card("Confusion matrix", Html(R"(<p>A row for each true class, a column for each guess.</p>)"
-                                       R"(<table class="matrix"><thead><tr><th></th>{}</tr></thead>{}</table>)",
-                                       head, body));
+  return card("Confusion matrix",
+              Html(R"(<p>A row for each true class, a column for each guess.</p>)"
+                   R"(<table class="matrix"><thead><tr><th></th>{}</tr></thead>{}</table>)",
+                   head, body));
 }
 
 Html pairs_card(const Confusions& confusions, const data::Classes& classes) {
@@ -120,7 +126,8 @@ Html pairs_card(const Confusions& confusions, const data::Classes& classes) {
     if (pair.first != pair.second)
       table.rows.push_back({classes[pair.first], classes[pair.second], static_cast<double>(count)});
   }
-  std::ranges::stable_sort(table.rows, std::greater(), [](const auto& row) { return std::get<double>(row[2]); });
+  std::ranges::stable_sort(table.rows, std::greater(),
+                           [](const auto& row) { return std::get<double>(row[2]); });
   table.rows.resize(std::min(kListed, table.rows.size()));
   return card("The most confused pairs", table_of(table));
 }
@@ -129,10 +136,11 @@ Html mistakes_section(std::vector<Verdict> verdicts, const data::Classes& classe
   constexpr size_t kShown = 16;
   std::erase_if(verdicts, [](const Verdict& verdict) { return verdict.guess.index == verdict.label; });
   if (verdicts.empty()) return {};
-  std::ranges::stable_sort(verdicts, std::greater(), [](const Verdict& verdict) { return verdict.guess.probability; });
+  std::ranges::stable_sort(verdicts, std::greater(),
+                           [](const Verdict& verdict) { return verdict.guess.probability; });
   for (const auto& [index, label, guess] : std::span(verdicts).first(std::min(kShown, verdicts.size()))) {
-    gallery.add(index, Html("<b><bdi>{}</bdi></b>, taken for <b><bdi>{}</bdi></b> ({:.0f}%)<br>", classes[label],
-                            classes[guess.index], 100 * guess.probability));
+    gallery.add(index, Html("<b><bdi>{}</bdi></b>, taken for <b><bdi>{}</bdi></b> ({:.0f}%)<br>",
+                            classes[label], classes[guess.index], 100 * guess.probability));
   }
   return Html(R"(<h2>The most confident mistakes</h2><div class="card gallery">{}</div>)", gallery.figures());
 }
@@ -156,7 +164,8 @@ Html review(const Task& task, const data::Source& source, std::span<const Findin
   Confusions confusions;
   for (int64_t index = 0; index < std::ssize(findings); ++index) {
     const int32_t label = source.label(index);
-    const std::optional<ClassGuess> guess = findings[index].empty() ? std::nullopt : task.guess(findings[index]);
+    const std::optional<ClassGuess> guess =
+        findings[index].empty() ? std::nullopt : task.guess(findings[index]);
     if (!guess || label == kNoLabel) continue;
     verdicts.push_back({index, label, *guess});
     ++confusions[{label, guess->index}];
@@ -164,9 +173,11 @@ Html review(const Task& task, const data::Source& source, std::span<const Findin
 
   Html cards = classes_card(task.per_class(source, findings));
   if (!verdicts.empty())
-    cards += classes.size() <= kLargestMatrix ? matrix_card(confusions, classes) : pairs_card(confusions, classes);
+    cards +=
+        classes.size() <= kLargestMatrix ? matrix_card(confusions, classes) : pairs_card(confusions, classes);
   Html section;
-  if (!cards.markup().empty()) section = Html(R"(<h2>Latest validation</h2><div class="grid wide">{}</div>)", cards);
+  if (!cards.markup().empty())
+    section = Html(R"(<h2>Latest validation</h2><div class="grid wide">{}</div>)", cards);
   if (!verdicts.empty()) section += mistakes_section(verdicts, classes, Gallery(source, preprocessing, 128));
   if (task.can_draw()) section += drawings_section(task, findings, Gallery(source, preprocessing, 320));
   return section;

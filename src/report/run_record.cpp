@@ -41,7 +41,9 @@ std::vector<LogRow> read_log(const fs::path& path) {
   while (const std::optional<std::string_view> line = lines.next()) {
     if (data::trim(*line, " \t,;").empty()) continue;
     if (std::ranges::count(columns, "epoch") == 0) {  // Lines before the header are titles.
-      separator = line->find(';') != std::string::npos ? ';' : line->find('\t') != std::string::npos ? '\t' : ',';
+      separator = line->find(';') != std::string::npos    ? ';'
+                  : line->find('\t') != std::string::npos ? '\t'
+                                                          : ',';
       columns = cells_of(data::lowercase(*line), separator);
       continue;
     }
@@ -50,8 +52,9 @@ std::vector<LogRow> read_log(const fs::path& path) {
     for (size_t i = 0; i < std::min(cells.size(), columns.size()); ++i) {
       double value = NAN;
       const char* end = cells[i].data() + cells[i].size();
-      require(std::from_chars(cells[i].data(), end, value).ptr == end, "{}: line {}: {} is '{}', not a number",
-              path.string(), lines.number(), columns[i], data::excerpt(cells[i]));
+      require(std::from_chars(cells[i].data(), end, value).ptr == end,
+              "{}: line {}: {} is '{}', not a number", path.string(), lines.number(), columns[i],
+              data::excerpt(cells[i]));
       row.emplace_back(columns[i], value);
     }
     require(std::isfinite(figure(row, "epoch")), "{}: line {} has no epoch", path.string(), lines.number());
@@ -97,7 +100,8 @@ std::vector<std::string> columns_of(const std::vector<LogRow>& history) {
 
 std::string text_of(const Facts& facts) {
   std::string text;
-  for (const auto& [topic, fact] : facts) text += fmt::format("{}{:<8}{}", text.empty() ? "" : "\n", topic + ": ", fact);
+  for (const auto& [topic, fact] : facts)
+    text += fmt::format("{}{:<8}{}", text.empty() ? "" : "\n", topic + ": ", fact);
   return text;
 }
 
@@ -123,8 +127,9 @@ void write_record(const fs::path& folder, const RunRecord& record) {
 }
 
 RunRecord read_record(const fs::path& folder) {
-  require(fs::exists(folder / kLog), "{} has no {}; name the --output folder of a run that has finished an epoch",
-          folder.string(), kLog);
+  require(fs::exists(folder / kLog),
+          "{} has no {}; name the --output folder of a run that has finished an epoch", folder.string(),
+          kLog);
   RunRecord record{.name = folder.string(), .history = read_log(folder / kLog)};
   if (fs::exists(folder / kSettings)) record.settings = read_settings(folder / kSettings);
   if (fs::exists(folder / kFacts)) record.facts = read_facts(folder / kFacts);

@@ -45,7 +45,8 @@ FedTargets feed(Trial& trial, const std::vector<ImageTargets>& images) {
   std::vector<PointTarget> points;
   std::vector<IgnoredRegion> ignored;
   for (const ImageTargets& image : images) {
-    for (const auto& instance : image.instances) points.insert(points.end(), instance.begin(), instance.end());
+    for (const auto& instance : image.instances)
+      points.insert(points.end(), instance.begin(), instance.end());
     ignored.insert(ignored.end(), image.ignored.begin(), image.ignored.end());
   }
   const auto field = [&](const auto& items) {

@@ -161,8 +161,9 @@ void add_shortcuts(std::vector<OpCase>& cases) {
 void add_norm_pools(std::vector<OpCase>& cases) {
   const PoolWindow window{.size = 3, .stride = 2, .padding = 1};
   for (const int channels : {3, 18, 24}) {
-    cases.push_back(make(fmt::format("bn_relu_max_pool_c{}", channels), two_norm_inputs({3, 13, 10, channels}),
-                         [window](const auto& in) { return max_pool(relu(second_norm(in[0], in)), window); }));
+    cases.push_back(
+        make(fmt::format("bn_relu_max_pool_c{}", channels), two_norm_inputs({3, 13, 10, channels}),
+             [window](const auto& in) { return max_pool(relu(second_norm(in[0], in)), window); }));
   }
   cases.push_back(make("bn_max_pool_two_gradients", two_norm_inputs({2, 4, 5, 2052}), [](const auto& in) {
     const auto y = max_pool(second_norm(in[0], in), {.size = 2, .stride = 3, .ceil_mode = true});

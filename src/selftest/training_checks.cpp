@@ -61,13 +61,15 @@ double noise_key_error(Device& device, Cluster&) {
 // On a net that is deep enough to be cut, and has dropout inside its blocks.
 double recomputation_error(Device& device, Cluster&) {
   ShortRun run(device, DType::fp32);
-  run.classifier = {.model = find_model("wrn_16_1"), .options = {.classes = 5, .drop_rate = 0.3F}, .image_size = 8};
+  run.classifier = {
+      .model = find_model("wrn_16_1"), .options = {.classes = 5, .drop_rate = 0.3F}, .image_size = 8};
   run.steps = 2;
   const TrainingPrograms plain = run.compile();
   run.options.compile = {.poison = true, .recompute = true};
   const TrainingPrograms lean = run.compile();
   const auto dropouts = [](const TrainingPrograms& programs) {
-    return std::ranges::count(programs.update.steps, "dropout", [](const Step& step) { return step.call.name(); });
+    return std::ranges::count(programs.update.steps, "dropout",
+                              [](const Step& step) { return step.call.name(); });
   };
   require(dropouts(lean) > dropouts(plain), "no dropout is computed again");
   return run_difference(run.run(device, lean), run.run(device, plain));
@@ -78,7 +80,7 @@ double recomputation_error(Device& device, Cluster&) {
 std::vector<Check> training_checks() {
   std::vector<Check> checks{{"all_reduce", DType::fp32, tolerance_for(DType::fp32), all_reduce_error},
                             {"train_dropout_follows_its_key", DType::fp32, 0, noise_key_error},
-{"train_recomputed", DType::fp32, 0, recomputation_error}};
+                            {"train_recomputed", DType::fp32, 0, recomputation_error}};
   for (const DType precision : kPrecisions) {
     const double drift = allowed_drift(precision);
     const auto add = [&](const char* name, double tolerance, const Change& change) {

@@ -21,13 +21,17 @@ report::Summary settings_summary(const report::RunRecord& record) {
 report::Distribution distribution_of(const NamedHistogram& named) {
   const kernels::Histogram& own = named.histogram;
   const double factor = named.factor;
-  return {factor * own.min, factor * own.max, factor * own.sum, factor * factor * own.sum_of_squares,
+  return {factor * own.min,
+          factor * own.max,
+          factor * own.sum,
+          factor * factor * own.sum_of_squares,
           {std::begin(own.counts), std::end(own.counts)}};
 }
 
 }  // namespace
 
-Monitor::Monitor(const TrainOptions& options, const Device& device, report::RunRecord record, int64_t first_step)
+Monitor::Monitor(const TrainOptions& options, const Device& device, report::RunRecord record,
+                 int64_t first_step)
     : options_(options),
       device_(device),
       train_(fs::path(options.output) / "tensorboard/train", first_step),

@@ -13,7 +13,8 @@ namespace kiln::train {
 /// has anyway, and encodes and writes on a thread of its own.
 class Monitor {
  public:
-  /// `first_step` is the earliest that this process may log; what an earlier one logged from there on is void.
+  /// `first_step` is the earliest that this process may log; what an earlier one logged from there on is
+  /// void.
   Monitor(const TrainOptions& options, const Device& device, report::RunRecord record, int64_t first_step);
 
   void log_step(int64_t step, LogRow figures);

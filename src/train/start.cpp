@@ -53,10 +53,11 @@ StartingPoint fresh_start(const TrainOptions& options, const ParameterLayout& la
 StartingPoint resume(const TrainOptions& options, const ParameterLayout& layout, const Checkpoint& checkpoint,
                      uint64_t data_fingerprint, int ranks) {
   const Progress progress = checkpoint.progress();
-  require(checkpoint.rule() == options.update.rule.name(),
-          "{} was trained with --opt {}, and cannot be resumed with {}; to go on from its weights, pass it as "
-          "--initial-checkpoint with another --output",
-          checkpoint.name(), checkpoint.rule(), options.update.rule.name());
+  require(
+      checkpoint.rule() == options.update.rule.name(),
+      "{} was trained with --opt {}, and cannot be resumed with {}; to go on from its weights, pass it as "
+      "--initial-checkpoint with another --output",
+      checkpoint.name(), checkpoint.rule(), options.update.rule.name());
   review_changes(progress.settings, options.settings, checkpoint.name());
   require(progress.data_fingerprint == data_fingerprint,
           "{} was trained on other images or labels than those of --data; to fine-tune it, pass it as "

@@ -5,7 +5,6 @@
 
 #include "base/host.h"
 #include "base/log.h"
-#include "engine/fit.h"
 #include "engine/name_pattern.h"
 #include "tasks/loading.h"
 #include "train/consistency.h"

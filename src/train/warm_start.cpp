@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "train/flat_tensors.h"
 #include "engine/name_pattern.h"
+#include "train/flat_tensors.h"
 
 namespace kiln::train {
 namespace {

@@ -51,7 +51,8 @@ using Id = std::variant<int64_t, std::string>;
 
 /// By which 7 and "7" are the same id.
 inline std::string spelling(const Id& id) {
-  return std::holds_alternative<int64_t>(id) ? std::to_string(std::get<int64_t>(id)) : std::get<std::string>(id);
+  return std::holds_alternative<int64_t>(id) ? std::to_string(std::get<int64_t>(id))
+                                             : std::get<std::string>(id);
 }
 
 struct AnnotatedImage {

@@ -34,7 +34,8 @@ std::string shown(const Json& value) {
 
 double number(const Json& value, const char* key, double limit = kMaxCoordinate) {
   if (!value.is_number()) fail("\"{}\" holds {} where a number belongs", key, shown(value));
-  if (std::abs(value.get<double>()) > limit) fail("\"{}\" holds {}, which is out of range", key, shown(value));
+  if (std::abs(value.get<double>()) > limit)
+    fail("\"{}\" holds {}, which is out of range", key, shown(value));
   return value.get<double>();
 }
 
@@ -198,7 +199,8 @@ Choice choose(const Entries& entries, const std::string& wanted) {
   require(wanted.empty() || !chosen.empty(), "there is no category '{}', which --category asks for", wanted);
 
   Choice choice;
-  if (!entries.categories.empty()) choice.category = (chosen.empty() ? entries.categories[0] : *chosen[0]).category;
+  if (!entries.categories.empty())
+    choice.category = (chosen.empty() ? entries.categories[0] : *chosen[0]).category;
   for (const CategoryEntry* entry : chosen) {
     require(entry->category.types == choice.category.types,
             "the categories '{}' and '{}' have different keypoints; pick one with --category",
@@ -240,9 +242,11 @@ Annotations parse_coco(std::string_view text, const std::string& category, const
     }
   }
   if (of_other_categories > 0)
-    data::warn_on_first_rank("{}: left out {} annotation(s) of other categories", origin, of_other_categories);
+    data::warn_on_first_rank("{}: left out {} annotation(s) of other categories", origin,
+                             of_other_categories);
   if (without_image > 0)
-    data::warn_on_first_rank("{}: left out {} annotation(s) of images that it does not list", origin, without_image);
+    data::warn_on_first_rank("{}: left out {} annotation(s) of images that it does not list", origin,
+                             without_image);
   return result;
 }
 

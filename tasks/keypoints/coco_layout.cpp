@@ -64,8 +64,8 @@ CocoFiles find_coco_files(const fs::path& path) {
   const Names train = mentioning(all, "train");
   Names validation = mentioning(all, "val");
   std::erase_if(validation, [](const std::string& name) { return mentions(name, "train"); });
-  require(train.size() == 1 && validation.size() <= 1, "{} holds {}; name the one to use with --data or --val-data",
-          path.string(), fmt::join(all, ", "));
+  require(train.size() == 1 && validation.size() <= 1,
+          "{} holds {}; name the one to use with --data or --val-data", path.string(), fmt::join(all, ", "));
   if (validation.empty()) return {path / train[0]};
   return {path / train[0], path / validation[0]};
 }
@@ -84,10 +84,12 @@ fs::path find_image_folder(const fs::path& file, const std::string& image_root,
   fs::path best;
   int most = 0;
   for (const fs::path& root : roots) {
-    for (const fs::path& folder : {root / split, root / "images" / split, root, root / "images", root / "data"}) {
+    for (const fs::path& folder :
+         {root / split, root / "images" / split, root, root / "images", root / "data"}) {
       int found = 0;
       std::error_code absent;
-      for (size_t i = 0; i < images.size(); i += stride) found += fs::exists(folder / images[i].file, absent) ? 1 : 0;
+      for (size_t i = 0; i < images.size(); i += stride)
+        found += fs::exists(folder / images[i].file, absent) ? 1 : 0;
       if (found > most) best = folder;
       most = std::max(most, found);
     }

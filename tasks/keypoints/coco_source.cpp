@@ -50,10 +50,11 @@ void CocoSource::log_summary() const {
   int64_t crowds = 0;
   int64_t unlabelled = 0;
   for (const AnnotatedImage& image : images()) {
-    for (const Instance& instance : image.instances) ++(instance.counts() ? counted : instance.is_crowd ? crowds : unlabelled);
+    for (const Instance& instance : image.instances)
+      ++(instance.counts() ? counted : instance.is_crowd ? crowds : unlabelled);
   }
-  log::info("{}: {} instance(s) in {} image(s); left out {} crowd(s) and {} without keypoints", file_, counted,
-            size(), crowds, unlabelled);
+  log::info("{}: {} instance(s) in {} image(s); left out {} crowd(s) and {} without keypoints", file_,
+            counted, size(), crowds, unlabelled);
 }
 
 }  // namespace kiln::keypoints

@@ -11,7 +11,8 @@ namespace kiln::keypoints {
 class CocoSource : public data::Source {
  public:
   /// Throws an Error that names the file.
-  CocoSource(const std::filesystem::path& file, const data::DatasetOptions& options, const std::string& category);
+  CocoSource(const std::filesystem::path& file, const data::DatasetOptions& options,
+             const std::string& category);
 
   int64_t size() const override { return std::ssize(images()); }
   int32_t label(int64_t /*index*/) const override { return kNoLabel; }

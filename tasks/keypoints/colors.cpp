@@ -46,7 +46,8 @@ struct Blend {
 
 }  // namespace
 
-ColorMap random_colors(data::ImageView image, const data::ColorJitter& jitter, double lighting, Random& random) {
+ColorMap random_colors(data::ImageView image, const data::ColorJitter& jitter, double lighting,
+                       Random& random) {
   std::array blends{Blend{jitter.brightness},
                     Blend{jitter.contrast, {}, jitter.contrast > 0 ? mean_grey(image) : 0},
                     Blend{jitter.saturation, kGreyWeights}};

@@ -21,7 +21,8 @@ struct Group {
       result.score += peak->score / static_cast<double>(peaks.size());
     }
     for (const Peak* peak : peaks)
-      result.points.push_back(peak != nullptr ? DetectedPoint{peak->at, peak->score} : DetectedPoint{centroid});
+      result.points.push_back(peak != nullptr ? DetectedPoint{peak->at, peak->score}
+                                              : DetectedPoint{centroid});
     return result;
   }
 };
@@ -50,7 +51,8 @@ std::vector<Peak> find_peaks(const Maps& maps, const Placement& placement, doubl
       if (!(logit > least_logit) || !is_peak(row, column, type, logit)) continue;
       const Point offset{maps.offsets[2 * cell], maps.offsets[2 * cell + 1]};
       const Point at = placement.in_image({kStride * (column + offset.x), kStride * (row + offset.y)});
-      by_type[type].push_back({type, at, 1 / (1 + std::exp(-logit)), maps.embeddings[cell * maps.types + type]});
+      by_type[type].push_back(
+          {type, at, 1 / (1 + std::exp(-logit)), maps.embeddings[cell * maps.types + type]});
     }
   }
   std::vector<Peak> peaks;

@@ -49,7 +49,8 @@ void draw_instance(const Points& points, size_t number, std::span<const double> 
   const double weight = std::max(std::max(image.width, image.height) / 500.0, 0.6);
   const Color own = bright_color(static_cast<double>(number) + 0.25);
   const auto point = [&](double type) {
-    return type >= 0 && type < static_cast<double>(points.size()) ? points[static_cast<size_t>(type)] : std::nullopt;
+    return type >= 0 && type < static_cast<double>(points.size()) ? points[static_cast<size_t>(type)]
+                                                                  : std::nullopt;
   };
   for (size_t i = 0; i + 1 < skeleton.size(); i += 2) {
     const std::optional<Point> from = point(skeleton[i]);
@@ -79,7 +80,8 @@ void draw_glow(const PointTarget& point, Color color, MutableView canvas) {
 
 }  // namespace
 
-void draw_detections(std::span<const Detection> detections, std::span<const double> skeleton, MutableView image) {
+void draw_detections(std::span<const Detection> detections, std::span<const double> skeleton,
+                     MutableView image) {
   for (size_t n = detections.size(); n-- > 0;) {  // The best on top.
     Points points;
     for (const DetectedPoint& point : detections[n].points)
@@ -100,7 +102,8 @@ void draw_encoded(const Targets& targets, int types, std::span<const double> ske
     const PointTarget& point = targets.points[i];
     if (!point.labelled()) continue;
     draw_glow(point, bright_color(static_cast<double>(i % types)), canvas);
-    instances[i / types][i % types] = {kStride * (point.column + double{point.x}), kStride * (point.row + double{point.y})};
+    instances[i / types][i % types] = {kStride * (point.column + double{point.x}),
+                                       kStride * (point.row + double{point.y})};
   }
   for (size_t n = 0; n < instances.size(); ++n) draw_instance(instances[n], n, skeleton, canvas);
 }

@@ -11,6 +11,7 @@ void draw_detections(std::span<const Detection> detections, std::span<const doub
                      data::MutableView image);
 
 /// The heatmaps as a glow, ignored regions as stripes, and each point where its cell and offset put it.
-void draw_encoded(const Targets& targets, int types, std::span<const double> skeleton, data::MutableView canvas);
+void draw_encoded(const Targets& targets, int types, std::span<const double> skeleton,
+                  data::MutableView canvas);
 
 }  // namespace kiln::keypoints

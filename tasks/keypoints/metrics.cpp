@@ -33,7 +33,8 @@ Closeness closeness(const Detection& detection, const Instance& instance, std::s
   for (size_t k = 0; k < sigmas.size(); ++k) {
     if (!instance.points.empty() && !instance.points[k]) continue;
     const Point at = detection.points[k].at;
-    const double d = instance.points.empty() ? distance_to_surroundings(at, box) : distance(at, *instance.points[k]);
+    const double d =
+        instance.points.empty() ? distance_to_surroundings(at, box) : distance(at, *instance.points[k]);
     sums.similarity += std::exp(-d * d / (8 * sigmas[k] * sigmas[k] * area));
     sums.mean_distance += d;
     ++count;
@@ -72,7 +73,8 @@ void judge(std::span<const Detection> detections, std::span<const Instance> inst
     for (size_t n = 0; n < instances.size(); ++n)
       similarities[n] = closeness(detection, instances[n], sigmas).similarity;
     Judged& own = judged.emplace_back(Judged{detection.score});
-    for (int t = 0; t < kThresholds; ++t) own.outcomes[t] = match(similarities, instances, 0.5 + 0.05 * t, taken[t]);
+    for (int t = 0; t < kThresholds; ++t)
+      own.outcomes[t] = match(similarities, instances, 0.5 + 0.05 * t, taken[t]);
   }
 }
 
@@ -89,7 +91,8 @@ Curve curve_at(int threshold, std::span<const Judged> best_first, double instanc
     if (outcome != Outcome::ignored) ++tried;
     if (outcome == Outcome::right) precisions.push_back(static_cast<double>(precisions.size() + 1) / tried);
   }
-  for (ptrdiff_t i = std::ssize(precisions) - 2; i >= 0; --i) precisions[i] = std::max(precisions[i], precisions[i + 1]);
+  for (ptrdiff_t i = std::ssize(precisions) - 2; i >= 0; --i)
+    precisions[i] = std::max(precisions[i], precisions[i + 1]);
 
   constexpr int kRecalls = 101;
   double sum = 0;
@@ -107,7 +110,8 @@ int points_found(const Detection& detection, const Instance& instance) {
   int found = 0;
   for (size_t k = 0; k < instance.points.size(); ++k) {
     const DetectedPoint& point = detection.points[k];
-    if (instance.points[k] && point.score > 0 && distance(point.at, *instance.points[k]) <= tolerance) ++found;
+    if (instance.points[k] && point.score > 0 && distance(point.at, *instance.points[k]) <= tolerance)
+      ++found;
   }
   return found;
 }

@@ -1,4 +1,5 @@
-// Results are percentages, and NaN where no instance counts. `detections` has those of each image, best first.
+// Results are percentages, and NaN where no instance counts. `detections` has those of each image, best
+// first.
 #pragma once
 
 #include <span>

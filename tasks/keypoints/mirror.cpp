@@ -38,7 +38,8 @@ std::string to_the_right(const std::string& name) {
 
 }  // namespace
 
-std::vector<int> mirrored_types(const std::vector<std::string>& types, const std::vector<std::string>& pairs) {
+std::vector<int> mirrored_types(const std::vector<std::string>& types,
+                                const std::vector<std::string>& pairs) {
   std::vector<int> mirrored(types.size());
   std::iota(mirrored.begin(), mirrored.end(), 0);
   const auto join = [&](int a, int b) {
@@ -54,8 +55,8 @@ std::vector<int> mirrored_types(const std::vector<std::string>& types, const std
     return static_cast<int>(found - types.begin());
   };
   for (size_t i = 0; i < pairs.size(); i += 2) {
-    require(join(named(pairs[i]), named(pairs[i + 1])), "--flip-pairs: '{}' or '{}' is in two pairs", pairs[i],
-            pairs[i + 1]);
+    require(join(named(pairs[i]), named(pairs[i + 1])), "--flip-pairs: '{}' or '{}' is in two pairs",
+            pairs[i], pairs[i + 1]);
   }
   if (!pairs.empty()) return mirrored;
 

@@ -25,7 +25,9 @@ void sample_bilinear(data::ImageView image, Point at, uint8_t* pixel) {
   const Between x(at.x, image.width);
   const Between y(at.y, image.height);
   for (int c = 0; c < image.channels; ++c) {
-    const auto along = [&](int row) { return x.blend(image.at(x.first, row)[c], image.at(x.second, row)[c]); };
+    const auto along = [&](int row) {
+      return x.blend(image.at(x.first, row)[c], image.at(x.second, row)[c]);
+    };
     pixel[c] = (y.blend(along(y.first), along(y.second)) + 0x8000) >> 16;
   }
 }
@@ -50,7 +52,8 @@ Point Placement::on_canvas(Point in_image) const {
 Point Placement::in_image(Point on_canvas) const {
   const double x = (on_canvas.x - centre_.x) / scale_;
   const double y = (on_canvas.y - centre_.y) / scale_;
-  return {image_.width / 2.0 + (cosine_ * x + sine_ * y) * mirror_, image_.height / 2.0 - sine_ * x + cosine_ * y};
+  return {image_.width / 2.0 + (cosine_ * x + sine_ * y) * mirror_,
+          image_.height / 2.0 - sine_ * x + cosine_ * y};
 }
 
 bool Placement::is_in_image(Point point) const {
@@ -73,7 +76,8 @@ void Placement::paint(data::Original& original, data::MutableView canvas) const 
     std::fill_n(canvas.row(y), canvas.row_bytes(), 0);
     Point from = in_image({0.5, y + 0.5});
     for (int x = 0; x < canvas.width; ++x, from = {from.x + step.x, from.y + step.y}) {
-      if (is_in_image(from)) sample_bilinear(pixels, {from.x * reduction.x, from.y * reduction.y}, canvas.at(x, y));
+      if (is_in_image(from))
+        sample_bilinear(pixels, {from.x * reduction.x, from.y * reduction.y}, canvas.at(x, y));
     }
   }
 }

@@ -17,7 +17,8 @@ OrderedJson json_of(const Id& id) {
 OrderedJson with(OrderedJson entry, const Detection& detection) {
   std::vector<double> triples;
   for (const auto& [at, score] : detection.points)
-    triples.insert(triples.end(), {std::round(at.x * 1e3) / 1e3, std::round(at.y * 1e3) / 1e3, std::round(score * 1e4) / 1e4});
+    triples.insert(triples.end(), {std::round(at.x * 1e3) / 1e3, std::round(at.y * 1e3) / 1e3,
+                                   std::round(score * 1e4) / 1e4});
   entry["keypoints"] = triples;
   entry["score"] = detection.score;
   return entry;
@@ -50,7 +51,8 @@ std::string coco_results(const data::Source& source, Detections detections, cons
   const OrderedJson category_id = json_of(has_category ? coco->category().id : category);
   std::string text = "[";
   for (int64_t i = 0; i < source.size(); ++i) {
-    const Id image = coco != nullptr ? coco->images()[i].id : id_from(std::filesystem::path(source.name(i)).stem());
+    const Id image =
+        coco != nullptr ? coco->images()[i].id : id_from(std::filesystem::path(source.name(i)).stem());
     for (const Detection& detection : detections[i]) {
       text += text.size() > 1 ? ",\n" : "\n";
       text += text_of(with({{"image_id", json_of(image)}, {"category_id", category_id}}, detection));

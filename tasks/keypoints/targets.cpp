@@ -9,7 +9,9 @@ IgnoredRegion region_of(const data::Box& box, const Placement& placement) {
     for (const double y : {box.top, box.top + box.height}) corners.emplace_back(placement.on_canvas({x, y}));
   }
   const data::Box extent = extent_of(corners).value_or(data::Box{});
-  const auto cells = [&](double pixels) { return std::clamp<double>(pixels, 0, placement.canvas()) / kStride; };
+  const auto cells = [&](double pixels) {
+    return std::clamp<double>(pixels, 0, placement.canvas()) / kStride;
+  };
   return {static_cast<int32_t>(cells(extent.left)), static_cast<int32_t>(cells(extent.top)),
           static_cast<int32_t>(std::ceil(cells(extent.left + extent.width))),
           static_cast<int32_t>(std::ceil(cells(extent.top + extent.height)))};

@@ -36,43 +36,61 @@ Finding finding_of(std::span<const Peak> peaks) {
 std::vector<Peak> peaks_of(const Finding& finding) {
   std::vector<Peak> peaks;
   for (size_t i = 1; i < finding.size(); i += 5)
-    peaks.push_back({static_cast<int>(finding[i]), {finding[i + 1], finding[i + 2]}, finding[i + 3], finding[i + 4]});
+    peaks.push_back(
+        {static_cast<int>(finding[i]), {finding[i + 1], finding[i + 2]}, finding[i + 3], finding[i + 4]});
   return peaks;
 }
 
 class KeypointTask : public Task {
  public:
   std::vector<Flag> training_flags() override {
-    return {{"--zoom", &zoom_, "Least and greatest random factor on the image's size", {0.05, 20}},
-            {"--rotate", &degrees_, "Largest random rotation, in degrees", {0, 180}},
-            {"--translate", &translation_, "Largest random shift, as a share of --img-size", {0, 1}},
-            {"--flip-pairs", &flip_pairs_, "Keypoints that --hflip swaps, two by two [left and right, by name]"},
-            {"--lighting", &lighting_, "Deviation of the noise along the principal colours", {0, 10}},
-            {"--pull-weight", &pull_weight_, "Of the loss that draws an instance's embeddings together", {0, 1e6}},
-            {"--push-weight", &push_weight_, "Of the loss that drives instances apart", {0, 1e6}},
-            {"--offset-weight", &offset_weight_, "Of the loss on a point's place in its cell", {0, 1e6}}};
+    return {
+        {"--zoom", &zoom_, "Least and greatest random factor on the image's size", {0.05, 20}},
+        {"--rotate", &degrees_, "Largest random rotation, in degrees", {0, 180}},
+        {"--translate", &translation_, "Largest random shift, as a share of --img-size", {0, 1}},
+        {"--flip-pairs", &flip_pairs_, "Keypoints that --hflip swaps, two by two [left and right, by name]"},
+        {"--lighting", &lighting_, "Deviation of the noise along the principal colours", {0, 10}},
+        {"--pull-weight",
+         &pull_weight_,
+         "Of the loss that draws an instance's embeddings together",
+         {0, 1e6}},
+        {"--push-weight", &push_weight_, "Of the loss that drives instances apart", {0, 1e6}},
+        {"--offset-weight", &offset_weight_, "Of the loss on a point's place in its cell", {0, 1e6}}};
   }
 
   std::vector<Flag> model_flags() override {
     return {{"--category", &category_, "Name or id of the COCO category to use [all that have keypoints]"},
-            {"--peak-threshold", &threshold_, "Probability that a point must exceed; AP takes 0.1 at most", {1e-3, 0.999}},
-            {"--max-peaks", &most_peaks_, "Of each type in an image [30, or the most instances in a training image]", {1, 1e6}},
+            {"--peak-threshold",
+             &threshold_,
+             "Probability that a point must exceed; AP takes 0.1 at most",
+             {1e-3, 0.999}},
+            {"--max-peaks",
+             &most_peaks_,
+             "Of each type in an image [30, or the most instances in a training image]",
+             {1, 1e6}},
             {"--max-detections", &most_detections_, "Of an image, that count toward AP", {1, 1e6}},
-            {"--oks-sigmas", &sigmas_, "One for each type, or one for all [the file's, COCO's, or 0.075]", {1e-6, 100}}};
+            {"--oks-sigmas",
+             &sigmas_,
+             "One for each type, or one for all [the file's, COCO's, or 0.075]",
+             {1e-6, 100}}};
   }
 
   std::vector<Flag> learnt_from_data() override {
-    return {{"--skeleton", &skeleton_}, {"--category-id", &category_id_}, {"--most-instances", &capacity_, {}, {1, 1e6}}};
+    return {{"--skeleton", &skeleton_},
+            {"--category-id", &category_id_},
+            {"--most-instances", &capacity_, {}, {1, 1e6}}};
   }
 
   void configure(TaskSetup setup) override {
     require(setup.model.features && setup.model.task == "keypoints",
             "{} has no keypoint heads; use a model such as pose_hrnet_w32", setup.model.name);
-    require(setup.image_size % kStride == 0, "keypoints need an --img-size that is a multiple of {}", kStride);
+    require(setup.image_size % kStride == 0, "keypoints need an --img-size that is a multiple of {}",
+            kStride);
     require(zoom_.size() == 2 && zoom_[0] <= zoom_[1], "--zoom takes two numbers, the smaller first");
     setup.classes.resize(setup.options.classes);  // A benchmark's have no names.
     require(sigmas_.size() <= 1 || sigmas_.size() == setup.classes.size(),
-            "--oks-sigmas has {} values, and there are {} types of keypoint", sigmas_.size(), setup.classes.size());
+            "--oks-sigmas has {} values, and there are {} types of keypoint", sigmas_.size(),
+            setup.classes.size());
     mirrored_ = mirrored_types(setup.classes, flip_pairs_);
     Task::configure(std::move(setup));
   }
@@ -90,7 +108,8 @@ class KeypointTask : public Task {
     skeleton_ = category.skeleton;
     category_id_ = spelling(category.id);
     capacity_ = std::max(train->most_instances(), 1);
-    return {std::move(train), files.validation ? open_scored(*files.validation, options, category.types) : nullptr,
+    return {std::move(train),
+            files.validation ? open_scored(*files.validation, options, category.types) : nullptr,
             category.types};
   }
 
@@ -99,8 +118,9 @@ class KeypointTask : public Task {
   }
 
   std::vector<data::Field> fields() const override {
-    return {data::Field::of<PointTarget>(int64_t{capacity_} * types()), data::Field::of<IgnoredRegion>(capacity_),
-            data::Field::of<ColorMap>(), data::Field::of<data::Size>()};
+    return {data::Field::of<PointTarget>(int64_t{capacity_} * types()),
+            data::Field::of<IgnoredRegion>(capacity_), data::Field::of<ColorMap>(),
+            data::Field::of<data::Size>()};
   }
 
   void check(const data::Augmentation& asked) const override {
@@ -120,7 +140,8 @@ class KeypointTask : public Task {
     placement.paint(original, sample.pixels);
     sample.field<data::Size>(kImageSize)[0] = original.size();
     sample.field<ColorMap>(kColors)[0] =
-        augments ? random_colors(sample.pixels, augmentation->jitter, lighting_, original.random()) : ColorMap{};
+        augments ? random_colors(sample.pixels, augmentation->jitter, lighting_, original.random())
+                 : ColorMap{};
     if (augmentation == nullptr) return;
     const auto& source = dynamic_cast<const CocoSource&>(original.source());
     encode(source.images()[sample.index].instances, placement, mirrored_, targets_of(sample));
@@ -130,21 +151,24 @@ class KeypointTask : public Task {
     const int side = setup().image_size;
     std::vector instances(std::min(capacity_, 4), Instance{Points(types())});
     for (Instance& instance : instances) {
-      for (std::optional<Point>& point : instance.points) point = {random.uniform(0, side), random.uniform(0, side)};
+      for (std::optional<Point>& point : instance.points)
+        point = {random.uniform(0, side), random.uniform(0, side)};
     }
     encode(instances, Placement({side, side}, side), mirrored_, targets_of(sample));
     sample.field<ColorMap>(kColors)[0] = {};
   }
 
   Loss loss(const Scope& scope, const TaskInputs& batch) const override {
-    const Heads maps = heads(scope, normalize_recolored(batch.images, setup().normalization, batch.fields[kColors]));
+    const Heads maps =
+        heads(scope, normalize_recolored(batch.images, setup().normalization, batch.fields[kColors]));
     (scope / "loss").enter();
     const Tensor focal = focal_loss(maps.logits, batch.fields[kPoints], batch.fields[kIgnored]);
     const PointScores scores = point_losses(maps.embeddings, maps.offsets, batch.fields[kPoints]);
     const Tensor pull = scores.pull * pull_weight_;
     const Tensor push = scores.push * push_weight_;
     const Tensor offset = scores.offset * offset_weight_;
-    return {focal + pull + push + offset, {{"focal", focal}, {"pull", pull}, {"push", push}, {"offset", offset}}};
+    return {focal + pull + push + offset,
+            {{"focal", focal}, {"pull", pull}, {"push", push}, {"offset", offset}}};
   }
 
   Scoring scoring() const override { return {{"ap", "ap50", "ap75", "ar", "pck"}, "ap"}; }
@@ -154,17 +178,21 @@ class KeypointTask : public Task {
     return {maps.logits, maps.offsets, maps.embeddings};
   }
 
-  Finding interpret(std::span<const std::span<const float>> outputs, const data::Sample& sample) const override {
+  Finding interpret(std::span<const std::span<const float>> outputs,
+                    const data::Sample& sample) const override {
     const Placement placement(sample.field<data::Size>(kImageSize)[0], setup().image_size);
-    return finding_of(find_peaks({types(), outputs[0], outputs[1], outputs[2]}, placement, lower_threshold(), most_peaks()));
+    return finding_of(find_peaks({types(), outputs[0], outputs[1], outputs[2]}, placement, lower_threshold(),
+                                 most_peaks()));
   }
 
   std::vector<double> score(const data::Source& source, std::span<const Finding> findings) const override {
     const auto& coco = dynamic_cast<const CocoSource&>(source);
     std::vector<double> sigmas = sigmas_.empty() ? usual_sigmas(coco.category()) : sigmas_;
     sigmas.resize(types(), sigmas.front());
-    const CocoScores scores = coco_scores(coco.images(), group_all(findings, lower_threshold()), sigmas, most_detections_);
-    return {scores.ap, scores.ap50, scores.ap75, scores.ar, pck(coco.images(), group_all(findings, threshold_), sigmas)};
+    const CocoScores scores =
+        coco_scores(coco.images(), group_all(findings, lower_threshold()), sigmas, most_detections_);
+    return {scores.ap, scores.ap50, scores.ap75, scores.ar,
+            pck(coco.images(), group_all(findings, threshold_), sigmas)};
   }
 
   std::string describe(const Finding& finding, const std::string& file, bool json) const override {
@@ -174,7 +202,8 @@ class KeypointTask : public Task {
     if (std::ranges::max(counts) == most_peaks())
       log::warn("{} may have more than {} points of one type; raise --max-peaks", file, most_peaks());
     const std::vector<Detection> detections = group(peaks, types(), threshold_);
-    return json ? detections_as_json(file, detections) : detections_as_text(file, detections, setup().classes);
+    return json ? detections_as_json(file, detections)
+                : detections_as_text(file, detections, setup().classes);
   }
 
   std::string results(const data::Source& source, std::span<const Finding> findings) const override {
@@ -202,7 +231,8 @@ class KeypointTask : public Task {
   Heads heads(const Scope& scope, Tensor input) const {
     const NamedTensors maps = setup().model.features(scope, input, setup().options);
     const auto head = [&](const char* name, int channels) {
-      const Shape shape{input.shape()[0], setup().image_size / kStride, setup().image_size / kStride, channels};
+      const Shape shape{input.shape()[0], setup().image_size / kStride, setup().image_size / kStride,
+                        channels};
       require(maps.contains(name) && maps.at(name).shape() == shape, "{} has no {} map named '{}'",
               setup().model.name, to_string(shape), name);
       return maps.at(name);
@@ -210,28 +240,33 @@ class KeypointTask : public Task {
     return {head("hm", types()), head("reg", 2), head("em", types())};
   }
 
-  std::unique_ptr<data::Source> open_scored(const std::filesystem::path& file, const data::DatasetOptions& options,
+  std::unique_ptr<data::Source> open_scored(const std::filesystem::path& file,
+                                            const data::DatasetOptions& options,
                                             const data::Classes& names) const {
     auto source = std::make_unique<CocoSource>(file, options, category_);
     source->require_types(names);
     if (source->most_instances() > std::min(most_detections_, most_peaks())) {
-      data::warn_on_first_rank("{} has an image with {} instances; to score them all, raise --max-detections from {} "
-          "and --max-peaks from {}", file.string(), source->most_instances(), most_detections_, most_peaks());
+      data::warn_on_first_rank(
+          "{} has an image with {} instances; to score them all, raise --max-detections from {} "
+          "and --max-peaks from {}",
+          file.string(), source->most_instances(), most_detections_, most_peaks());
     }
     return source;
   }
 
   Pose random_pose(double flip, Random& random) const {
-    return {.zoom = random.uniform(zoom_[0], zoom_[1]),
-            .degrees = random.uniform(-degrees_, degrees_),
-            .shift = {random.uniform(-translation_, translation_), random.uniform(-translation_, translation_)},
-            .flip = random.chance(flip)};
+    return {
+        .zoom = random.uniform(zoom_[0], zoom_[1]),
+        .degrees = random.uniform(-degrees_, degrees_),
+        .shift = {random.uniform(-translation_, translation_), random.uniform(-translation_, translation_)},
+        .flip = random.chance(flip)};
   }
 
   std::vector<std::vector<Detection>> group_all(std::span<const Finding> findings, double threshold) const {
     std::vector<std::vector<Detection>> detections;
     detections.reserve(findings.size());
-    for (const Finding& finding : findings) detections.push_back(group(peaks_of(finding), types(), threshold));
+    for (const Finding& finding : findings)
+      detections.push_back(group(peaks_of(finding), types(), threshold));
     return detections;
   }
 
@@ -260,4 +295,6 @@ class KeypointTask : public Task {
 }  // namespace
 }  // namespace kiln::keypoints
 
-std::unique_ptr<kiln::Task> kiln::tasks::keypoints() { return std::make_unique<kiln::keypoints::KeypointTask>(); }
+std::unique_ptr<kiln::Task> kiln::tasks::keypoints() {
+  return std::make_unique<kiln::keypoints::KeypointTask>();
+}

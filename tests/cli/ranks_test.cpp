@@ -29,7 +29,9 @@ TEST_F(Ranks, TrainToIdenticalWeightsAndScoreEachImageOnce) {
 }
 
 TEST_F(Ranks, RoundAndSumAlikeWithSixteenBitMomentsAndGradients) {
-  const Arguments flags{"-b", "4", "--grad-accum-steps", "2", "--opt", "lamb", "--bf16-moments", "--half-gradients", "--precision", "fp16", "--bucket-mb", "0.05"};
+  const Arguments flags{"-b",          "4",    "--grad-accum-steps", "2",
+                        "--opt",       "lamb", "--bf16-moments",     "--half-gradients",
+                        "--precision", "fp16", "--bucket-mb",        "0.05"};
   ASSERT_TRUE(succeeds(run(mpirun(2) + train("run", flags)), {"2 ranks hold identical weights"}));
   EXPECT_GT(log_of("run")["train_top1"].back(), 80);
 }

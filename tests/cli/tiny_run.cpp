@@ -47,7 +47,8 @@ Arguments mpirun(int ranks) {
 }
 
 TinyRun::TinyRun() {
-  ::setenv("XDG_CACHE_HOME", at("cache").c_str(), 1);  // Keeps the stand-in's engines out of the user's cache.
+  ::setenv("XDG_CACHE_HOME", at("cache").c_str(),
+           1);  // Keeps the stand-in's engines out of the user's cache.
   std::filesystem::create_directory(at("data"));
   write_split("train", kTrainImages, 1);
   write_split("t10k", kValidationImages, 2);

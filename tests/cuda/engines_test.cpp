@@ -112,8 +112,8 @@ TEST_F(Engines, InferenceHasItsTailsInTheConvolutions) {
     learner.restore(ShortRun(*cpu_, DType::fp32).run(*cpu_).state);
     const SyntheticBatch batch(gpu, run.classifier, run.batch);
     const auto logits = [&](int fused) {
-      const Program program =
-          compile_inference(run.classifier.logits(run.batch), programs.layout, run.options.trace, {.poison = true});
+      const Program program = compile_inference(run.classifier.logits(run.batch), programs.layout,
+                                                run.options.trace, {.poison = true});
       EXPECT_EQ(fused_launches(program), fused);
       const auto plan = learner.inference_plan(program, learner.weights());
       const auto inputs = batch.inputs();

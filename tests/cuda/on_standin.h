@@ -18,8 +18,8 @@ inline TrainingPrograms tuned(const ShortRun& run, Device& device) {
 }
 
 inline int64_t fused_launches(const Program& program) {
-  return std::ranges::count_if(program.steps,
-                               [](const Step& step) { return step.call.as<kernels::FusedConvolution>() != nullptr; });
+  return std::ranges::count_if(
+      program.steps, [](const Step& step) { return step.call.as<kernels::FusedConvolution>() != nullptr; });
 }
 
 /// A CUDA device on a fresh stand-in, and the CPU to compare it with.

@@ -56,14 +56,16 @@ TEST_F(OnCpu, AccumulationMatchesTheLargeBatch) {
 TEST_F(OnCpu, RecomputationChangesNoBitOfWeightsOrStatistics) {
   for (const char* model : {"resnet18", "hrnet_w18"}) {
     ShortRun run(*device_, DType::fp32);
-    run.classifier = {.model = find_model(model), .options = {.classes = 5, .drop_rate = 0.3F}, .image_size = 32};
+    run.classifier = {
+        .model = find_model(model), .options = {.classes = 5, .drop_rate = 0.3F}, .image_size = 32};
     run.batch = run.steps = 2;
     run.options.trace.target.repeated_share = 0;
     const TrainingPrograms plain = run.compile();
     run.options.compile.recompute = true;
     const TrainingPrograms lean = run.compile();
     const auto launches_of = [](const TrainingPrograms& programs, std::string_view kernel) {
-      return std::ranges::count(programs.update.steps, kernel, [](const Step& step) { return step.call.name(); });
+      return std::ranges::count(programs.update.steps, kernel,
+                                [](const Step& step) { return step.call.name(); });
     };
     EXPECT_GT(launches_of(lean, "conv_forward"), launches_of(plain, "conv_forward")) << model;
     EXPECT_EQ(launches_of(lean, "channel_moments"), launches_of(plain, "channel_moments")) << model;

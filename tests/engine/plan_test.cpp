@@ -51,7 +51,8 @@ TEST(Plan, FusedEnginesTakeOverBatchNormsPassesInResNet50) {
   options.trace.target.engines = &engines;
   const Program program = compile_model("resnet50", 256, options).update;
   EXPECT_EQ(count_of(program, "channel_moments"), 1);
-  for (const char* kernel : {"norm_conv_forward_moments", "norm_conv_filter_gradient", "conv_data_gradient_sums"})
+  for (const char* kernel :
+       {"norm_conv_forward_moments", "norm_conv_filter_gradient", "conv_data_gradient_sums"})
     EXPECT_EQ(count_of(program, kernel), 32) << kernel;
   EXPECT_EQ(program.steps.size(), 365);
   EXPECT_LE(program.bytes_moved() / 256, 290'000'000);
@@ -191,7 +192,8 @@ TEST(Fit, NamesTheLargestBatchThatFits) {
   EXPECT_TRUE(
       fails_with([&] { require_fit(256, bytes_for, 4799); }, {"batch of 256", "--batch-size 37 fits"}));
   EXPECT_TRUE(fails_with([&] { require_fit(256, bytes_for, 10); }, {"smaller --img-size"}));
-  EXPECT_TRUE(fails_with([&] { require_fit(256, bytes_for, 4799, training_advice(false)); }, {"--recompute"}));
+  EXPECT_TRUE(
+      fails_with([&] { require_fit(256, bytes_for, 4799, training_advice(false)); }, {"--recompute"}));
 }
 
 TEST(Scaling, RingTimeAndExposureMatchAHandCalculation) {

@@ -24,13 +24,17 @@ Loss loss(const Scope& s, const Tensors& in) {
 class Loop : public ::testing::Test {
  protected:
   HostBatch batch(size_t count) const {
-    return {{std::span(features_).first(2 * count), {static_cast<int64_t>(count), 2}}, {std::span(labels_).first(count)}};
+    return {{std::span(features_).first(2 * count), {static_cast<int64_t>(count), 2}},
+            {std::span(labels_).first(count)}};
   }
 
-  Session open(const std::string& optimizer = "adamw") const { return {loss, batch(4), {.device = "cpu", .seed = 3, .optimizer = optimizer}}; }
+  Session open(const std::string& optimizer = "adamw") const {
+    return {loss, batch(4), {.device = "cpu", .seed = 3, .optimizer = optimizer}};
+  }
 
   std::vector<float> predict(Session& session) const {
-    return session.evaluator([](const Scope& s, const Tensors& in) { return Tensors{logits(s, in)}; })(batch(4))[0];
+    return session.evaluator([](const Scope& s, const Tensors& in) { return Tensors{logits(s, in)}; })(
+        batch(4))[0];
   }
 
   std::vector<float> features_{1, 2, -1, 0.5F, 2, -1, -2, -1};
@@ -40,13 +44,16 @@ class Loop : public ::testing::Test {
 
 TEST_F(Loop, AStepIsTheGradientStepWorkedByHand) {
   const auto linear_loss = [](const Scope& s, const Tensors& in) {
-    return Loss{cross_entropy(linear(in[0], s.parameter("w", {2, 2}, Role::weight, Init::constant(0))), in[1]).loss};
+    return Loss{
+        cross_entropy(linear(in[0], s.parameter("w", {2, 2}, Role::weight, Init::constant(0))), in[1]).loss};
   };
-  Session session(linear_loss, batch(2), {.device = "cpu", .optimizer = "momentum", .hyperparameters = {{"momentum", 0}}});
+  Session session(linear_loss, batch(2),
+                  {.device = "cpu", .optimizer = "momentum", .hyperparameters = {{"momentum", 0}}});
   EXPECT_FLOAT_EQ(session.step(batch(2), 2).loss, std::log(2.0F));
   session.save(folder_ / "w");
   // The gradient of the first row is ((0.5 - 1) * (1, 2) + 0.5 * (-1, 0.5)) / 2.
-  EXPECT_EQ(io::read_safetensors(folder_ / "w").tensors.at("w").values, (std::vector<float>{1, 0.75F, -1, -0.75F}));
+  EXPECT_EQ(io::read_safetensors(folder_ / "w").tensors.at("w").values,
+            (std::vector<float>{1, 0.75F, -1, -0.75F}));
 }
 
 TEST_F(Loop, ResumesBitForBitAcrossBatchesOfTwoSizes) {
@@ -70,7 +77,8 @@ TEST_F(Loop, ResumesBitForBitAcrossBatchesOfTwoSizes) {
 
 TEST_F(Loop, AnEvaluatorFollowsTheWeights) {
   Session session = open();
-  const auto evaluate = session.evaluator([](const Scope& s, const Tensors& in) { return Tensors{logits(s, in)}; });
+  const auto evaluate =
+      session.evaluator([](const Scope& s, const Tensors& in) { return Tensors{logits(s, in)}; });
   for (const size_t count : {4, 3, 3}) {
     const std::vector<float> before = evaluate(batch(4))[0];
     session.step(batch(count), 0.1F);
@@ -97,11 +105,19 @@ TEST_F(Loop, AnotherOptimizersStateIsRefusedAndWeightsAloneAreNot) {
 
 TEST_F(Loop, MistakesAreNamed) {
   EXPECT_TRUE(fails_with([&] { open("adamx"); }, {"adamx", "lion"}));
-  EXPECT_TRUE(fails_with([&] { Session(loss, batch(4), {.device = "cpu", .hyperparameters = {{"momentun", 1}}}); }, {"momentun", "momentum"}));
+  EXPECT_TRUE(fails_with(
+      [&] {
+        Session(loss, batch(4), {.device = "cpu", .hyperparameters = {{"momentun", 1}}});
+      },
+      {"momentun", "momentum"}));
   EXPECT_TRUE(fails_with([&] { Session(loss, batch(4), {.device = "gpu"}); }, {"'gpu'", "cuda"}));
   EXPECT_TRUE(fails_with([&] { HostArray(features_, {3, 2}); }, {"8 fp32 values", "[3, 2]"}));
   Session session = open();
-  EXPECT_TRUE(fails_with([&] { session.step({{features_, {2, 4}}, batch(2)[1]}, 0.1F); }, {"other parameters"}));
+  EXPECT_TRUE(fails_with(
+      [&] {
+        session.step({{features_, {2, 4}}, batch(2)[1]}, 0.1F);
+      },
+      {"other parameters"}));
   EXPECT_TRUE(fails_with([&] { session.step({batch(4)[0]}, 0.1F); }, {"2 arrays", "not 1"}));
   features_[0] = NAN;
   for (int step = 0; step < 19; ++step) EXPECT_TRUE(session.step(batch(4), 0.1F).skipped);

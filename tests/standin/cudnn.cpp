@@ -96,7 +96,8 @@ void execute(Runtime& runtime, const ExecutionPlan& plan, Addresses addresses) {
   const std::map<int64_t, Use> uses = uses_of(operation);
   std::vector<std::vector<std::byte>> virtual_memory;
   for (const auto& [uid, use] : uses) {
-    if (use.tensor.is_virtual) addresses[uid] = virtual_memory.emplace_back(use.tensor.layout.span_bytes()).data();
+    if (use.tensor.is_virtual)
+      addresses[uid] = virtual_memory.emplace_back(use.tensor.layout.span_bytes()).data();
   }
   for (const Stage& stage : operation.before) stage.run(addresses);
   const auto address = [&](Role role) { return addresses.at(operation.tensors[role].uid); };
@@ -110,7 +111,8 @@ void execute(Runtime& runtime, const ExecutionPlan& plan, Addresses addresses) {
 Work convolution_work(Runtime& runtime, const ExecutionPlan& plan, const VariantPack& pack) {
   const Operation& operation = plan.operation;
   const FusedFault fault = operation.fused() ? runtime.settings.faults.fused_engines : FusedFault::none;
-  if (fault == FusedFault::cannot_run) decline(CUDNN_STATUS_NOT_SUPPORTED, "the engine's kernel did not load");
+  if (fault == FusedFault::cannot_run)
+    decline(CUDNN_STATUS_NOT_SUPPORTED, "the engine's kernel did not load");
   Work work{.name = "a convolution",
             .microseconds = plan.engine.microseconds(operation) * (fault == FusedFault::slow ? 2 : 1)};
   std::vector<size_t> written;

@@ -69,7 +69,8 @@ Tensor tensor(Runtime& runtime, const Descriptor& descriptor) {
   return {descriptor.one<int64_t>(CUDNN_ATTR_TENSOR_UNIQUE_ID),
           {number, {n, h, w, c}, {n_stride, h_stride, w_stride, c_stride}},
           alignment,
-          descriptor.has(CUDNN_ATTR_TENSOR_IS_VIRTUAL) && descriptor.one<char>(CUDNN_ATTR_TENSOR_IS_VIRTUAL) != 0};
+          descriptor.has(CUDNN_ATTR_TENSOR_IS_VIRTUAL) &&
+              descriptor.one<char>(CUDNN_ATTR_TENSOR_IS_VIRTUAL) != 0};
 }
 
 Filtering filtering(const Descriptor& descriptor) {
@@ -145,14 +146,16 @@ Stage pointwise(const Descriptor& descriptor) {
   using Kind = Stage::Kind;
   constexpr Attribute kFirst = CUDNN_ATTR_OPERATION_POINTWISE_XDESC;
   constexpr Attribute kResult = CUDNN_ATTR_OPERATION_POINTWISE_YDESC;
-  const auto mode = descriptor.child(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR).meaning<cudnnPointwiseMode_t>();
+  const auto mode =
+      descriptor.child(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR).meaning<cudnnPointwiseMode_t>();
   if (mode == CUDNN_POINTWISE_RELU_FWD) return stage(Kind::relu, descriptor, {kFirst}, {kResult});
   if (mode == CUDNN_POINTWISE_RELU_BWD) {
     return stage(Kind::relu_gradient, descriptor, {kFirst, CUDNN_ATTR_OPERATION_POINTWISE_DYDESC},
                  {CUDNN_ATTR_OPERATION_POINTWISE_DXDESC});
   }
-  const std::map<cudnnPointwiseMode_t, Kind> binary{
-      {CUDNN_POINTWISE_ADD, Kind::add}, {CUDNN_POINTWISE_SUB, Kind::subtract}, {CUDNN_POINTWISE_MUL, Kind::multiply}};
+  const std::map<cudnnPointwiseMode_t, Kind> binary{{CUDNN_POINTWISE_ADD, Kind::add},
+                                                    {CUDNN_POINTWISE_SUB, Kind::subtract},
+                                                    {CUDNN_POINTWISE_MUL, Kind::multiply}};
   if (!binary.contains(mode)) decline(CUDNN_STATUS_NOT_SUPPORTED, "that pointwise mode is not modelled");
   return stage(binary.at(mode), descriptor, {kFirst, CUDNN_ATTR_OPERATION_POINTWISE_BDESC}, {kResult});
 }
@@ -171,7 +174,8 @@ void check_order(const Operation& operation) {
     }
   };
   follow_all(operation.before);
-  for (const Role role : {kX, kW, kY}) follow(operation.tensors[role], role == operation.convolution.output());
+  for (const Role role : {kX, kW, kY})
+    follow(operation.tensors[role], role == operation.convolution.output());
   follow_all(operation.after);
 }
 
@@ -189,7 +193,8 @@ OperationGraph operation_graph(Descriptor& descriptor) {
   const auto convolution = std::ranges::find_if(all, convolves);
   Operation result = convolution->meaning<Operation>();
   for (auto other = all.begin(); other != all.end(); ++other) {
-    if (other != convolution) (other < convolution ? result.before : result.after).push_back(other->meaning<Stage>());
+    if (other != convolution)
+      (other < convolution ? result.before : result.after).push_back(other->meaning<Stage>());
   }
   check_order(result);
   descriptor.publish<int64_t>(CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT, CUDNN_TYPE_INT64,
@@ -260,7 +265,8 @@ ExecutionPlan execution_plan(const Runtime& runtime, Descriptor& descriptor) {
   check_handle(descriptor, CUDNN_ATTR_EXECUTION_PLAN_HANDLE);
   const auto& [plan] = descriptor.child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).meaning<EngineConfig>();
   const int capability = compute_capability(runtime, descriptor, CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP);
-  const bool planted = plan.operation.fused() && runtime.settings.faults.fused_engines == FusedFault::cannot_plan;
+  const bool planted =
+      plan.operation.fused() && runtime.settings.faults.fused_engines == FusedFault::cannot_plan;
   if (planted || plan.engine.fails_to_plan || !plan.engine.supports(plan.operation, capability)) {
     decline(CUDNN_STATUS_NOT_SUPPORTED, "the engine does not support this graph");
   }

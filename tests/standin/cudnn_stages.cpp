@@ -55,7 +55,8 @@ void Stage::run(const Addresses& addresses) const {
   const Arrays out = kind == Kind::statistics       ? statistics(in[0], channels)
                      : kind == Kind::norm_gradients ? norm_gradients(in, channels)
                                                     : pointwise(kind, in);
-  for (size_t i = 0; i < outputs.size(); ++i) scatter(out[i], 1, 0, outputs[i].layout, addresses.at(outputs[i].uid));
+  for (size_t i = 0; i < outputs.size(); ++i)
+    scatter(out[i], 1, 0, outputs[i].layout, addresses.at(outputs[i].uid));
 }
 
 }  // namespace kiln::standin
