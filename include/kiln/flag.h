@@ -20,6 +20,8 @@ struct Flag {
   using Target = std::variant<bool*, int*, int64_t*, float*, double*, std::string*, std::optional<int>*,
                               std::optional<double>*, std::vector<double>*, std::vector<std::string>*>;
 
+  enum class Origin { nowhere, config, command_line };
+
   std::string names;  ///< "-b,--batch-size", or a bare word for a positional argument.
   Target target;
   std::string help;
@@ -28,8 +30,8 @@ struct Flag {
   bool required = false;
   /// Another flag's key, which a config file may not set once this one is typed.
   std::string overrides = {};
-  /// Is told whether the command line or a config file had this flag.
-  bool* given = nullptr;
+  /// Is told where the flag was given.
+  Origin* origin = nullptr;
 };
 
 /// The first long name without its dashes: the flag's key in a config file.

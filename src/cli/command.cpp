@@ -172,12 +172,22 @@ void apply_config(CLI::App& app, const Command& command, const std::string& path
   }
 }
 
-// Done here, not by the parser, because a config file may supply a flag.
-void check_given(const CLI::App& app, const Command& command) {
+// Marks the flags that the parser has had by now, and had not before.
+void mark_origins(const CLI::App& app, const Command& command, Flag::Origin origin) {
+  for (const FlagGroup& group : command.groups) {
+    for (const Flag& flag : group.flags) {
+      if (flag.origin != nullptr && *flag.origin == Flag::Origin::nowhere &&
+          app.count("--" + key_of(flag)) > 0)
+        *flag.origin = origin;
+    }
+  }
+}
+
+// Checked here, not by the parser, because a config file may supply a required flag.
+void check_required(const CLI::App& app, const Command& command) {
   for (const FlagGroup& group : command.groups) {
     for (const Flag& flag : group.flags) {
       const std::string name = flag.names.starts_with('-') ? "--" + key_of(flag) : flag.names;
-      if (flag.given != nullptr) *flag.given = app.count(name) > 0;
       if (flag.required && app.count(name) == 0) {
         throw UsageError(fmt::format("{} is required; see 'kiln {} --help'", name, command.name));
       }
@@ -242,8 +252,10 @@ const Command* parse(std::span<const Command> commands, int argc, const char* co
   }
   for (size_t i = 0; i < commands.size(); ++i) {
     if (!apps[i]->parsed()) continue;
+    mark_origins(*apps[i], commands[i], Flag::Origin::command_line);
     if (!config.empty()) apply_config(*apps[i], commands[i], config);
-    check_given(*apps[i], commands[i]);
+    mark_origins(*apps[i], commands[i], Flag::Origin::config);
+    check_required(*apps[i], commands[i]);
     return &commands[i];
   }
   throw UsageError("name a command\n\n" + root.help());

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "cli/json.h"
+#include "report/csv.h"
 
 namespace kiln::cli {
 namespace {
@@ -52,16 +53,10 @@ Json json_of(const lab::Row& row, const KernelReport& report) {
   return json;
 }
 
-std::string csv_cell(const Json& value) {
-  if (value.is_null()) return "";
-  if (!value.is_string() && !value.is_array()) return value.dump();
-  const std::string text = value.is_string()
-                               ? value.get<std::string>()
-                               : fmt::format("{}", fmt::join(value.get<std::vector<std::string>>(), "+"));
-  // A spreadsheet would run a name that starts like a formula.
-  std::string cell = text.find_first_of("=+-@") == 0 ? "'" : "";
-  for (const char c : text) cell += c == '"' ? "\"\"" : std::string(1, c);
-  return text.find_first_of(",\"\r\n") != std::string::npos ? '"' + cell + '"' : cell;
+Cell cell_of(const Json& value) {
+  if (value.is_number()) return value.get<double>();
+  if (value.is_array()) return fmt::format("{}", fmt::join(value.get<std::vector<std::string>>(), "+"));
+  return value.is_null() ? "" : value.is_string() ? value.get<std::string>() : value.dump();
 }
 
 std::string remarks(const lab::Row& row, const std::optional<Change>& change) {
@@ -150,17 +145,16 @@ void KernelReport::print_json(const std::vector<lab::Row>& rows) const {
 }
 
 void KernelReport::print_csv(const std::vector<lab::Row>& rows) const {
+  Table table;
   for (const lab::Row& row : rows) {
     const Json json = json_of(row, *this);
-    std::vector<std::string> names;
-    std::vector<std::string> cells;
+    std::vector<Cell>& cells = table.rows.emplace_back();
     for (const auto& item : json.items()) {
-      names.push_back(item.key());
-      cells.push_back(csv_cell(item.value()));
+      if (&row == rows.data()) table.columns.push_back(item.key());
+      cells.push_back(cell_of(item.value()));
     }
-    if (&row == rows.data()) fmt::print("{}\n", fmt::join(names, ","));
-    fmt::print("{}\n", fmt::join(cells, ","));
   }
+  fmt::print("{}", report::csv_of(table));
 }
 
 }  // namespace kiln::cli

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <set>
 
+#include "base/log.h"
+
 namespace kiln::cli {
 
 TaskFlags::TaskFlags(Kinds kinds) : kinds_(kinds) {
@@ -13,7 +15,7 @@ TaskFlags::TaskFlags(Kinds kinds) : kinds_(kinds) {
     FlagGroup group{"Task " + name};
     for (Flag& flag : flags_of(*parsed_into_.emplace_back(make_task(name)))) {
       if (!keys.insert(key_of(flag)).second) continue;  // Tasks may share a name; `apply` copies by key.
-      flag.given = &given_.emplace_back();
+      flag.origin = &origins_.emplace_back();
       group.flags.push_back(std::move(flag));
     }
     if (!group.flags.empty()) groups_.push_back(std::move(group));
@@ -43,10 +45,13 @@ void TaskFlags::apply(Task& task, const std::string& name) const {
   const std::vector<Flag> own = flags_of(task);
   for (const FlagGroup& group : groups_) {
     for (const Flag& flag : group.flags) {
-      if (!*flag.given) continue;
-      if (std::ranges::count(own, key_of(flag), key_of) == 0)
-        throw UsageError(fmt::format("--{} is not a flag of this run's task, {}", key_of(flag), name));
+      if (*flag.origin == Flag::Origin::nowhere) continue;
       train::apply_settings(train::settings_of({&flag, 1}), own);
+      if (std::ranges::count(own, key_of(flag), key_of) > 0) continue;
+      // A recipe may be borrowed for another task.
+      if (*flag.origin == Flag::Origin::command_line)
+        throw UsageError(fmt::format("--{} is not a flag of this run's task, {}", key_of(flag), name));
+      log::info("Note: the config's {} is ignored, as the task is {}", key_of(flag), name);
     }
   }
 }

@@ -26,7 +26,7 @@ class TaskFlags {
   std::string name_for(const Model& model) const { return chosen_.empty() ? model.task : chosen_; }
   /// That of --task, or else the one whose data is at `path`.
   std::string name_for_data(const std::string& path) const;
-  /// Gives `task` the flags that the user set. Throws UsageError for one that it does not have.
+  /// Gives `task` the flags that the user set. Throws UsageError for a typed one that it does not have.
   void apply(Task& task, const std::string& name) const;
   /// A task that has had its flags, and has yet to be configured.
   std::unique_ptr<Task> make(const std::string& name) const;
@@ -37,7 +37,7 @@ class TaskFlags {
   Kinds kinds_;
   std::string chosen_;
   std::vector<std::unique_ptr<Task>> parsed_into_;
-  std::deque<bool> given_;
+  std::deque<Flag::Origin> origins_;
   std::vector<FlagGroup> groups_;
 };
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/markup.h"
+
 namespace kiln::lab {
 namespace {
 
@@ -13,15 +15,6 @@ constexpr double kLegendWidth = 400;
 constexpr double kPanelHeight = kPlotHeight + 100;
 constexpr double kTitleHeight = 40;
 constexpr int kLegendRows = 20;
-
-std::string escaped(std::string_view text) {
-  std::string safe;
-  for (const char c : text) {
-    const bool is_control = static_cast<unsigned char>(c) < ' ';
-    safe += c == '&' ? "&amp;" : c == '<' ? "&lt;" : c == '>' ? "&gt;" : std::string(1, is_control ? ' ' : c);
-  }
-  return safe;
-}
 
 std::string text(double x, double y, std::string_view content, std::string_view attributes = "") {
   return fmt::format("<text x='{:.1f}' y='{:.1f}' {}>{}</text>\n", x, y, attributes, escaped(content));

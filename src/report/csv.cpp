@@ -8,8 +8,10 @@ namespace kiln::report {
 namespace {
 
 std::string field_of(const Cell& cell) {
-  if (const double* number = std::get_if<double>(&cell))
-    return std::isnan(*number) ? "" : fmt::format("{:.9g}", *number);
+  if (const double* number = std::get_if<double>(&cell)) {
+    const int digits = *number == std::round(*number) ? 15 : 9;  // Counts stay whole.
+    return std::isnan(*number) ? "" : fmt::format("{:.{}g}", *number, digits);
+  }
   std::string text = std::get<std::string>(cell);
   if (text.find_first_of("=+-@\t\r") == 0) text.insert(0, 1, '\'');
   if (text.find_first_of(",;\"\t\r\n") == std::string::npos) return text;

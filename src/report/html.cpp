@@ -4,18 +4,6 @@
 
 namespace kiln::report {
 
-std::string escaped(std::string_view text) {
-  std::string result;
-  for (const char c : text) {
-    if (std::string_view("<>&\"'").find(c) == std::string_view::npos) {
-      result += c;
-    } else {
-      result += fmt::format("&#{};", int{c});
-    }
-  }
-  return result;
-}
-
 std::string format_number(double value) {
   if (std::isnan(value)) return "–";
   return std::abs(value) >= 1e4 && std::abs(value) < 1e12 ? fmt::format("{:.0f}", value)

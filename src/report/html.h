@@ -6,11 +6,10 @@
 #include <string>
 #include <string_view>
 
+#include "base/markup.h"
 #include "kiln/table.h"
 
 namespace kiln::report {
-
-std::string escaped(std::string_view text);
 
 class Html {
  public:

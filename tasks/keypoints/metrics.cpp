@@ -105,15 +105,13 @@ Curve curve_at(int threshold, std::span<const Judged> best_first, double instanc
   return {100 * sum / kRecalls, 100 * static_cast<double>(precisions.size()) / instances};
 }
 
-int points_found(const Detection& detection, const Instance& instance) {
+void count_found(const Detection& detection, const Instance& instance, std::span<PointCounts> counts) {
   const double tolerance = 0.1 * std::max(instance.box().width, instance.box().height);
-  int found = 0;
   for (size_t k = 0; k < instance.points.size(); ++k) {
     const DetectedPoint& point = detection.points[k];
     if (instance.points[k] && point.score > 0 && distance(point.at, *instance.points[k]) <= tolerance)
-      ++found;
+      ++counts[k].found;
   }
-  return found;
 }
 
 }  // namespace
@@ -151,15 +149,15 @@ CocoScores coco_scores(std::span<const AnnotatedImage> images, Detections detect
   return scores;
 }
 
-double pck(std::span<const AnnotatedImage> images, Detections detections, std::span<const double> sigmas) {
-  double found = 0;
-  double labelled = 0;
+std::vector<PointCounts> count_points(std::span<const AnnotatedImage> images, Detections detections,
+                                      std::span<const double> sigmas) {
+  std::vector<PointCounts> counts(sigmas.size());
   for (size_t i = 0; i < images.size(); ++i) {
     std::vector<const Instance*> free;
     for (const Instance& instance : images[i].instances) {
       if (!instance.counts()) continue;
       free.push_back(&instance);
-      for (const std::optional<Point>& point : instance.points) labelled += point ? 1 : 0;
+      for (size_t k = 0; k < counts.size(); ++k) counts[k].labelled += instance.points[k] ? 1 : 0;
     }
     for (const Detection& detection : detections[i]) {
       if (free.empty()) break;
@@ -168,11 +166,18 @@ double pck(std::span<const AnnotatedImage> images, Detections detections, std::s
         const Closeness own = closeness(detection, *instance, sigmas);
         return std::pair(own.similarity, -own.mean_distance);
       });
-      found += points_found(detection, **best);
+      count_found(detection, **best, counts);
       free.erase(best);
     }
   }
-  return labelled > 0 ? 100 * found / labelled : NAN;
+  return counts;
+}
+
+double pck(std::span<const AnnotatedImage> images, Detections detections, std::span<const double> sigmas) {
+  PointCounts all;
+  for (const PointCounts& own : count_points(images, detections, sigmas))
+    all = {all.labelled + own.labelled, all.found + own.found};
+  return all.percent();
 }
 
 }  // namespace kiln::keypoints

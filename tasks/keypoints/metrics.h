@@ -22,8 +22,19 @@ struct CocoScores {
 CocoScores coco_scores(std::span<const AnnotatedImage> images, Detections detections,
                        std::span<const double> sigmas, int most = 20);
 
-/// The share of labelled points that the detection matched to their instance has within a tenth of the longer
-/// side of its box.
+struct PointCounts {
+  double labelled = 0;
+  /// By the detection that is matched to their instance, within a tenth of the longer side of its box.
+  double found = 0;
+
+  double percent() const { return 100 * found / labelled; }
+};
+
+/// For each type of point.
+std::vector<PointCounts> count_points(std::span<const AnnotatedImage> images, Detections detections,
+                                      std::span<const double> sigmas);
+
+/// The share of all labelled points that are found.
 double pck(std::span<const AnnotatedImage> images, Detections detections, std::span<const double> sigmas);
 
 }  // namespace kiln::keypoints

@@ -45,6 +45,22 @@ std::string detections_as_json(const std::string& file, std::span<const Detectio
   return text_of({{"file", file}, {"instances", instances}});
 }
 
+Table detections_as_table(const data::Source& source, Detections detections,
+                          const std::vector<std::string>& types) {
+  Table table{{"file", "instance", "score"}};
+  for (const std::string& type : types)
+    table.columns.insert(table.columns.end(), {type + "_x", type + "_y", type + "_score"});
+  for (int64_t i = 0; i < source.size(); ++i) {
+    double number = 0;
+    for (const Detection& detection : detections[i]) {
+      table.rows.push_back({source.name(i), number++, detection.score});
+      std::vector<Cell>& row = table.rows.back();
+      for (const auto& [at, score] : detection.points) row.insert(row.end(), {at.x, at.y, score});
+    }
+  }
+  return table;
+}
+
 std::string coco_results(const data::Source& source, Detections detections, const Id& category) {
   const auto* coco = dynamic_cast<const CocoSource*>(&source);
   const bool has_category = coco != nullptr && !coco->category().types.empty();

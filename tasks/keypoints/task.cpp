@@ -187,8 +187,7 @@ class KeypointTask : public Task {
 
   std::vector<double> score(const data::Source& source, std::span<const Finding> findings) const override {
     const auto& coco = dynamic_cast<const CocoSource&>(source);
-    std::vector<double> sigmas = sigmas_.empty() ? usual_sigmas(coco.category()) : sigmas_;
-    sigmas.resize(types(), sigmas.front());
+    const std::vector<double> sigmas = sigmas_for(coco);
     const CocoScores scores =
         coco_scores(coco.images(), group_all(findings, lower_threshold()), sigmas, most_detections_);
     return {scores.ap, scores.ap50, scores.ap75, scores.ar,
@@ -210,6 +209,21 @@ class KeypointTask : public Task {
     return coco_results(source, group_all(findings, lower_threshold()), id_from(category_id_));
   }
 
+  Table per_class(const data::Source& source, std::span<const Finding> findings) const override {
+    const auto& coco = dynamic_cast<const CocoSource&>(source);
+    Table table{{"keypoint", "points", "pck"}};
+    for (const PointCounts& own :
+         count_points(coco.images(), group_all(findings, threshold_), sigmas_for(coco)))
+      table.rows.push_back({setup().classes[table.rows.size()], own.labelled, own.percent()});
+    return table;
+  }
+
+  Table per_image(const data::Source& source, std::span<const Finding> findings) const override {
+    return detections_as_table(source, group_all(findings, threshold_), setup().classes);
+  }
+
+  bool can_draw() const override { return true; }
+
   void draw(const Finding& finding, data::MutableView image) const override {
     draw_detections(group(peaks_of(finding), types(), threshold_), skeleton_, image);
   }
@@ -227,6 +241,12 @@ class KeypointTask : public Task {
   int types() const { return setup().options.classes; }
   int most_peaks() const { return most_peaks_.value_or(std::max(kUsualPeaks, capacity_ + 1)); }
   double lower_threshold() const { return std::min(threshold_, kThresholdForAp); }
+
+  std::vector<double> sigmas_for(const CocoSource& coco) const {
+    std::vector<double> sigmas = sigmas_.empty() ? usual_sigmas(coco.category()) : sigmas_;
+    sigmas.resize(types(), sigmas.front());
+    return sigmas;
+  }
 
   Heads heads(const Scope& scope, Tensor input) const {
     const NamedTensors maps = setup().model.features(scope, input, setup().options);

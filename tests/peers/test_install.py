@@ -20,7 +20,7 @@ FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 # What makes an example that is a whole kiln command line use its own part. The others take no arguments.
 TRAINING_FLAGS = {
     "custom_optimizer": ["--opt", "adabelief", "--lr", "0.01"],
-    "custom_task": ["--task", "rotation", "--smoothing", "0"],
+    "custom_task": ["--task", "rotation"],
     "tensor_train": ["--model", "tt_convnet", "--img-size", "32", "--crop", "pad"],
 }
 

@@ -188,6 +188,9 @@ TEST(Keypoints, PckCountsMissingPointsAndUnmatchedInstancesAsWrong) {
       {{{{{0, 59.9}, 1}, {{100, 60.1}, 1}}, 0.9}, {{{{1, 0}, 1}, {{100, 0}, 0}}, 0.5}},
       {{{{{7.9, 5}, 1}, {{0, 0}, 1}}, 0.9}}};
   EXPECT_NEAR(pck(images, detections, std::vector{0.075, 0.075}), 100.0 * 3 / 7, 1e-9);
+  const std::vector<PointCounts> by_type = count_points(images, detections, std::vector{0.075, 0.075});
+  EXPECT_EQ(by_type[0].labelled + by_type[1].labelled, 7);
+  EXPECT_EQ(by_type[0].found + by_type[1].found, 3);
 }
 
 }  // namespace
