@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from manual import follow
+from run_support import class_folders
 from safetensors.torch import load_file
 from step_support import BIN
 
@@ -98,6 +100,13 @@ def test_example_runs(name, programs, data, tmp_path):
         return
     train(programs[name], data, tmp_path, "--epochs", "1", "--epoch-size", "128", *TRAINING_FLAGS[name])
     assert (tmp_path / "finished").exists()
+
+
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if name.startswith("custom_")])
+def test_the_tutorial_can_be_followed(name, programs, tmp_path):
+    class_folders(tmp_path / "photos", ["cat", "dog"], 8, 2)
+    (tmp_path / "build").symlink_to(programs[name].parent)
+    follow(f"examples/{name}/README.md", tmp_path, skip="^cmake ")  # The fixture has built it.
 
 
 def test_the_example_optimizer_learns_and_resumes_exactly(programs, data, tmp_path):

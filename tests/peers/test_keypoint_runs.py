@@ -12,6 +12,7 @@ from data_support import KILN, check, kiln
 from keypoint_support import write_coco, write_pins
 from PIL import Image
 from pycocotools.coco import COCO
+from run_support import rows_of
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -23,9 +24,8 @@ TERMS = ["train_focal", "train_pull", "train_push", "train_offset"]
 def log_of(run):
     with open(run / "log.csv") as file:
         rows = list(csv.DictReader(file))
-    return [
-        {key: row[key] for key in row if key not in ("images_per_s", "input_wait_percent")} for row in rows
-    ]
+    timings = "images_per_s", "input_wait_percent", "seconds_"
+    return [{key: row[key] for key in row if not key.startswith(timings)} for row in rows]
 
 
 @pytest.fixture(scope="module")
@@ -105,6 +105,19 @@ def test_eval_predict_and_their_files(run, data, tmp_path):
 
     for flag, path in (("--results", data / "val.json"), ("--draw", data)):
         assert flag in kiln("predict", "--checkpoint", run, data / "val.json", flag, path, status=2).stderr
+
+
+def test_the_report_draws_predictions_and_eval_lists_them(run, data, tmp_path):
+    assert (run / "report.html").read_text().partition("<h2>Predictions")[2].count("<img") == 3
+    files = ["--per-class-csv", tmp_path / "types.csv", "--per-image-csv", tmp_path / "found.csv"]
+    model = ["--checkpoint", run, "--peak-threshold", 0.01, "--json"]
+    pck = json.loads(kiln("eval", *model, "--data", data, *files).stdout)["pck"]
+    head, tail = rows_of(tmp_path / "types.csv")
+    assert (head["keypoint"], float(head["points"])) == ("head", len(COCO(data / "val.json").anns))
+    assert (float(head["pck"]) + float(tail["pck"])) / 2 == pytest.approx(pck)
+    best = json.loads(kiln("predict", *model, data / "val-0.png").stdout)["instances"][0]
+    first = list(rows_of(tmp_path / "found.csv")[0].values())
+    assert [float(cell) for cell in first[2:]] == pytest.approx([best["score"], *best["keypoints"]], abs=1e-3)
 
 
 def test_data_commands_recognise_coco(data, tmp_path):
