@@ -1,4 +1,4 @@
-"""The counting task against PyTorch in float64: views, AlexNet with its switches, the loss, every gradient."""
+"""The counting task against PyTorch in float64: its views, AlexNet, the loss and every gradient."""
 
 import subprocess
 

@@ -1,4 +1,4 @@
-"""The manual's commands run, its flags exist and its links lead somewhere. test_install.py follows the tutorials."""
+"""The manual's commands run, its flags exist and its links hold. test_install.py follows the tutorials."""
 
 import os
 import re

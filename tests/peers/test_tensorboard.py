@@ -55,7 +55,8 @@ def check_equals_log(run):
 
 def test_every_kind_of_event_is_read_and_is_right(data, tmp_path):
     run, last = tmp_path / "run", 2 * STEPS_PER_EPOCH
-    flags = "--epochs 2 --model-ema-decay 0.9 --log-interval 1 --histogram-interval 12 --precision fp16 --loss-scale 64"
+    flags = "--epochs 2 --model-ema-decay 0.9 --log-interval 1 --histogram-interval 12"
+    flags += " --precision fp16 --loss-scale 64"
     subprocess.run(train_command(data, run, *flags.split()), check=True)
     check_equals_log(run)
     train, rows = events_of(run, "train"), rows_of(run / "log.csv")
