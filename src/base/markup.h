@@ -9,8 +9,9 @@ namespace kiln {
 inline std::string escaped(std::string_view text) {
   std::string safe;
   for (const char c : text) {
-    if (std::string_view("<>&\"'").find(c) != std::string_view::npos) {
-      safe.append("&#").append(std::to_string(c)).append(";");
+    constexpr const char* kEntities[] = {"&lt;", "&gt;", "&amp;", "&quot;", "&#39;"};
+    if (const size_t special = std::string_view("<>&\"'").find(c); special != std::string_view::npos) {
+      safe += kEntities[special];
     } else {
       safe += static_cast<unsigned char>(c) < ' ' ? ' ' : c;  // XML has no way to write most of these.
     }
