@@ -4,9 +4,12 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 #include <thread>
 
+#include "cpu/convolution.h"
+#include "cpu/custom.h"
 #include "cpu/loops.h"
 #include "cpu/onednn.h"
 
@@ -17,6 +20,18 @@ class PassedFence : public Fence {
  public:
   void record() override {}
   void wait() override {}
+};
+
+class ClockTimestamp : public Timestamp {
+ public:
+  void record(Stream) override { time_ = std::chrono::steady_clock::now(); }
+
+  double seconds_since(const Timestamp& earlier) const override {
+    return std::chrono::duration<double>(time_ - static_cast<const ClockTimestamp&>(earlier).time_).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point time_;
 };
 
 // OpenMP counts the cores that this rank may use, but not the ranks that share them.
@@ -42,6 +57,7 @@ class CpuDevice : public Device {
     });
     implement<kernels::MatMul>(
         [this](const kernels::MatMul& call, Stream) { return prepare_matmul(call, workspace_); });
+    implement<CustomKernel>([](const CustomKernel& kernel, Stream) { return [kernel] { run(kernel); }; });
     implement<kernels::Fill>([](const kernels::Fill& call, Stream) {
       return [call] { std::memset(call.data, call.byte, call.bytes); };
     });
@@ -56,8 +72,9 @@ class CpuDevice : public Device {
     return fmt::format("CPU, {} thread{}, oneDNN {}", threads_, threads_ == 1 ? "" : "s", onednn_version());
   }
 
-  Target target() const override { return {.conv_epilogue = true}; }
+  Target target() const override { return {.conv_epilogue = true, .repeated_share = 1.0F / 16}; }
   size_t free_bytes() const override { return available_host_bytes() / cluster_.local_size(); }
+  size_t cache_bytes() const override { return host_cache_bytes(threads_); }
   Buffer allocate(size_t bytes, Memory) override { return allocate_host(bytes); }
   void copy(void* to, const void* from, size_t bytes, Stream) override { std::memcpy(to, from, bytes); }
 
@@ -66,6 +83,7 @@ class CpuDevice : public Device {
   }
 
   std::unique_ptr<Fence> make_fence() override { return std::make_unique<PassedFence>(); }
+  std::unique_ptr<Timestamp> make_timestamp() override { return std::make_unique<ClockTimestamp>(); }
   void synchronize() override { cluster_.finish_sums(); }
 
  private:

@@ -81,6 +81,7 @@ CaseResults run_kiln(const OpCase& op, const std::vector<Values>& inputs, DType 
     const Tensor gradient = gradients.of(source);
     results.push_back(gradient ? gradient : source * 0);
   }
+  if (options.recompute) recompute_activations(trial.graph(), y, false);
   return trial.run(results, options);
 }
 
@@ -97,8 +98,8 @@ std::vector<Check> op_checks() {
 
 std::vector<Check> all_checks() {
   std::vector<Check> checks;
-  for (const auto family :
-       {op_checks, kernel_checks, counting_checks, update_checks, rule_checks, training_checks, inference_checks}) {
+  for (const auto family : {op_checks, kernel_checks, counting_checks, histogram_checks, keypoint_checks,
+                            update_checks, rule_checks, training_checks, inference_checks}) {
     for (Check& check : family()) checks.push_back(std::move(check));
   }
   return checks;

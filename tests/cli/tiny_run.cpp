@@ -1,6 +1,7 @@
 #include "tiny_run.h"
 
 #include <cmath>
+#include <cstdlib>
 #include <sstream>
 
 #include "base/file.h"
@@ -46,6 +47,8 @@ Arguments mpirun(int ranks) {
 }
 
 TinyRun::TinyRun() {
+  ::setenv("XDG_CACHE_HOME", at("cache").c_str(),
+           1);  // Keeps the stand-in's engines out of the user's cache.
   std::filesystem::create_directory(at("data"));
   write_split("train", kTrainImages, 1);
   write_split("t10k", kValidationImages, 2);
@@ -127,7 +130,7 @@ void TinyRun::expect_same_run(const std::string& output, const std::string& expe
   EXPECT_EQ(counters(output), counters(expected));
   const auto log = log_of(output);
   for (const auto& [name, column] : log_of(expected)) {
-    if (name == "images_per_s" || name == "input_wait_percent") continue;
+    if (name == "images_per_s" || name == "input_wait_percent" || name.starts_with("seconds_")) continue;
     EXPECT_EQ(log.at(name), column) << name;
   }
 }

@@ -23,3 +23,8 @@ endif()
 target_compile_options(user_rules PRIVATE -O1)
 target_link_libraries(user_rules PRIVATE kiln_kernel_api)
 target_include_directories(user_rules PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+
+add_executable(keypoint_driver keypoint_driver.cpp)
+kiln_warnings(keypoint_driver)
+target_compile_options(keypoint_driver PRIVATE -O0)
+target_link_libraries(keypoint_driver PRIVATE kiln_train kiln_selftest)
