@@ -181,7 +181,11 @@ int bench(const Flags& flags) {
   if (flags.json && flags.csv) throw UsageError("--json and --csv both print the result; choose one");
   if (flags.fail_if_slower && flags.baseline.empty()) throw UsageError("--fail-if-slower needs --baseline");
   if (world().size() > 1) throw UsageError("bench kernels times one device; run it without mpirun");
-  return KernelBench(flags).run();
+  try {
+    return KernelBench(flags).run();
+  } catch (const TensorTooLarge& error) {
+    throw UsageError(fmt::format("this --batch-size or --shape {}", error.what()));
+  }
 }
 
 }  // namespace
