@@ -4,6 +4,7 @@
 
 #include "base/check.h"
 #include "base/json.h"
+#include "base/suggest.h"
 #include "tasks/built_in.h"
 
 namespace kiln {
@@ -17,6 +18,7 @@ struct Entry {
 std::vector<Entry>& entries() {
   static std::vector<Entry> all{{"classification", [] { return tasks::classification(0.1F); }},
                                 {"counting", tasks::counting},
+                                {"keypoints", tasks::keypoints},
                                 {"probe", tasks::linear_probe}};
   return all;
 }
@@ -28,6 +30,14 @@ std::string Task::describe(const Finding& finding, const std::string& file, bool
   return fmt::format("{}\n  {}", file, fmt::join(finding, " "));
 }
 
+std::string Task::results(const data::Source& /*source*/, std::span<const Finding> /*findings*/) const {
+  fail("--results: this model's task has no result format; use --json");
+}
+
+void Task::draw(const Finding& /*finding*/, data::MutableView /*image*/) const {
+  fail("--draw: this model's task has nothing to draw");
+}
+
 void register_task(const std::string& name, std::function<std::unique_ptr<Task>()> make) {
   require(std::ranges::count(entries(), name, &Entry::name) == 0, "there is already a task named '{}'", name);
   entries().push_back({name, std::move(make)});
@@ -35,8 +45,8 @@ void register_task(const std::string& name, std::function<std::unique_ptr<Task>(
 
 std::unique_ptr<Task> make_task(const std::string& name) {
   const auto found = std::ranges::find(entries(), name, &Entry::name);
-  require(found != entries().end(), "unknown task '{}'; the tasks are {}", name,
-          fmt::join(task_names(), ", "));
+  require(found != entries().end(), "unknown task '{}'{}; the tasks are {}", name,
+          suggestion(name, task_names()), fmt::join(task_names(), ", "));
   return found->make();
 }
 

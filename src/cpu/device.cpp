@@ -8,6 +8,7 @@
 #include <cstring>
 #include <thread>
 
+#include "cpu/convolution.h"
 #include "cpu/custom.h"
 #include "cpu/loops.h"
 #include "cpu/onednn.h"
@@ -71,7 +72,7 @@ class CpuDevice : public Device {
     return fmt::format("CPU, {} thread{}, oneDNN {}", threads_, threads_ == 1 ? "" : "s", onednn_version());
   }
 
-  Target target() const override { return {.conv_epilogue = true}; }
+  Target target() const override { return {.conv_epilogue = true, .repeated_share = 1.0F / 16}; }
   size_t free_bytes() const override { return available_host_bytes() / cluster_.local_size(); }
   size_t cache_bytes() const override { return host_cache_bytes(threads_); }
   Buffer allocate(size_t bytes, Memory) override { return allocate_host(bytes); }

@@ -62,9 +62,9 @@ Launch Plan::prepare(const Step& step) const {
   } catch (const Error& error) {
     fail("{}: {}", label, error.what());
   }
-  if (!step.waits) return launch;
-  return [&device = device_, launch, stream = step.stream] {
-    device.order(stream == Stream::compute ? Stream::comm : Stream::compute, stream);
+  if (step.waits.empty()) return launch;
+  return [&device = device_, launch, stream = step.stream, waits = step.waits] {
+    for (const Stream other : waits) device.order(other, stream);
     launch();
   };
 }
@@ -95,7 +95,7 @@ void Plan::submit(std::span<const void* const> inputs) {
   if (capture_ && submitted_ == 1) run_ = device_.capture(run_);
 
   const Slot& slot = slots_[submitted_ % kMaxInFlight];
-  upload(slot, inputs);
+  if (!inputs.empty()) upload(slot, inputs);
   set_up_if_stale();
   run_();
   for (size_t i = 0; i < slot.outputs.size(); ++i) {
