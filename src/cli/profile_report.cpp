@@ -1,6 +1,7 @@
 #include "cli/profile_report.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 namespace kiln::cli {
@@ -88,16 +89,18 @@ Json profile_json(const lab::Profile& profile) {
 }
 
 std::string trace_events(const lab::Profile& profile, const std::string& device) {
-  const auto naming = [](const char* what, int track, const std::string& name) {
+  const auto naming = [](const char* what, size_t track, const std::string& name) {
     return Json{{"ph", "M"}, {"name", what}, {"pid", 1}, {"tid", track}, {"args", {{"name", name}}}};
   };
-  Json events = Json::array({naming("process_name", 1, device), naming("thread_name", 1, "compute"),
-                             naming("thread_name", 2, "comm")});
+  constexpr std::array<const char*, kStreams> kTracks{"compute", "comm", "copy", "side"};
+  Json events = Json::array({naming("process_name", 1, device)});
+  for (size_t track = 0; track < kStreams; ++track)
+    events.push_back(naming("thread_name", track + 1, kTracks[track]));
   for (size_t step = 0; step < profile.launches[0].runs.size(); ++step) {
     // A GPU's times are floats, whose rounding can make neighbours overlap, which the format forbids.
-    double track_ends[2] = {};
+    std::array<double, kStreams> track_ends{};
     for (const lab::ProfiledLaunch& launch : profile.launches) {
-      const int track = launch.stream == Stream::compute ? 0 : 1;
+      const auto track = static_cast<size_t>(launch.stream);
       const double start = std::max(std::round(1e9 * launch.runs[step].start), track_ends[track]);
       const double nanoseconds = std::round(1e9 * launch.runs[step].seconds);
       track_ends[track] = start + nanoseconds + 1;

@@ -58,7 +58,9 @@ bool has_whole_windows(const PoolShape& shape) {
 class Rewriter {
  public:
   explicit Rewriter(const Program& program) : program_(program) {
-    batch_norm();
+    for (const Step& step : program.steps) {
+      if (step.call.as<ChannelAffine>() != nullptr) batch_norm({&step});
+    }
     pool<MaxPool>(Op::max_pool);
     pool<AveragePool>(Op::average_pool);
     softmax();
@@ -102,16 +104,24 @@ class Rewriter {
     replacements_[std::rbegin(steps)[0]] = peer;
   }
 
-  void batch_norm() {
+  // The step that has `operand`'s memory in that field.
+  template <class Kernel, class T>
+  Found<Kernel> find_with(T* Kernel::*field, const std::optional<Step::Operand>& operand) const {
+    return find<Kernel>([&](Found<Kernel> step) {
+      const std::optional<Step::Operand> own = step[field];
+      return own && operand && own->span.overlaps(operand->span);
+    });
+  }
+
+  void batch_norm(Found<ChannelAffine> affine) {
     using Coefficients = BatchNormCoefficients;
-    const auto moments = find<ChannelMoments>();
-    const auto coefficients = find<Coefficients>();
-    const auto affine =
-        find<ChannelAffine>([](auto step) { return step[&ChannelAffine::scale].has_value(); });
-    const auto sums = find<ChannelGradientSums>();
-    const auto totals = find<AffineGradients>();
-    const auto gradient = find<BatchNormGradient>();
-    if (!moments || !coefficients || !affine || !sums || !totals || !gradient) return;
+    const auto coefficients = find_with(&Coefficients::scale, affine[&ChannelAffine::scale]);
+    const auto sums = find_with(&ChannelGradientSums::scale, affine[&ChannelAffine::scale]);
+    const auto gradient = find_with(&BatchNormGradient::scale, affine[&ChannelAffine::scale]);
+    if (!coefficients || !sums || !gradient) return;
+    const auto moments = find_with(&ChannelMoments::partials, coefficients[&Coefficients::partials]);
+    const auto totals = find_with(&AffineGradients::partials, sums[&ChannelGradientSums::partials]);
+    if (!moments || !totals) return;
     const PoolShape shape = image_shape(affine->matrix);
     const Binding x{&PeerCall::x, affine[&ChannelAffine::x]};
     const Binding gamma{&PeerCall::gamma, coefficients[&Coefficients::gamma]};

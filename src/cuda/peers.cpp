@@ -123,9 +123,9 @@ Launch Peers::prepare(const PeerCall& call) {
     enqueue = &Prepared::batch_norm;
     prepared.size_batch_norm();
     prepared.workspace = device_.allocate(prepared.workspace_bytes, Memory::device);
-    prepared.reserve =
-        call.backward ? reserve_.lock() : device_.allocate(prepared.reserve_bytes, Memory::device);
-    reserve_ = prepared.reserve;
+    prepared.reserve = call.backward ? reserves_.at(call.mean).lock()
+                                     : device_.allocate(prepared.reserve_bytes, Memory::device);
+    reserves_[call.mean] = prepared.reserve;
   } else if (call.op == Op::relu) {
     enqueue = &Prepared::relu;
     prepared.describe_activation();

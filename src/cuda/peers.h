@@ -36,21 +36,21 @@ struct PeerCall {
   }
 };
 
-/// An unfused program that has each op at most once and shares no memory, with cuDNN's calls in place of the
-/// kernels that they match. Nothing if they match none.
+/// An unfused program that shares no memory, with cuDNN's calls in place of the kernels that they match.
+/// Nothing if they match none. Batch norm apart, it may have each op once at most.
 std::optional<Program> with_cudnn_ops(const Program& unfused);
 
 class Peers {
  public:
   Peers(Device& device, kernels::CudaStream stream) : device_(device), stream_(stream) {}
 
-  /// A batch norm's backward call must be prepared next after its forward one.
+  /// A batch norm's backward call must be prepared after its forward one.
   Launch prepare(const PeerCall& call);
 
  private:
   Device& device_;
   kernels::CudaStream stream_;
-  std::weak_ptr<std::byte> reserve_;  // What that forward call leaves for it.
+  std::map<const void*, std::weak_ptr<std::byte>> reserves_;  // What each forward call leaves, by its `mean`.
 };
 
 }  // namespace kiln::cuda

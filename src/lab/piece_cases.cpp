@@ -86,23 +86,24 @@ class PieceTrial {
   void add(const char* name, const PieceProgram& compiled) {
     PieceRig& rig = rigs_.emplace_back(lab_.device, piece_, compiled);
     rig.fill(range_, compiled);
-    const std::string failure = compare(rig.run());
+    const std::string failure = compare(rig.run(), name == std::string_view(kKiln));
     variants_.push_back({name, timeables(rig.rig()), evidence_, failure.empty() ? failure_ : failure});
   }
 
-  std::string compare(const PieceRig::Values& actual) const {
+  std::string compare(const PieceRig::Values& actual, bool fused) const {
     const bool multiplies =
         std::ranges::any_of(fused_.program.steps, [](const Step& step) { return step.call.flops() > 0; });
     const bool is_tf32 = precision_ == DType::fp32 && multiplies && lab_.device.kind() == "cuda";
     // Twice the selftest's, and more in fp32, as the sums are a thousand times longer.
     const double tolerance = std::max(2e-4, 2 * selftest::tolerance_for(is_tf32 ? DType::fp16 : precision_));
-    // Where an activation follows other work, rounding flips some signs, and with them whole gradients: a
-    // share of them in a large tensor, and by chance a few in a small one.
+    // Where an activation or a maximum follows other work, rounding flips some choices, and with them whole
+    // gradients: a share of them, which is larger if each op rounds, and by chance a few in a small tensor.
+    const double flipped_share = fused ? tolerance / 2 : 2 * tolerance;
     constexpr double kChanceFlips = 8;
     size_t count = 1;
     for (const std::vector<float>& gradient : expected_.gradients) count = std::max(count, gradient.size());
     const double gradient_tolerance =
-        is_fused() ? std::sqrt(tolerance / 2 + kChanceFlips / static_cast<double>(count)) : tolerance;
+        is_fused() ? std::sqrt(flipped_share + kChanceFlips / static_cast<double>(count)) : tolerance;
     for (size_t i = 0; i < actual.results.size(); ++i) {
       const double error = largest_error(actual.results[i], expected_.results[i]);
       if (!(error <= tolerance))

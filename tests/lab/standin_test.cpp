@@ -55,7 +55,7 @@ TEST(LabOnCuda, CudnnsOwnOpsGiveTheSameResults) {
   for (const Json& row :
        output_of(kBench + Arguments{"--shape", "2x6x10x8", "--variant", "cudnn", "--precision", "fp16",
                                     "--filter", " (batch_norm|max_pool|average_pool|softmax)"})) {
-    EXPECT_EQ(row["correct"], true);
+    EXPECT_EQ(row["correct"], true) << row;
     for (const std::string launch : row["launches"]) calls.insert(launch);
   }
   for (const char* op : {"batch_norm", "max_pool", "average_pool", "softmax", "relu"})
