@@ -133,8 +133,10 @@ class KernelBench {
   void write_plot(AtomicFile& file, const std::string& title) {
     std::map<DType, double> rates;
     for (const lab::Row& row : rows_) {
-      if (row.flops > 0 && !rates.contains(row.label.precision))
-        rates[row.label.precision] = timer_.product_rate(row.label.precision);
+      if (row.flops == 0 || !row.time) continue;
+      const DType precision = row.label.precision;
+      if (!rates.contains(precision)) rates[precision] = timer_.product_rate(precision);
+      rates[precision] = std::max(rates[precision], row.flops / row.time->median);
     }
     file.write(lab::roofline_svg(rows_, title, report_.conditions.copy_bytes_per_second, rates));
     file.commit();

@@ -72,13 +72,13 @@ void print_profile(const lab::Profile& profile) {
   for (const Cost& kind : by_kind(profile))
     print_cost(kind.kernel, std::to_string(kind.launches), kind, total);
   print_cost("all", std::to_string(total.launches), total, total);
-  fmt::print("\nThe roofline is this run's: {:.1f} GB/s in a copy, {:.1f} GFLOP/s in a matrix product.\n",
+  fmt::print("\nThe roofline is this run's: {:.1f} GB/s and {:.1f} GFLOP/s at best.\n",
              1e-9 * ceilings.bytes_per_second, 1e-9 * ceilings.flops_per_second);
 }
 
 Json profile_json(const lab::Profile& profile) {
-  Json json{{"copy_bytes_per_s", profile.ceilings.bytes_per_second},
-            {"product_flops_per_s", profile.ceilings.flops_per_second}};
+  Json json{{"peak_bytes_per_s", profile.ceilings.bytes_per_second},
+            {"peak_flops_per_s", profile.ceilings.flops_per_second}};
   for (const Cost& kind : by_kind(profile))
     json["kinds"].push_back(with_cost({{"launches", kind.launches}}, kind));
   for (const lab::ProfiledLaunch& launch : profile.launches) {

@@ -54,6 +54,12 @@ Profile Profiler::profile() const {
       launch.runs.push_back({start.seconds_since(*origin), seconds.back()});
     }
     launch.seconds = summarize(seconds).median;
+    // A launch that beats a ceiling shows that it is higher, unless its operands came from the cache.
+    Ceilings& ceilings = profile.ceilings;
+    ceilings.flops_per_second = std::max(ceilings.flops_per_second, launch.flops / launch.seconds);
+    if (launch.bytes > 4 * device_.cache_bytes())
+      ceilings.bytes_per_second =
+          std::max(ceilings.bytes_per_second, static_cast<double>(launch.bytes) / launch.seconds);
   }
   require(origin != nullptr, "no launch ran {} times", kept_);
   return profile;

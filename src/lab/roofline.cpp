@@ -154,7 +154,7 @@ std::string roofline_svg(const std::vector<Row>& rows, const std::string& title,
   const double copy = 1e-9 * copy_bytes_per_second;
   memory.add_roof(fmt::format("copy, {:.1f} GB/s", copy), INFINITY, copy);
   for (const auto& [precision, rate] : product_flops_per_second)
-    arithmetic.add_roof(fmt::format("{} product, {:.0f} GFLOP/s", name_of(precision), 1e-9 * rate), copy,
+    arithmetic.add_roof(fmt::format("{} peak, {:.0f} GFLOP/s", name_of(precision), 1e-9 * rate), copy,
                         1e-9 * rate);
 
   std::string body = text(kLeft, 24, title, "font-size='15'");

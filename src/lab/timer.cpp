@@ -72,7 +72,8 @@ std::vector<Measurement> Timer::time(const std::vector<Launch>& launches) {
     for (size_t i = 0; i < launches.size(); ++i) seconds[i].push_back(sample(launches[i]));
   }
   std::vector<Measurement> measurements(launches.size());
-  for (size_t i = 0; i < launches.size(); ++i) measurements[i] = {summarize(seconds[i]), rounds};
+  for (size_t i = 0; i < launches.size(); ++i)
+    measurements[i] = {summarize(seconds[i]), rounds, std::ranges::min(seconds[i])};
   return measurements;
 }
 
@@ -81,11 +82,12 @@ double Timer::copy_bandwidth() {
   const Copy copy(device_, bytes);
   const Launch by_runtime = [&] { device_.copy(copy.to.get(), copy.from.get(), bytes, Stream::compute); };
   const std::vector<Measurement> times = time({by_runtime, copy.by_kernel});
-  return 2 * static_cast<double>(bytes) / std::min(times[0].median, times[1].median);
+  return 2 * static_cast<double>(bytes) / std::min(times[0].fastest, times[1].fastest);
 }
 
 double Timer::product_rate(DType precision) {
   constexpr double kLongEnough = 0.01;
+  constexpr int kTries = 3;
   double best = 0;
   for (int64_t n = 128; n <= 8192; n *= 2) {
     const Buffer a = random_buffer(device_, precision, n * n);
@@ -95,12 +97,18 @@ double Timer::product_rate(DType precision) {
         .dtype = precision, .m = n, .n = n, .k = n, .a = a.get(), .b = b.get(), .c = c.get()};
     const Launch launch = device_.prepare(KernelCall(product), Stream::compute);
     sample(launch);
-    best = std::max(best, product.flops() / time({launch})[0].median);
+    best = std::max(best, product.flops() / time({launch})[0].fastest);
 
-    const Stopwatch watch;
-    launch();
-    device_.synchronize();
-    if (watch.seconds() > kLongEnough) break;
+    // By the host's clock, which also holds where the device's is simulated. One stall must not end this.
+    const auto takes_long = [&] {
+      const Stopwatch watch;
+      launch();
+      device_.synchronize();
+      return watch.seconds() > kLongEnough;
+    };
+    int long_runs = 0;
+    while (long_runs < kTries && takes_long()) ++long_runs;
+    if (long_runs == kTries) break;
   }
   return best;
 }

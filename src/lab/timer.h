@@ -26,6 +26,7 @@ struct TimerOptions {
 
 struct Measurement : Timing {
   int samples;
+  double fastest = median;
 };
 
 /// The roofline of a device, as measured.
@@ -48,6 +49,8 @@ class Timer {
   /// The launches take turns, so that a change in the machine's pace touches all alike. They run on the
   /// compute stream, and must have run before, so that nothing is left to load.
   std::vector<Measurement> time(const std::vector<Launch>& launches);
+
+  // These are peaks, so each is its best sample's.
 
   /// Bytes read plus bytes written, in a copy of four times the caches' size: the faster of the runtime's
   /// copy and a kernel's.

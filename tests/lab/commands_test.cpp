@@ -31,7 +31,7 @@ TEST(BenchKernels, FlagsWhatHasChangedBeyondTheNoise) {
   const Outcome slower = run(compare + Arguments{"--plot", folder / "roof.svg"});
   EXPECT_TRUE(is_refused(slower, {"1 slower, 0 faster, 1 within the noise"}));
   EXPECT_NE(slower.out.find("SLOWER than the baseline"), std::string::npos);
-  EXPECT_NE(read_file(folder / "roof.svg").find("<title>max_pool max_pool 2x12x12x8-&gt;"),
+  EXPECT_NE(read_file(folder / "roof.svg").find("<title>max_pool max_pool 2x12x12x8-&#62;"),
             std::string::npos);
 
   rows[0]["seconds"] = 1e6;
@@ -73,7 +73,7 @@ TEST(Profile, CoversEveryLaunchAndWritesATrace) {
   EXPECT_EQ(bytes / 2, result["bytes_per_image"]);
   const Json& update = profile["launches"].back();
   EXPECT_DOUBLE_EQ(update["roofline_seconds"],
-                   update["bytes"].get<double>() / profile["copy_bytes_per_s"].get<double>());
+                   update["bytes"].get<double>() / profile["peak_bytes_per_s"].get<double>());
 
   size_t slices = 0;
   double end = 0;
