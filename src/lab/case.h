@@ -61,6 +61,7 @@ struct Case {
   CaseLabel label;
   std::set<std::string> kernels;  ///< Those of kKiln.
   std::function<void(const Lab&, const TimeVariants&)> run;
+  size_t bytes = 0;  ///< That a piece moves.
 };
 
 /// Says which pieces to make cases of, given their kernels.

@@ -171,7 +171,8 @@ std::vector<Case> piece_cases(const Workload& workload, const PieceFilter& wante
         {{piece.op, piece.shape, workload.options.precision, piece.layer, piece.uses},
          kernels,
          [piece, exact = twin != exact_pieces.end() ? *twin : piece](
-             const Lab& lab, const TimeVariants& time) { PieceTrial(lab, piece, exact).run(time); }});
+             const Lab& lab, const TimeVariants& time) { PieceTrial(lab, piece, exact).run(time); },
+         compiled.program.bytes_moved()});
   }
   return cases;
 }

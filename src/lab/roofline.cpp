@@ -11,7 +11,7 @@ namespace {
 constexpr double kPlotWidth = 620;
 constexpr double kPlotHeight = 340;
 constexpr double kLeft = 70;
-constexpr double kLegendWidth = 400;
+constexpr double kLegendColumn = 200;
 constexpr double kPanelHeight = kPlotHeight + 100;
 constexpr double kTitleHeight = 40;
 constexpr int kLegendRows = 20;
@@ -20,15 +20,17 @@ std::string text(double x, double y, std::string_view content, std::string_view 
   return fmt::format("<text x='{:.1f}' y='{:.1f}' {}>{}</text>\n", x, y, attributes, escaped(content));
 }
 
-// Eight colours that stay apart for colour-blind readers, in each of four shapes.
+// Eight colours that stay apart for colour-blind readers, in each of four shapes, filled and then hollow.
 std::string marker(size_t series, double x, double y, std::string_view tooltip) {
   constexpr const char* kColours[] = {"#0072b2", "#e69f00", "#009e73", "#cc79a7",
                                       "#56b4e9", "#d55e00", "#777777", "#000000"};
   constexpr const char* kShapes[] = {"m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0", "m0-5l5 9h-10z",
                                      "m-3.5-3.5h7v7h-7z", "m0-5l5 5-5 5-5-5z"};
-  return fmt::format("<path d='M{:.1f} {:.1f}{}' fill='{}' fill-opacity='0.8'><title>{}</title></path>\n", x,
-                     y, kShapes[series / std::size(kColours) % std::size(kShapes)],
-                     kColours[series % std::size(kColours)], escaped(tooltip));
+  const size_t form = series / std::size(kColours);
+  return fmt::format(
+      "<path d='M{0:.1f} {1:.1f}{2}' fill='{3}' stroke='{3}' fill-opacity='{4}'><title>{5}</title></path>\n",
+      x, y, kShapes[form % std::size(kShapes)], kColours[series % std::size(kColours)],
+      form < std::size(kShapes) ? 0.8 : 0.0, escaped(tooltip));
 }
 
 // Logarithmic, over whole decades.
@@ -51,6 +53,11 @@ class Panel {
       : title_(std::move(title)), x_{std::move(x_name)}, y_{std::move(y_name)} {}
 
   bool empty() const { return points_.empty(); }
+
+  double width() const {
+    const double columns = std::ceil(static_cast<double>(roofs_.size() + series_.size()) / kLegendRows);
+    return kLeft + kPlotWidth + 20 + columns * kLegendColumn;
+  }
 
   void add_point(const std::string& series, double x, double y, const std::string& key) {
     const auto place = static_cast<size_t>(std::ranges::find(series_, series) - series_.begin());
@@ -82,7 +89,7 @@ class Panel {
     int line = 0;
     const auto next_place = [&] {
       const auto [column, row] = std::div(line++, kLegendRows);
-      return std::pair(kPlotWidth + 24 + column * kLegendWidth / 2, 8 + row * 17.0);
+      return std::pair(kPlotWidth + 24 + column * kLegendColumn, 8 + row * 17.0);
     };
     for (const Roof& roof : roofs_) {
       const auto [left, middle] = next_place();
@@ -168,7 +175,7 @@ std::string roofline_svg(const std::vector<Row>& rows, const std::string& title,
       "<svg xmlns='http://www.w3.org/2000/svg' width='{0}' height='{1}' viewBox='0 0 {0} {1}' "
       "font-family='sans-serif' "
       "font-size='12'>\n<rect width='{0}' height='{1}' fill='white'/>\n{2}</svg>\n",
-      kLeft + kPlotWidth + kLegendWidth + 20, height, body);
+      std::max(memory.width(), arithmetic.width()), height, body);
 }
 
 }  // namespace kiln::lab

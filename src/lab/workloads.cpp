@@ -83,28 +83,34 @@ std::vector<Workload> op_workloads(const Shape& shape, const TraceOptions& optio
 
 std::vector<Case> cases_for_the_rest(std::set<std::string>& reached, int batch, std::optional<int> image_size,
                                      const TraceOptions& options) {
-  std::vector<Workload> workloads;
+  const auto is_new = [&](const std::set<std::string>& kernels) {
+    return !std::ranges::includes(reached, kernels);
+  };
+  std::vector<Case> candidates;
+  std::set<std::string> traced = reached;
+  const auto consider = [&](const Workload& workload) {
+    // Tracing is cheap and cutting is not. An op's backward kernels come with its forward ones.
+    const size_t known = traced.size();
+    traced.merge(forward_kernels(workload).value_or(std::set<std::string>()));
+    if (traced.size() > known)
+      std::ranges::move(piece_cases(workload, is_new), std::back_inserter(candidates));
+  };
   for (const std::string& model : model_names()) {
     try {
-      workloads.push_back(model_workload(model, batch, image_size, options));
+      consider(model_workload(model, batch, image_size, options));
     } catch (const Error&) {  // Its task may refuse the size, or need data.
     }
   }
-  std::ranges::move(op_workloads({batch, 28, 28, 256}, options), std::back_inserter(workloads));
+  traced = reached;
+  std::ranges::for_each(op_workloads({batch, 28, 28, 256}, options), consider);
 
+  // A layer as small as a routing softmax times nothing but the launch, so it is the last resort.
+  std::ranges::stable_partition(candidates, [](const Case& made) { return made.bytes >= (1 << 20); });
   std::vector<Case> cases;
-  std::set<std::string> traced;
-  const auto adds_to = [](std::set<std::string>& known, const std::set<std::string>& kernels) {
-    const size_t before = known.size();
-    known.insert(kernels.begin(), kernels.end());
-    return known.size() > before;
-  };
-  for (const Workload& workload : workloads) {
-    // Tracing is cheap and cutting is not. An op's backward kernels come with its forward ones.
-    traced.insert(reached.begin(), reached.end());
-    if (!adds_to(traced, forward_kernels(workload).value_or(traced))) continue;
-    std::ranges::move(piece_cases(workload, [&](const auto& kernels) { return adds_to(reached, kernels); }),
-                      std::back_inserter(cases));
+  for (const Case& made : candidates) {
+    if (!is_new(made.kernels)) continue;
+    reached.insert(made.kernels.begin(), made.kernels.end());
+    cases.push_back(made);
   }
   return cases;
 }

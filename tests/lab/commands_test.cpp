@@ -9,7 +9,8 @@ namespace {
 
 using Json = nlohmann::json;
 
-const Arguments kBench{PROGRAMS "/kiln", "bench", "kernels", "--device", "cpu", "--threads", "1"};
+const std::string kKiln = PROGRAMS "/kiln";
+const Arguments kBench{kKiln, "bench", "kernels", "--device", "cpu", "--threads", "1"};
 const Arguments kPools =
     kBench + Arguments{"--shape", "2x12x12x8", "--filter",  "^(max_pool|pool_gradient) max_pool .*6x6",
                        "--cache", "warm",      "--samples", "1"};
@@ -61,9 +62,9 @@ TEST(BenchKernels, MistakesAreNamed) {
 
 TEST(Profile, CoversEveryLaunchAndWritesATrace) {
   const TempDir folder;
-  const Outcome outcome = run({PROGRAMS "/kiln", "bench", "step", "--device", "cpu", "--threads", "1",
-                               "--model", "wrn_10_1", "-b", "2", "--img-size", "8", "--steps", "3", "--json",
-                               "--profile", "--trace", folder / "trace.json"});
+  const Outcome outcome =
+      run({kKiln, "bench", "step", "--device", "cpu", "--threads", "1", "--model", "wrn_10_1", "-b", "2",
+           "--img-size", "8", "--steps", "3", "--json", "--profile", "--trace", folder / "trace.json"});
   ASSERT_TRUE(succeeds(outcome));
   const Json result = Json::parse(outcome.out);
   const Json& profile = result["profile"];
