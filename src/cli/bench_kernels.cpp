@@ -134,8 +134,10 @@ class KernelBench {
   void write_plot(AtomicFile& file, const std::string& title) {
     std::map<DType, double> rates;
     for (const lab::Row& row : rows_) {
-      if (row.flops > 0 && !rates.contains(row.label.precision))
-        rates[row.label.precision] = timer_.product_rate(row.label.precision);
+      if (row.flops == 0 || !row.time) continue;
+      const DType precision = row.label.precision;
+      if (!rates.contains(precision)) rates[precision] = timer_.product_rate(precision);
+      rates[precision] = std::max(rates[precision], row.flops / row.time->median);
     }
     file.write(lab::roofline_svg(rows_, title, report_.conditions.copy_bytes_per_second, rates));
     file.commit();
@@ -182,7 +184,11 @@ int bench(const Flags& flags) {
   if (flags.json && flags.csv) throw UsageError("--json and --csv both print the result; choose one");
   if (flags.fail_if_slower && flags.baseline.empty()) throw UsageError("--fail-if-slower needs --baseline");
   if (world().size() > 1) throw UsageError("bench kernels times one device; run it without mpirun");
-  return KernelBench(flags).run();
+  try {
+    return KernelBench(flags).run();
+  } catch (const TensorTooLarge& error) {
+    throw UsageError(fmt::format("this --batch-size or --shape {}", error.what()));
+  }
 }
 
 }  // namespace

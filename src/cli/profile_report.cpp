@@ -1,6 +1,7 @@
 #include "cli/profile_report.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 namespace kiln::cli {
@@ -71,13 +72,13 @@ void print_profile(const lab::Profile& profile) {
   for (const Cost& kind : by_kind(profile))
     print_cost(kind.kernel, std::to_string(kind.launches), kind, total);
   print_cost("all", std::to_string(total.launches), total, total);
-  fmt::print("\nThe roofline is this run's: {:.1f} GB/s in a copy, {:.1f} GFLOP/s in a matrix product.\n",
+  fmt::print("\nThe roofline is this run's: {:.1f} GB/s and {:.1f} GFLOP/s at best.\n",
              1e-9 * ceilings.bytes_per_second, 1e-9 * ceilings.flops_per_second);
 }
 
 Json profile_json(const lab::Profile& profile) {
-  Json json{{"copy_bytes_per_s", profile.ceilings.bytes_per_second},
-            {"product_flops_per_s", profile.ceilings.flops_per_second}};
+  Json json{{"peak_bytes_per_s", profile.ceilings.bytes_per_second},
+            {"peak_flops_per_s", profile.ceilings.flops_per_second}};
   for (const Cost& kind : by_kind(profile))
     json["kinds"].push_back(with_cost({{"launches", kind.launches}}, kind));
   for (const lab::ProfiledLaunch& launch : profile.launches) {
@@ -88,16 +89,18 @@ Json profile_json(const lab::Profile& profile) {
 }
 
 std::string trace_events(const lab::Profile& profile, const std::string& device) {
-  const auto naming = [](const char* what, int track, const std::string& name) {
+  const auto naming = [](const char* what, size_t track, const std::string& name) {
     return Json{{"ph", "M"}, {"name", what}, {"pid", 1}, {"tid", track}, {"args", {{"name", name}}}};
   };
-  Json events = Json::array({naming("process_name", 1, device), naming("thread_name", 1, "compute"),
-                             naming("thread_name", 2, "comm")});
+  constexpr std::array<const char*, kStreams> kTracks{"compute", "comm", "copy", "side"};
+  Json events = Json::array({naming("process_name", 1, device)});
+  for (size_t track = 0; track < kStreams; ++track)
+    events.push_back(naming("thread_name", track + 1, kTracks[track]));
   for (size_t step = 0; step < profile.launches[0].runs.size(); ++step) {
     // A GPU's times are floats, whose rounding can make neighbours overlap, which the format forbids.
-    double track_ends[2] = {};
+    std::array<double, kStreams> track_ends{};
     for (const lab::ProfiledLaunch& launch : profile.launches) {
-      const int track = launch.stream == Stream::compute ? 0 : 1;
+      const auto track = static_cast<size_t>(launch.stream);
       const double start = std::max(std::round(1e9 * launch.runs[step].start), track_ends[track]);
       const double nanoseconds = std::round(1e9 * launch.runs[step].seconds);
       track_ends[track] = start + nanoseconds + 1;

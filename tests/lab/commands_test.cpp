@@ -9,7 +9,8 @@ namespace {
 
 using Json = nlohmann::json;
 
-const Arguments kBench{PROGRAMS "/kiln", "bench", "kernels", "--device", "cpu", "--threads", "1"};
+const std::string kKiln = PROGRAMS "/kiln";
+const Arguments kBench{kKiln, "bench", "kernels", "--device", "cpu", "--threads", "1"};
 const Arguments kPools =
     kBench + Arguments{"--shape", "2x12x12x8", "--filter",  "^(max_pool|pool_gradient) max_pool .*6x6",
                        "--cache", "warm",      "--samples", "1"};
@@ -31,7 +32,7 @@ TEST(BenchKernels, FlagsWhatHasChangedBeyondTheNoise) {
   const Outcome slower = run(compare + Arguments{"--plot", folder / "roof.svg"});
   EXPECT_TRUE(is_refused(slower, {"1 slower, 0 faster, 1 within the noise"}));
   EXPECT_NE(slower.out.find("SLOWER than the baseline"), std::string::npos);
-  EXPECT_NE(read_file(folder / "roof.svg").find("<title>max_pool max_pool 2x12x12x8-&gt;"),
+  EXPECT_NE(read_file(folder / "roof.svg").find("<title>max_pool max_pool 2x12x12x8-&#62;"),
             std::string::npos);
 
   rows[0]["seconds"] = 1e6;
@@ -61,9 +62,9 @@ TEST(BenchKernels, MistakesAreNamed) {
 
 TEST(Profile, CoversEveryLaunchAndWritesATrace) {
   const TempDir folder;
-  const Outcome outcome = run({PROGRAMS "/kiln", "bench", "step", "--device", "cpu", "--threads", "1",
-                               "--model", "wrn_10_1", "-b", "2", "--img-size", "8", "--steps", "3", "--json",
-                               "--profile", "--trace", folder / "trace.json"});
+  const Outcome outcome =
+      run({kKiln, "bench", "step", "--device", "cpu", "--threads", "1", "--model", "wrn_10_1", "-b", "2",
+           "--img-size", "8", "--steps", "3", "--json", "--profile", "--trace", folder / "trace.json"});
   ASSERT_TRUE(succeeds(outcome));
   const Json result = Json::parse(outcome.out);
   const Json& profile = result["profile"];
@@ -73,7 +74,7 @@ TEST(Profile, CoversEveryLaunchAndWritesATrace) {
   EXPECT_EQ(bytes / 2, result["bytes_per_image"]);
   const Json& update = profile["launches"].back();
   EXPECT_DOUBLE_EQ(update["roofline_seconds"],
-                   update["bytes"].get<double>() / profile["copy_bytes_per_s"].get<double>());
+                   update["bytes"].get<double>() / profile["peak_bytes_per_s"].get<double>());
 
   size_t slices = 0;
   double end = 0;
