@@ -120,6 +120,8 @@ Location locate_file(const fs::path& file) {
           file.string());
   require(!is_one_of(extension_of(name), {".gz", ".tgz", ".zip", ".bz2", ".xz", ".zst", ".7z"}),
           "{} is compressed; unpack it first", file.string());
+  require(extension_of(name) != ".json", "{} is JSON, which only keypoint models such as pose_hrnet_w32 read",
+          file.string());
   return {Format::list, {file}};
 }
 

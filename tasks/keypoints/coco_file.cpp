@@ -1,5 +1,6 @@
 #include "tasks/keypoints/coco_file.h"
 
+#include <charconv>
 #include <map>
 #include <set>
 
@@ -32,10 +33,16 @@ std::string shown(const Json& value) {
   return value.is_structured() ? fmt::format("an {}", value.type_name()) : data::excerpt(text_of(value));
 }
 
+// Converters from XML and CSV leave numbers in quotes.
 double number(const Json& value, const char* key, double limit = kMaxCoordinate) {
-  if (!value.is_number()) fail("\"{}\" holds {} where a number belongs", key, shown(value));
-  if (std::abs(value.get<double>()) > limit) fail("\"{}\" holds {}, which is out of range", key, shown(value));
-  return value.get<double>();
+  double result = value.is_number() ? value.get<double>() : NAN;
+  if (const auto* quoted = value.get_ptr<const std::string*>()) {
+    const char* end = quoted->data() + quoted->size();
+    if (std::from_chars(quoted->data(), end, result).ptr != end) result = NAN;
+  }
+  if (std::isnan(result)) fail("\"{}\" holds {} where a number belongs", key, shown(value));
+  if (std::abs(result) > limit) fail("\"{}\" holds {}, which is out of range", key, shown(value));
+  return result;
 }
 
 std::string text(const Json& value, const char* key) {
@@ -132,8 +139,8 @@ AnnotationEntry read_annotation(const Json& json) {
                         .types = triples.size() / 3,
                         .instance = {read_points(triples), read_box(items(json, "bbox"))}};
   if (member(json, "category_id") != nullptr) entry.category = spelling(id_of(json, "category_id"));
-  if (const Json* area = member(json, "area"); area != nullptr && number(*area, "area", 1e18) > 0)
-    entry.instance.stated_area = area->get<double>();
+  const double area = member(json, "area") != nullptr ? number(json["area"], "area", 1e18) : 0;
+  if (area > 0) entry.instance.stated_area = area;
   if (const Json* crowd = member(json, "iscrowd"))
     entry.instance.is_crowd = crowd->is_boolean() ? crowd->get<bool>() : number(*crowd, "iscrowd") != 0;
   return entry;
@@ -198,7 +205,8 @@ Choice choose(const Entries& entries, const std::string& wanted) {
   require(wanted.empty() || !chosen.empty(), "there is no category '{}', which --category asks for", wanted);
 
   Choice choice;
-  if (!entries.categories.empty()) choice.category = (chosen.empty() ? entries.categories[0] : *chosen[0]).category;
+  if (!entries.categories.empty())
+    choice.category = (chosen.empty() ? entries.categories[0] : *chosen[0]).category;
   for (const CategoryEntry* entry : chosen) {
     require(entry->category.types == choice.category.types,
             "the categories '{}' and '{}' have different keypoints; pick one with --category",
@@ -240,9 +248,11 @@ Annotations parse_coco(std::string_view text, const std::string& category, const
     }
   }
   if (of_other_categories > 0)
-    data::warn_on_first_rank("{}: left out {} annotation(s) of other categories", origin, of_other_categories);
+    data::warn_on_first_rank("{}: left out {} annotation(s) of other categories", origin,
+                             of_other_categories);
   if (without_image > 0)
-    data::warn_on_first_rank("{}: left out {} annotation(s) of images that it does not list", origin, without_image);
+    data::warn_on_first_rank("{}: left out {} annotation(s) of images that it does not list", origin,
+                             without_image);
   return result;
 }
 

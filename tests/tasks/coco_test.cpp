@@ -26,7 +26,7 @@ TEST(Coco, TakesCrowdsEmptyImagesAndAnyKindOfId) {
   const Annotations read =
       parse_coco(coco(R"({"image_id": "b7", "category_id": 3, "keypoints": [1, 2, 1, 4, 8, 2]},
               {"image_id": "900000000001", "keypoints": [null, null, 0, 4.5, 8, 2.0], "bbox": [], "iscrowd": false},
-              {"image_id": 9.00000000001e11, "bbox": [1, 2, 3, 4], "area": 7, "iscrowd": 1,
+              {"image_id": 9.00000000001e11, "bbox": [1, 2, 3, 4], "area": "7", "iscrowd": 1,
                "segmentation": {"counts": [1, 2], "size": [3, 3]}},
               {"image_id": "b7", "keypoints": [0, 0, 0, 0, 0, 0]},
               {"image_id": "b7", "category_id": 4, "keypoints": [1, 1, 2]},
