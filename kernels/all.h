@@ -6,8 +6,10 @@
 #include "kernels/cross_entropy.h"
 #include "kernels/elementwise.h"
 #include "kernels/experts.h"
+#include "kernels/histogram.h"
 #include "kernels/images.h"
 #include "kernels/keypoints.h"
+#include "kernels/norm_pool.h"
 #include "kernels/pool.h"
 #include "kernels/rearrange.h"
 #include "kernels/response_norm.h"
@@ -26,11 +28,12 @@ struct KernelList {
 
 /// Both back ends register this list, so a kernel that one of them lacks fails to link.
 using HandWritten =
-    KernelList<CountingViews, CountingLoss, ResponseNorm, ResponseNormGradient, AddActivate,
+    KernelList<Histograms, CountingViews, CountingLoss, ResponseNorm, ResponseNormGradient, AddActivate,
                ActivationGradient, Convert, Dropout, ScaleRows, PadChannels, Transpose, Upsample, Softmax,
                SoftmaxGradient, MixExperts, MixExpertsGradient, ChannelMoments, ChannelAffine,
-               ChannelGradientSums, BatchNormGradient, RawMoments, BatchNormCoefficients, AffineGradients,
-               MaxPool, AveragePool, PoolGradient, CrossEntropy, MeasureImages, NormalizeImages, FocalLoss,
-               FocalGradient, PointLosses, PointGradients, CheckGradients, MeasureChunks, TotalNorms, Update>;
+               ChannelGradientSums, BatchNormGradient, ShortcutGradientSums, PairedNormGradient, NormPool,
+               NormPoolGradient, RawMoments, BatchNormCoefficients, AffineGradients, MaxPool, AveragePool,
+               PoolGradient, CrossEntropy, MeasureImages, NormalizeImages, FocalLoss, FocalGradient,
+               PointLosses, PointGradients, CheckGradients, MeasureChunks, TotalNorms, Update>;
 
 }  // namespace kiln::kernels

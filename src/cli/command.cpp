@@ -9,7 +9,10 @@
 #include <ranges>
 #include <set>
 
+#include "base/check.h"
 #include "base/file.h"
+#include "base/suggest.h"
+#include "cli/version.h"
 
 namespace kiln::cli {
 namespace {
@@ -24,6 +27,40 @@ CLI::Validator within(Range range) {
     return value < range.min ? fmt::format("{} is less than {}", text, range.min) : text + " is not finite";
   };
   return {check, ""};
+}
+
+// Takes a choice in any letter case, and respells it.
+CLI::Validator one_of(const std::vector<std::string>& choices) {
+  const auto check = [choices](std::string& text) -> std::string {
+    const auto found = std::ranges::find(choices, CLI::detail::to_lower(text), CLI::detail::to_lower);
+    if (found == choices.end())
+      return fmt::format("'{}'{} is not one of {}", text, suggestion(text, choices),
+                         fmt::join(choices, ", "));
+    text = *found;
+    return "";
+  };
+  return {check, fmt::format("{{{}}}", fmt::join(choices, ","))};
+}
+
+std::vector<std::string> long_flags(const CLI::App& app, const std::string& prefix) {
+  std::vector<std::string> names;
+  for (const CLI::Option* option : app.get_options()) {
+    for (const std::string& name : option->get_lnames()) names.push_back(prefix + name);
+  }
+  return names;
+}
+
+// Of the first word that the parser had no use for.
+std::string describe_unknown(const CLI::App& app) {
+  const std::vector<std::string> left = app.remaining();
+  if (left.empty()) return describe_unknown(*app.get_subcommands().at(0));
+  const std::string word = left[0].substr(0, left[0].find('='));
+  if (word.starts_with('-'))
+    return fmt::format("unknown flag {}{}", word, suggestion(word, long_flags(app, "--")));
+  std::vector<std::string> commands;
+  for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
+  if (commands.empty()) return fmt::format("'{}' is neither a flag nor a flag's value", left[0]);
+  return fmt::format("unknown command '{}'{}", word, suggestion(word, commands));
 }
 
 template <class T>
@@ -50,7 +87,7 @@ void add_flags(CLI::App& app, const Command& command) {
     for (const Flag& flag : group.flags) {
       CLI::Option* option = std::visit([&](auto* target) { return add(app, flag, target); }, flag.target);
       option->group(group.title);
-      if (!flag.choices.empty()) option->transform(CLI::IsMember(flag.choices, CLI::ignore_case));
+      if (!flag.choices.empty()) option->transform(one_of(flag.choices));
       if (flag.required) option->description(flag.help + " (required)");
     }
   }
@@ -104,6 +141,12 @@ std::set<std::string> overridden_keys(const CLI::App& app, const Command& comman
 // Gives the file's values to the flags that the command line left alone.
 void apply_config(CLI::App& app, const Command& command, const std::string& path) {
   const auto built_in = command.built_in_configs.find(path);
+  if (built_in == command.built_in_configs.end() && !std::filesystem::exists(path)) {
+    const auto keys = std::views::keys(command.built_in_configs);
+    const std::vector<std::string> names(keys.begin(), keys.end());
+    fail("--config {} is neither a file nor a recipe{}; the recipes are {}", path, suggestion(path, names),
+         fmt::join(names, ", "));
+  }
   std::istringstream text(simplified(
       built_in != command.built_in_configs.end() ? std::string(built_in->second) : read_text(path), path));
   const std::set<std::string> overridden = overridden_keys(app, command);
@@ -113,8 +156,8 @@ void apply_config(CLI::App& app, const Command& command, const std::string& path
     const std::string key = normal_key(item.name);
     CLI::Option* option = key == "config" || key == "help" ? nullptr : app.get_option_no_throw("--" + key);
     if (option == nullptr) {
-      throw UsageError(fmt::format("{}: unknown key '{}'; keys are the long flags of 'kiln {} --help'", path,
-                                   item.name, app.get_name()));
+      throw UsageError(fmt::format("{}: unknown key '{}'{}; keys are the long flags of 'kiln {} --help'",
+                                   path, item.name, suggestion(key, long_flags(app, "")), app.get_name()));
     }
     const bool is_list = option->get_items_expected_max() > 1;
     if (!seen.insert(option->get_name()).second || (!is_list && item.inputs.size() > 1)) {
@@ -129,12 +172,22 @@ void apply_config(CLI::App& app, const Command& command, const std::string& path
   }
 }
 
-// Done here, not by the parser, because a config file may supply a flag.
-void check_given(const CLI::App& app, const Command& command) {
+// Marks the flags that the parser has had by now, and had not before.
+void mark_origins(const CLI::App& app, const Command& command, Flag::Origin origin) {
+  for (const FlagGroup& group : command.groups) {
+    for (const Flag& flag : group.flags) {
+      if (flag.origin != nullptr && *flag.origin == Flag::Origin::nowhere &&
+          app.count("--" + key_of(flag)) > 0)
+        *flag.origin = origin;
+    }
+  }
+}
+
+// Checked here, not by the parser, because a config file may supply a required flag.
+void check_required(const CLI::App& app, const Command& command) {
   for (const FlagGroup& group : command.groups) {
     for (const Flag& flag : group.flags) {
       const std::string name = flag.names.starts_with('-') ? "--" + key_of(flag) : flag.names;
-      if (flag.given != nullptr) *flag.given = app.count(name) > 0;
       if (flag.required && app.count(name) == 0) {
         throw UsageError(fmt::format("{} is required; see 'kiln {} --help'", name, command.name));
       }
@@ -161,7 +214,7 @@ std::string as_typed(const std::string& message, const Arguments& arguments) {
 
 const Command* parse(std::span<const Command> commands, int argc, const char* const* argv) {
   CLI::App root("kiln trains convolutional image models, on CUDA or the CPU, on one rank or many.", "kiln");
-  root.set_version_flag("--version", "kiln " KILN_VERSION);
+  root.set_version_flag("--version", version_text, "Print the versions of kiln and its libraries");
   root.require_subcommand(0, 1);
 
   std::string config;
@@ -192,13 +245,17 @@ const Command* parse(std::span<const Command> commands, int argc, const char* co
   } catch (const CLI::Success& request) {
     root.exit(request);
     return nullptr;
+  } catch (const CLI::ExtrasError&) {
+    throw UsageError(describe_unknown(root) + "; see --help");
   } catch (const CLI::Error& error) {
     throw UsageError(fmt::format("{}; see --help", as_typed(error.what(), arguments)));
   }
   for (size_t i = 0; i < commands.size(); ++i) {
     if (!apps[i]->parsed()) continue;
+    mark_origins(*apps[i], commands[i], Flag::Origin::command_line);
     if (!config.empty()) apply_config(*apps[i], commands[i], config);
-    check_given(*apps[i], commands[i]);
+    mark_origins(*apps[i], commands[i], Flag::Origin::config);
+    check_required(*apps[i], commands[i]);
     return &commands[i];
   }
   throw UsageError("name a command\n\n" + root.help());

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <cstring>
 #include <future>
 #include <numeric>
 #include <optional>
@@ -172,6 +173,13 @@ class MpiCluster : public Cluster {
 };
 
 }  // namespace
+
+std::string mpi_library_version() {
+  char text[MPI_MAX_LIBRARY_VERSION_STRING];
+  int length = 0;
+  MPI_Get_library_version(text, &length);
+  return {text, std::strcspn(text, ",\n")};  // Details of its build follow.
+}
 
 std::unique_ptr<Cluster> start_mpi() { return std::make_unique<MpiCluster>(); }
 

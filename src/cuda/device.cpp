@@ -7,9 +7,12 @@
 #include "base/check.h"
 #include "base/log.h"
 #include "cuda/communicator.h"
-#include "cuda/libraries.h"
+#include "cuda/nvml.h"
+#include "cuda/peers.h"
 #include "cuda/select.h"
+#include "cuda/tuner.h"
 #include "kernels/all.h"
+#include "kiln/custom_kernel.h"
 
 namespace kiln::cuda {
 namespace {
@@ -64,16 +67,37 @@ class EventFence : public Fence {
   OwnedEvent event_ = make_event();
 };
 
+class EventTimestamp : public Timestamp {
+ public:
+  explicit EventTimestamp(std::span<const OwnedStream> streams) : streams_(streams) {}
+
+  void record(Stream stream) override {
+    check(cudaEventRecord(event_.get(), streams_[static_cast<int>(stream)].get()), "record an event");
+  }
+
+  double seconds_since(const Timestamp& earlier) const override {
+    cudaEvent_t start = static_cast<const EventTimestamp&>(earlier).event_.get();
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, start, event_.get()), "time a launch");
+    return milliseconds / 1e3;
+  }
+
+ private:
+  std::span<const OwnedStream> streams_;
+  OwnedEvent event_ = make_event(cudaEventDefault);
+};
+
 class CudaDevice : public Device {
  public:
   CudaDevice(const DeviceOptions& options, Cluster& cluster)
       : cluster_(cluster),
         properties_(select_card(cluster)),
         // Buckets get priority, or they would queue behind the backward pass that they should overlap.
-        streams_{make_stream(false), make_stream(true), make_stream(false)},
+        streams_{make_stream(false), make_stream(true), make_stream(false), make_stream(false)},
         workspace_{allocate_memory(workspace_bytes(properties_.totalGlobalMem), Memory::device),
                    workspace_bytes(properties_.totalGlobalMem)},
-        cudnn_(handle(Stream::compute), workspace_, options),
+        tuner_(std::make_unique<Tuner>(*this, cluster, properties_, handle(Stream::compute), workspace_,
+                                       options)),
         cublas_(handle(Stream::compute), workspace_, options) {
     if (cluster.size() > 1 || options.force_collectives)
       communicator_ = std::make_unique<Communicator>(cluster);
@@ -90,7 +114,8 @@ class CudaDevice : public Device {
                        communicator_ ? ", " + communicator_->description() : "");
   }
 
-  Target target() const override { return kTarget; }
+  Target target() const override { return target_with(tuner_.get()); }
+  void tune() override { tuner_->tune(); }
 
   void require_precision(DType precision) const override {
     require(precision != DType::bf16 || properties_.major >= 8,
@@ -105,6 +130,10 @@ class CudaDevice : public Device {
     // The libraries' kernels, NCCL's buffers and the captured graph take some more as they are first used.
     return free - std::min(free, total / 64);
   }
+
+  std::optional<DeviceUsage> usage() const override { return nvml_.usage(); }
+
+  size_t cache_bytes() const override { return properties_.l2CacheSize; }
 
   Buffer allocate(size_t bytes, Memory memory) override { return allocate_memory(bytes, memory); }
 
@@ -122,6 +151,8 @@ class CudaDevice : public Device {
   std::unique_ptr<Fence> make_fence() override {
     return std::make_unique<EventFence>(handle(Stream::compute), cluster_, communicator_.get());
   }
+
+  std::unique_ptr<Timestamp> make_timestamp() override { return std::make_unique<EventTimestamp>(streams_); }
 
   void synchronize() override {
     for (const OwnedStream& stream : streams_) {
@@ -172,14 +203,30 @@ class CudaDevice : public Device {
         };
       });
     });
-    implement<kernels::Convolution>(
-        [this](const kernels::Convolution& call, Stream) { return cudnn_.prepare(call); });
+    implement<kernels::Convolution>([this](const kernels::Convolution& call, Stream stream) {
+      require(call.shift == nullptr, "this convolution was compiled for a target with an epilogue");
+      return tuner_->prepare({{call.pass, call.shape}, call.x, call.filter, call.y, call.result},
+                             handle(stream));
+    });
+    implement<kernels::FusedConvolution>([this](const kernels::FusedConvolution& call, Stream stream) {
+      return tuner_->prepare(call, handle(stream));
+    });
     implement<kernels::MatMul>([this](const kernels::MatMul& call, Stream) { return cublas_.prepare(call); });
     implement<kernels::Fill>([this](const kernels::Fill& call, Stream stream) {
       return [call, on = handle(stream)] {
         check(cudaMemsetAsync(call.data, call.byte, call.bytes, on), "fill memory");
       };
     });
+    implement<CustomKernel>([this](const CustomKernel& kernel, Stream stream) {
+      require(
+          kernel.on_gpu != nullptr,
+          "this op was compiled without nvcc; list its source in kiln_kernel_sources(), or use --device cpu");
+      return [kernel, on = handle(stream)] {
+        kernel.on_gpu(kernel, on);
+        check(cudaGetLastError(), "launch a custom op's kernel");
+      };
+    });
+    implement<PeerCall>([this](const PeerCall& call, Stream) { return peers_.prepare(call); });
     if (!communicator_) return;
     implement<kernels::AllReduce>([this](const kernels::AllReduce& call, Stream stream) {
       return [this, call, on = handle(stream)] { communicator_->all_reduce(call, on); };
@@ -188,11 +235,14 @@ class CudaDevice : public Device {
 
   Cluster& cluster_;
   cudaDeviceProp properties_;  // Nothing below may be made before the card is chosen.
-  std::array<OwnedStream, 3> streams_;
-  std::array<OwnedEvent, 3> events_{make_event(), make_event(), make_event()};
+  Nvml nvml_{fmt::format("{:08X}:{:02X}:{:02X}.0", properties_.pciDomainID, properties_.pciBusID,
+                         properties_.pciDeviceID)};
+  std::array<OwnedStream, kStreams> streams_;
+  std::array<OwnedEvent, kStreams> events_{make_event(), make_event(), make_event(), make_event()};
   Workspace workspace_;
-  Cudnn cudnn_;
+  std::unique_ptr<Tuner> tuner_;
   Cublas cublas_;
+  Peers peers_{*this, handle(Stream::compute)};
   std::unique_ptr<Communicator> communicator_;
 };
 

@@ -33,7 +33,8 @@ Closeness closeness(const Detection& detection, const Instance& instance, std::s
   for (size_t k = 0; k < sigmas.size(); ++k) {
     if (!instance.points.empty() && !instance.points[k]) continue;
     const Point at = detection.points[k].at;
-    const double d = instance.points.empty() ? distance_to_surroundings(at, box) : distance(at, *instance.points[k]);
+    const double d =
+        instance.points.empty() ? distance_to_surroundings(at, box) : distance(at, *instance.points[k]);
     sums.similarity += std::exp(-d * d / (8 * sigmas[k] * sigmas[k] * area));
     sums.mean_distance += d;
     ++count;
@@ -72,7 +73,8 @@ void judge(std::span<const Detection> detections, std::span<const Instance> inst
     for (size_t n = 0; n < instances.size(); ++n)
       similarities[n] = closeness(detection, instances[n], sigmas).similarity;
     Judged& own = judged.emplace_back(Judged{detection.score});
-    for (int t = 0; t < kThresholds; ++t) own.outcomes[t] = match(similarities, instances, 0.5 + 0.05 * t, taken[t]);
+    for (int t = 0; t < kThresholds; ++t)
+      own.outcomes[t] = match(similarities, instances, 0.5 + 0.05 * t, taken[t]);
   }
 }
 
@@ -89,7 +91,8 @@ Curve curve_at(int threshold, std::span<const Judged> best_first, double instanc
     if (outcome != Outcome::ignored) ++tried;
     if (outcome == Outcome::right) precisions.push_back(static_cast<double>(precisions.size() + 1) / tried);
   }
-  for (ptrdiff_t i = std::ssize(precisions) - 2; i >= 0; --i) precisions[i] = std::max(precisions[i], precisions[i + 1]);
+  for (ptrdiff_t i = std::ssize(precisions) - 2; i >= 0; --i)
+    precisions[i] = std::max(precisions[i], precisions[i + 1]);
 
   constexpr int kRecalls = 101;
   double sum = 0;
@@ -102,14 +105,13 @@ Curve curve_at(int threshold, std::span<const Judged> best_first, double instanc
   return {100 * sum / kRecalls, 100 * static_cast<double>(precisions.size()) / instances};
 }
 
-int points_found(const Detection& detection, const Instance& instance) {
+void count_found(const Detection& detection, const Instance& instance, std::span<PointCounts> counts) {
   const double tolerance = 0.1 * std::max(instance.box().width, instance.box().height);
-  int found = 0;
   for (size_t k = 0; k < instance.points.size(); ++k) {
     const DetectedPoint& point = detection.points[k];
-    if (instance.points[k] && point.score > 0 && distance(point.at, *instance.points[k]) <= tolerance) ++found;
+    if (instance.points[k] && point.score > 0 && distance(point.at, *instance.points[k]) <= tolerance)
+      ++counts[k].found;
   }
-  return found;
 }
 
 }  // namespace
@@ -147,15 +149,15 @@ CocoScores coco_scores(std::span<const AnnotatedImage> images, Detections detect
   return scores;
 }
 
-double pck(std::span<const AnnotatedImage> images, Detections detections, std::span<const double> sigmas) {
-  double found = 0;
-  double labelled = 0;
+std::vector<PointCounts> count_points(std::span<const AnnotatedImage> images, Detections detections,
+                                      std::span<const double> sigmas) {
+  std::vector<PointCounts> counts(sigmas.size());
   for (size_t i = 0; i < images.size(); ++i) {
     std::vector<const Instance*> free;
     for (const Instance& instance : images[i].instances) {
       if (!instance.counts()) continue;
       free.push_back(&instance);
-      for (const std::optional<Point>& point : instance.points) labelled += point ? 1 : 0;
+      for (size_t k = 0; k < counts.size(); ++k) counts[k].labelled += instance.points[k] ? 1 : 0;
     }
     for (const Detection& detection : detections[i]) {
       if (free.empty()) break;
@@ -164,11 +166,18 @@ double pck(std::span<const AnnotatedImage> images, Detections detections, std::s
         const Closeness own = closeness(detection, *instance, sigmas);
         return std::pair(own.similarity, -own.mean_distance);
       });
-      found += points_found(detection, **best);
+      count_found(detection, **best, counts);
       free.erase(best);
     }
   }
-  return labelled > 0 ? 100 * found / labelled : NAN;
+  return counts;
+}
+
+double pck(std::span<const AnnotatedImage> images, Detections detections, std::span<const double> sigmas) {
+  PointCounts all;
+  for (const PointCounts& own : count_points(images, detections, sigmas))
+    all = {all.labelled + own.labelled, all.found + own.found};
+  return all.percent();
 }
 
 }  // namespace kiln::keypoints

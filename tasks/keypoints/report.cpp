@@ -17,7 +17,8 @@ OrderedJson json_of(const Id& id) {
 OrderedJson with(OrderedJson entry, const Detection& detection) {
   std::vector<double> triples;
   for (const auto& [at, score] : detection.points)
-    triples.insert(triples.end(), {std::round(at.x * 1e3) / 1e3, std::round(at.y * 1e3) / 1e3, std::round(score * 1e4) / 1e4});
+    triples.insert(triples.end(), {std::round(at.x * 1e3) / 1e3, std::round(at.y * 1e3) / 1e3,
+                                   std::round(score * 1e4) / 1e4});
   entry["keypoints"] = triples;
   entry["score"] = detection.score;
   return entry;
@@ -44,13 +45,30 @@ std::string detections_as_json(const std::string& file, std::span<const Detectio
   return text_of({{"file", file}, {"instances", instances}});
 }
 
+Table detections_as_table(const data::Source& source, Detections detections,
+                          const std::vector<std::string>& types) {
+  Table table{{"file", "instance", "score"}};
+  for (const std::string& type : types)
+    table.columns.insert(table.columns.end(), {type + "_x", type + "_y", type + "_score"});
+  for (int64_t i = 0; i < source.size(); ++i) {
+    double number = 0;
+    for (const Detection& detection : detections[i]) {
+      table.rows.push_back({source.name(i), number++, detection.score});
+      std::vector<Cell>& row = table.rows.back();
+      for (const auto& [at, score] : detection.points) row.insert(row.end(), {at.x, at.y, score});
+    }
+  }
+  return table;
+}
+
 std::string coco_results(const data::Source& source, Detections detections, const Id& category) {
   const auto* coco = dynamic_cast<const CocoSource*>(&source);
   const bool has_category = coco != nullptr && !coco->category().types.empty();
   const OrderedJson category_id = json_of(has_category ? coco->category().id : category);
   std::string text = "[";
   for (int64_t i = 0; i < source.size(); ++i) {
-    const Id image = coco != nullptr ? coco->images()[i].id : id_from(std::filesystem::path(source.name(i)).stem());
+    const Id image =
+        coco != nullptr ? coco->images()[i].id : id_from(std::filesystem::path(source.name(i)).stem());
     for (const Detection& detection : detections[i]) {
       text += text.size() > 1 ? ",\n" : "\n";
       text += text_of(with({{"image_id", json_of(image)}, {"category_id", category_id}}, detection));

@@ -5,6 +5,7 @@ kiln_layer(standin
   SOURCES control.cpp memory.cpp numbers.cpp runtime.cpp scheduler.cpp streams.cpp
           cuda_device.cpp cuda_errors.cpp cuda_graphs.cpp cuda_launch.cpp cuda_memory.cpp cuda_streams.cpp
           convolution.cpp cudnn.cpp cudnn_descriptor.cpp cudnn_engines.cpp cudnn_finalize.cpp
+          cudnn_layers.cpp cudnn_stages.cpp
           cublas.cpp communicator.cpp nccl.cpp
   PUBLIC kiln_emulator
   PRIVATE kiln_base Boost::headers nlohmann_json::nlohmann_json)
@@ -12,7 +13,7 @@ set_source_files_properties(convolution.cpp numbers.cpp PROPERTIES COMPILE_OPTIO
 # These only keep books, and take twice as long to build when optimised.
 set_source_files_properties(
   control.cpp cuda_device.cpp cuda_errors.cpp cuda_graphs.cpp cuda_memory.cpp cuda_streams.cpp
-  cudnn.cpp cudnn_descriptor.cpp cudnn_finalize.cpp communicator.cpp
+  cudnn.cpp cudnn_descriptor.cpp cudnn_finalize.cpp cudnn_layers.cpp communicator.cpp
   PROPERTIES COMPILE_OPTIONS -O0)
 
 if(KILN_MPI)
@@ -24,5 +25,11 @@ if(KILN_MPI)
 else()
   target_sources(kiln_standin PRIVATE peers_absent.cpp)
 endif()
+
+# kiln finds NVML by name at run time, so this one takes LD_LIBRARY_PATH.
+add_library(standin_nvml MODULE nvml.cpp)
+kiln_warnings(standin_nvml)
+set_target_properties(standin_nvml PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/standin_nvml)
 
 add_subdirectory(self_test)
