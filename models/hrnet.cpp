@@ -111,15 +111,12 @@ struct PoseHrNet {
 };
 
 Model pose_hrnet(int width) {
-  const PoseHrNet heads{width};
-  return {.forward = [heads](const Scope& s, Tensor x,
-                             const ModelOptions& options) { return heads(s, x, options).at("hm"); },
-          .default_classes = 17,
+  return {.default_classes = 17,
           .default_image_size = 512,
           .head = "hm.2",
           .name = numbered("pose_hrnet_w", width),
           .task = "keypoints",
-          .features = heads};
+          .features = PoseHrNet{width}};
 }
 
 }  // namespace

@@ -33,7 +33,9 @@ ModelCard guess_card(const Checkpoint& checkpoint, const std::string& name) {
                                                        : model.default_classes),
                  .preprocessing = usual_preprocessing(model),
                  .options = {.leaky_slope = kTimmLeakySlope}};
-  if (extent(first_layer(card.classifier().layout()) + ".weight", 1) == 1) card.preprocessing.channels = 1;
+  const std::unique_ptr<Task> task = make_task(model.task);
+  task->configure(card.setup());
+  if (extent(first_layer(layout_of(*task)) + ".weight", 1) == 1) card.preprocessing.channels = 1;
   return card;
 }
 

@@ -19,15 +19,24 @@ Classifier usual(const std::string& name, ModelOptions options = {}) {
 
 TEST(Models, HaveThePublishedParameterCounts) {
   const std::map<std::string, int64_t> counts{
-      {"resnet18", 11'689'512},      {"resnet34", 21'797'672},       {"resnet50", 25'557'032},
-      {"resnet101", 44'549'160},     {"resnet152", 60'192'808},      {"resnet50c", 25'576'264},
-      {"resnet50d", 25'576'264},     {"resnet50s", 25'680'808},      {"resnet101c", 44'568'392},
-      {"resnet101d", 44'568'392},    {"resnetv2_50", 25'549'352},    {"darknet53", 41'609'928},
-      {"hrnet_w18", 21'299'004},     {"hrnet_w32", 41'232'680},      {"cifar_resnet20", 269'722},
-      {"cifar_resnet56", 853'018},   {"cifar_resnetv2_20", 272'538}, {"cifar_resnetv2_56", 855'834},
-      {"wrn_22_4", 4'298'970},       {"wrn_28_10", 36'479'194},      {"condconv_resnet56", 2'555'704},
-      {"pose_hrnet_w18", 9'452'328}, {"pose_hrnet_w32", 28'766'756}};
+      {"resnet18", 11'689'512},    {"resnet34", 21'797'672},       {"resnet50", 25'557'032},
+      {"resnet101", 44'549'160},   {"resnet152", 60'192'808},      {"resnet50c", 25'576'264},
+      {"resnet50d", 25'576'264},   {"resnet50s", 25'680'808},      {"resnet101c", 44'568'392},
+      {"resnet101d", 44'568'392},  {"resnetv2_50", 25'549'352},    {"darknet53", 41'609'928},
+      {"hrnet_w18", 21'299'004},   {"hrnet_w32", 41'232'680},      {"cifar_resnet20", 269'722},
+      {"cifar_resnet56", 853'018}, {"cifar_resnetv2_20", 272'538}, {"cifar_resnetv2_56", 855'834},
+      {"wrn_22_4", 4'298'970},     {"wrn_28_10", 36'479'194},      {"condconv_resnet56", 2'555'704}};
   for (const auto& [name, count] : counts) EXPECT_EQ(usual(name).layout().trainable_count(), count) << name;
+}
+
+TEST(Models, PoseHrNetsHaveTheRecipesParameters) {
+  const auto count = [](const char* name, int types) {
+    const std::unique_ptr<Task> task = make_task("keypoints");
+    task->configure({.model = find_model(name), .options = {.classes = types}, .image_size = 64});
+    return layout_of(*task).trainable_count();
+  };
+  EXPECT_EQ(count("pose_hrnet_w18", 2), 9'444'618);
+  EXPECT_EQ(count("pose_hrnet_w32", 17), 28'766'756);
 }
 
 TEST(Models, AlexNetHasTheRecipesParametersAndProbeFeatures) {
