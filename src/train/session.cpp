@@ -62,19 +62,30 @@ struct Session::State {
                   alone),
         options(step_options(execution, session)) {}
 
+  // Where there are engines to choose, a first compilation shows the device what to time.
+  template <class Compile>
+  auto tuned(const Compile& compile) const {
+    if (options.trace.target.engines != nullptr) {
+      compile();
+      execution.device->tune();
+    }
+    return compile();
+  }
+
   // Nothing changes unless this succeeds.
   void compile_for(const Signature& types) {
     std::vector<std::string> names;
     const auto trace = [&](Graph& graph) {
       const Loss traced = loss(Scope(graph), declare(graph, types));
       Objective objective{traced.total};
+      names.clear();
       for (const Term& term : traced.terms) {
         names.push_back(term.name);
         objective.metrics.push_back(term.value);
       }
       return objective;
     };
-    const TrainingPrograms programs = compile_training(trace, options);
+    const TrainingPrograms programs = tuned([&] { return compile_training(trace, options); });
     const auto alike = [](const Parameter& a, const Parameter& b) {
       return a.name == b.name && a.shape == b.shape;
     };
@@ -98,7 +109,8 @@ struct Session::State {
       for (Tensor& result : results) result = cast(result, DType::fp32);
       return results;
     };
-    Program program = compile_inference(trace, layout.value(), options.trace, options.compile);
+    Program program =
+        tuned([&] { return compile_inference(trace, layout.value(), options.trace, options.compile); });
     plans.push_back({function, types, learner->inference_plan(std::move(program), learner->weights())});
     return *plans.back().plan;
   }

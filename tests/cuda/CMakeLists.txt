@@ -14,7 +14,7 @@ endfunction()
 kiln_on_standin(kiln_standin_program)
 set_target_properties(kiln_standin_program PROPERTIES OUTPUT_NAME kiln_standin)
 
-kiln_test(cuda SOURCES device_test.cpp engines_test.cpp faults_test.cpp LINK kiln_selftest kiln_standin)
+kiln_test(cuda SOURCES device_test.cpp engines_test.cpp faults_test.cpp LINK kiln_selftest kiln_train kiln_standin)
 set_target_properties(cuda_test PROPERTIES KILN_GPU emulated_kernels)
 
 if(KILN_MPI)

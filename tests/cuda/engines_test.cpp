@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "engine/synthetic.h"
+#include "kiln/session.h"
 #include "on_standin.h"
 
 namespace kiln::selftest {
@@ -125,6 +126,21 @@ TEST_F(Engines, InferenceHasItsTailsInTheConvolutions) {
     gpu.tune();
     EXPECT_LT(relative_error(logits(5), plain), 2 * tolerance_for(precision)) << name_of(precision);
   }
+}
+
+TEST_F(Engines, APlainTrainingLoopGetsThemToo) {
+  standin::reset({});
+  const std::vector<float> pixels{1, -2, 0.5F, 3, -1, 2, 0, 1};
+  const std::vector<ClassTarget> labels{{1}, {0}};
+  const HostBatch batch{{pixels, {2, 1, 1, 4}}, {labels}};
+  const auto loss = [](const Scope& s, const std::vector<Tensor>& in) {
+    const Tensor y = BatchNorm{}(s / "bn", Conv{.channels = 8}(s / "conv", in_precision(in[0])));
+    return Loss{cross_entropy(global_avg_pool(y), in[1]).loss};
+  };
+  Session session(loss, batch, {.device = "cuda", .precision = DType::fp16});
+  const int64_t before = standin::counters().fused_convolutions;
+  session.step(batch, 0.1F);
+  EXPECT_EQ(standin::counters().fused_convolutions, before + 1);
 }
 
 TEST_F(Engines, TheCacheSparesTheNextRunOnTheSameCardAllTiming) {
