@@ -38,7 +38,7 @@ ConvProblem without_prologue(ConvProblem problem) {
 }  // namespace
 
 Tuner::Tuner(Device& device, Cluster& cluster, const cudaDeviceProp& card, cudaStream_t stream,
-             Workspace workspace, const DeviceOptions& options)
+             const Workspace& workspace, const DeviceOptions& options)
     : device_(device),
       cluster_(cluster),
       stream_(stream),

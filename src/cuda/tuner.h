@@ -13,7 +13,7 @@ class Tuner : public EngineAdvisor {
  public:
   /// `stream` is the device's compute stream. Every rank must construct one together.
   Tuner(Device& device, Cluster& cluster, const cudaDeviceProp& card, cudaStream_t stream,
-        Workspace workspace, const DeviceOptions& options);
+        const Workspace& workspace, const DeviceOptions& options);
 
   bool recommends(const kernels::ConvProblem& problem) override;
   /// See Device::tune. Ranks with the same card divide the work, and all end with the same choices.
