@@ -10,11 +10,11 @@ template <class Body>
 void produce(const kernels::PoolShape& shape, int height, int width, void* tensor, const Body& body) {
   parallel_for(shape.batch * height, [&](int64_t line) {
     TileWriter write(shape.dtype, tensor);
-    for (int column = 0; column < width; ++column) {
-      const kernels::Pixel pixel{line / height, static_cast<int>(line % height), column};
+    kernels::Pixel pixel{line / height, static_cast<int>(line % height), 0};
+    for (; pixel.column < width; ++pixel.column) {
       for (int first = 0; first < shape.channels; first += kTile) {
         const int count = std::min(kTile, shape.channels - first);
-        const int64_t offset = (line * width + column) * shape.channels + first;
+        const int64_t offset = (line * width + pixel.column) * shape.channels + first;
         write(offset, count, [&](float* values) { body(pixel, first, count, values, offset); });
       }
     }
