@@ -1,5 +1,4 @@
 #include "base/log.h"
-#include "base/random.h"
 #include "base/stopwatch.h"
 #include "base/timing.h"
 #include "cli/commands.h"
@@ -8,6 +7,7 @@
 #include "comm/world.h"
 #include "engine/devices.h"
 #include "kernels/library.h"
+#include "kiln/random.h"
 
 namespace kiln::cli {
 namespace {

@@ -6,8 +6,9 @@
 #include <vector>
 
 #include "cli/task_flags.h"
-#include "data/dataset.h"
+#include "data/classes.h"
 #include "data/loader.h"
+#include "kiln/dataset.h"
 
 namespace kiln::cli {
 

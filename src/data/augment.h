@@ -3,10 +3,10 @@
 
 #include <span>
 
-#include "base/random.h"
 #include "data/image.h"
-#include "data/options.h"
+#include "kiln/augmentation.h"
 #include "kiln/batch.h"
+#include "kiln/random.h"
 
 namespace kiln::data {
 

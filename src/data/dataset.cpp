@@ -1,9 +1,10 @@
-#include "data/dataset.h"
+#include "kiln/dataset.h"
 
 #include <algorithm>
 
 #include "base/check.h"
 #include "data/bytes.h"
+#include "data/classes.h"
 #include "data/formats/formats.h"
 #include "data/layout.h"
 #include "data/warn.h"

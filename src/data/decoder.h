@@ -5,7 +5,7 @@
 
 #include "data/image.h"
 #include "data/jpeg.h"
-#include "data/options.h"
+#include "kiln/augmentation.h"
 
 namespace kiln::data {
 

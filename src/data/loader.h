@@ -11,8 +11,8 @@
 #include "data/bad_images.h"
 #include "data/batch_buffer.h"
 #include "data/image_cache.h"
-#include "data/options.h"
 #include "data/prefetcher.h"
+#include "kiln/augmentation.h"
 #include "kiln/batch.h"
 #include "kiln/data.h"
 

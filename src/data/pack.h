@@ -2,7 +2,8 @@
 
 #include <string>
 
-#include "data/dataset.h"
+#include "data/classes.h"
+#include "kiln/dataset.h"
 
 namespace kiln::data {
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "base/random.h"
+#include "kiln/random.h"
 
 namespace kiln::data {
 

@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "data/image.h"
-#include "data/options.h"
 #include "data/resize_passes.h"
+#include "kiln/augmentation.h"
 
 namespace kiln::data {
 

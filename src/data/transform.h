@@ -3,10 +3,10 @@
 
 #include <span>
 
-#include "base/random.h"
 #include "data/decoder.h"
-#include "data/options.h"
 #include "data/resize.h"
+#include "kiln/augmentation.h"
+#include "kiln/random.h"
 
 namespace kiln::data {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/checksum.h"
-#include "base/random.h"
 #include "kernels/update.h"
+#include "kiln/random.h"
 
 namespace kiln {
 namespace {

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "base/half.h"
-#include "base/random.h"
+#include "kiln/random.h"
 
 namespace kiln::lab {
 

@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "base/random.h"
 #include "graph/passes.h"
+#include "kiln/random.h"
 #include "reference/ops.h"
 
 namespace kiln::selftest {

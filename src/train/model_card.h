@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "data/options.h"
 #include "engine/classifier.h"
+#include "kiln/augmentation.h"
 #include "train/settings.h"
 
 namespace kiln::train {

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "data/dataset.h"
+#include "data/classes.h"
 #include "engine/execution.h"
+#include "kiln/dataset.h"
 #include "train/options.h"
 #include "train/stop.h"
 

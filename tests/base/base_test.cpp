@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "base/file.h"
-#include "base/random.h"
+#include "kiln/random.h"
 #include "support/support.h"
 
 namespace kiln::testing {

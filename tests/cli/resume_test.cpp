@@ -3,8 +3,8 @@
 #include <thread>
 
 #include "base/file.h"
-#include "base/random.h"
 #include "base/stopwatch.h"
+#include "kiln/random.h"
 #include "tiny_run.h"
 
 namespace kiln::testing {

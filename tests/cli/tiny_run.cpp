@@ -5,9 +5,9 @@
 #include <sstream>
 
 #include "base/file.h"
-#include "base/random.h"
 #include "data/codecs.h"
 #include "io/safetensors.h"
+#include "kiln/random.h"
 
 namespace kiln::testing {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <fstream>
 
-#include "base/random.h"
 #include "data/codecs.h"
+#include "kiln/random.h"
 
 namespace kiln::data {
 

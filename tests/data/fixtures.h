@@ -7,8 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "data/dataset.h"
+#include "data/classes.h"
 #include "data/image.h"
+#include "kiln/dataset.h"
 #include "support/support.h"
 
 namespace kiln::data {

@@ -1,4 +1,0 @@
-#pragma once
-
-#include "data/classes.h"
-#include "kiln/dataset.h"
