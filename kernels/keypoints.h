@@ -191,15 +191,17 @@ struct PointLosses {
     const InstanceEmbedding own = means_of(image)[instance];
     if (own.points == 0) return;
     const float per_instance = 1 / (present * static_cast<float>(grid.batch));
+    float own_push = 0;  // Summed apart: a crowd's thousands of pairs would round away in one running sum.
     float push_slope = 0;
     for (int n = 0; n < grid.instances; ++n) {
       const InstanceEmbedding other = means_of(image)[n];
       if (n == instance || other.points == 0) continue;
       const float gap = own.mean - other.mean;
       const float term = expf(-gap * gap) * per_instance / (2 * (present - 1));
-      sums.push += term;
+      own_push += term;
       push_slope -= 4 * gap * term / own.points;  // The pair counts in both orders.
     }
+    sums.push += own_push;
     for (int type = 0; type < grid.types; ++type) {
       const int64_t index = grid.point(image, instance, type);
       const PointTarget& point = points[index];

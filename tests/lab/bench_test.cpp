@@ -167,7 +167,7 @@ TEST(Roofline, NamesStayText) {
   Row row{"a<b", {"op&", "2x2", DType::fp32}, kKiln, {"a<b"}, 1e6, 0};
   row.time = Measurement{{1e-3, 0}, 1};
   const std::string svg = roofline_svg({row}, "<script>", 2e9, {});
-  EXPECT_NE(svg.find("a&#60;b op&#38; 2x2 fp32 kiln: 1.0 GB/s"), std::string::npos);
+  EXPECT_NE(svg.find("a&lt;b op&amp; 2x2 fp32 kiln: 1.0 GB/s"), std::string::npos);
   EXPECT_EQ(svg.find("<script>"), std::string::npos);
   EXPECT_EQ(svg.find("nan"), std::string::npos);
 }

@@ -32,7 +32,7 @@ TEST(BenchKernels, FlagsWhatHasChangedBeyondTheNoise) {
   const Outcome slower = run(compare + Arguments{"--plot", folder / "roof.svg"});
   EXPECT_TRUE(is_refused(slower, {"1 slower, 0 faster, 1 within the noise"}));
   EXPECT_NE(slower.out.find("SLOWER than the baseline"), std::string::npos);
-  EXPECT_NE(read_file(folder / "roof.svg").find("<title>max_pool max_pool 2x12x12x8-&#62;"),
+  EXPECT_NE(read_file(folder / "roof.svg").find("<title>max_pool max_pool 2x12x12x8-&gt;"),
             std::string::npos);
 
   rows[0]["seconds"] = 1e6;

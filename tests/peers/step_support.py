@@ -32,7 +32,7 @@ def kiln_steps(name, model, images, labels, folder, **settings):
     return load_file(folder / "out.safetensors")
 
 
-def torch_steps(model, images, labels, lr, weight_decay, smoothing):
+def torch_steps(model, images, labels, lr, weight_decay, smoothing, before_step=lambda model, pixels: None):
     """Returns what kiln_steps does."""
     with torch.no_grad():
         out = {"logits": model.double().eval()(normalized(images[0]))}
@@ -44,6 +44,7 @@ def torch_steps(model, images, labels, lr, weight_decay, smoothing):
     optimizer = torch.optim.SGD(groups, lr=lr, momentum=0.9, nesterov=True)
     losses = []
     for step, (pixels, targets) in enumerate(zip(images, labels, strict=True)):
+        before_step(model, pixels)
         optimizer.zero_grad()
         logits = model(normalized(pixels))
         loss = torch.nn.functional.cross_entropy(logits, targets, label_smoothing=smoothing)

@@ -26,7 +26,7 @@ def test_every_command_has_grouped_help_and_an_example():
             "Positionals",
             "Example",
         }, command
-    assert re.search(r"--epochs INT.*\[90\]", kiln("train", "--help").stdout)
+    assert "--epochs INT=90" in kiln("train", "--help").stdout
 
 
 @pytest.mark.parametrize(

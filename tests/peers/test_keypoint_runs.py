@@ -85,7 +85,7 @@ def test_predictions_match_pytorch_on_the_classifiers_trunk(run, trunk, tmp_path
     points = np.reshape([instance["keypoints"] for instance in found], (-1, 2, 3))
     for k in range(2):
         row, column = divmod(heat[k].argmax().item(), 16)
-        expected = [*(4 * (offsets[:, row, column] + torch.tensor([column, row]))), heat[k].max()]
+        expected = [*(4 * (offsets[:, row, column] + torch.tensor([column, row]))).tolist(), heat[k].max().item()]
         assert max(points[:, k].tolist(), key=lambda point: point[2]) == pytest.approx(expected, abs=2e-3)
 
 
