@@ -4,14 +4,16 @@
 peers=${KILN_PEERS:-$PWD/.peers}
 
 install_peers() {
-  local packages=(timm torchvision safetensors pillow numpy tensorboard pycocotools pytest ruff mypy)
+  local packages=(timm torchvision safetensors pillow numpy pycocotools pytest ruff mypy)
   local has_all='import importlib.metadata, sys; [*map(importlib.metadata.version, sys.argv[1:])]'
-  if "$peers/bin/python" -c "$has_all" "${packages[@]}" 2>/dev/null; then return 0; fi
+  if "$peers/bin/python" -c "$has_all" tensorboard "${packages[@]}" 2>/dev/null; then return 0; fi
   if command -v micromamba >/dev/null; then
     # This PyTorch is the CPU build, a tenth of the size of pip's.
-    micromamba create -y -q -p "$peers" -c conda-forge python=3.12 pytorch-cpu "${packages[@]}"
+    micromamba create -y -q -p "$peers" -c conda-forge python=3.12 pytorch-cpu pip "${packages[@]}"
   else
     python3 -m venv "$peers"
     "$peers/bin/pip" install -q torch "${packages[@]}"
   fi
+  # conda-forge's TensorBoard needs an old protobuf, and would hold PyTorch several releases back.
+  "$peers/bin/pip" install -q --root-user-action=ignore tensorboard
 }
