@@ -13,10 +13,9 @@ namespace kiln::kernels {
 
 inline constexpr int kMaxSlots = 8;
 
+/// An empty State takes one byte, and so no slot.
 template <class Rule>
-inline constexpr int kSlotsOf = std::is_empty_v<typename Rule::State>
-                                    ? 0
-                                    : static_cast<int>(sizeof(typename Rule::State) / sizeof(float));
+inline constexpr int kSlotsOf = int{sizeof(typename Rule::State)} / int{sizeof(float)};
 
 template <class Rule>
 inline constexpr bool kTakesNorms =

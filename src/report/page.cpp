@@ -92,7 +92,7 @@ Html speed_section(std::span<const RunRecord> runs) {
 
 // The scores if there are any, and otherwise the training terms.
 std::vector<std::string> headline_columns(std::span<const RunRecord> runs) {
-  constexpr size_t kMostHeadlines = 4;
+  constexpr size_t kMostHeadlines = 5;
   std::vector<std::string> columns;
   for (const std::string_view prefix : {"val_", "train_"}) {
     for (const std::string& name : figure_names(runs)) {

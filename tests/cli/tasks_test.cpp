@@ -72,7 +72,7 @@ TEST_F(Tasks, AProbeTrainsItsClassifiersAlone) {
   ASSERT_TRUE(succeeds(run(train("run", flags)), {"Frozen"}));
   auto log = log_of("run");
   EXPECT_TRUE(std::isnan(log["val_top1"][0]));  // Every second epoch, and the last.
-  EXPECT_GT(log["val_conv1_top1"][2], 60);  // Chance is 33.
+  EXPECT_GT(log["val_conv1_top1"][2], 60);      // Chance is 33.
   EXPECT_EQ(log["val_top1"][2], std::max(log["val_conv1_top1"][2], log["val_conv3_top1"][2]));
 
   const auto before = io::read_safetensors(at("run/last.1.safetensors")).tensors;

@@ -17,7 +17,7 @@ class Page:
         # Chromium wants the pipe's ends as descriptors 3 and 4.
         self._process = subprocess.Popen(
             ["bash", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null', "-", "chromium", *flags.split()]
-            + ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={profile}"],
+            + ["--hide-scrollbars", "--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={profile}"],
             stdin=commands,
             stdout=replies,
             stderr=subprocess.DEVNULL,
@@ -61,6 +61,7 @@ class Page:
             "Emulation.setDeviceMetricsOverride", width=width, height=900, deviceScaleFactor=1, mobile=False
         )
         self._events.clear()
+        assert path.exists()  # Or Chromium's own error page would pass.
         self._call("Page.navigate", url=path.as_uri())
         while not any(event["method"] == "Page.loadEventFired" for event in self._events):
             self._receive()

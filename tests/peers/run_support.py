@@ -27,24 +27,8 @@ def class_folders(folder, names, train_each, val_each):
 
 def train_command(data, output, *flags, program=KILN):
     fixed = "--model cifar_resnet8 --img-size 12 -b 8 --lr 0.02 --threads 1 --workers 1"
-    cache = data.parent / "cache"
-    return [
-        *map(
-            str,
-            [
-                program,
-                "train",
-                *fixed.split(),
-                "--data",
-                data,
-                "--output",
-                output,
-                "--cache-dir",
-                cache,
-                *flags,
-            ],
-        )
-    ]
+    paths = "--data", data, "--output", output, "--cache-dir", data.parent / "cache"
+    return [str(word) for word in (program, "train", *fixed.split(), *paths, *flags)]
 
 
 def rows_of(path):

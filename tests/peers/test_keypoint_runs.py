@@ -85,7 +85,10 @@ def test_predictions_match_pytorch_on_the_classifiers_trunk(run, trunk, tmp_path
     points = np.reshape([instance["keypoints"] for instance in found], (-1, 2, 3))
     for k in range(2):
         row, column = divmod(heat[k].argmax().item(), 16)
-        expected = [*(4 * (offsets[:, row, column] + torch.tensor([column, row]))).tolist(), heat[k].max().item()]
+        expected = [
+            *(4 * (offsets[:, row, column] + torch.tensor([column, row]))).tolist(),
+            heat[k].max().item(),
+        ]
         assert max(points[:, k].tolist(), key=lambda point: point[2]) == pytest.approx(expected, abs=2e-3)
 
 
@@ -181,7 +184,8 @@ def test_the_full_size_step_is_planned_for_an_h100():
 @pytest.mark.slow
 def test_the_recipe_learns_pins(tmp_path):
     data = write_pins(tmp_path / "pins", train=480, val=100)
-    shortened = ["--img-size", 128, "--lr", 1e-3, "--epochs", 4]
-    kiln(*RECIPE, *shortened, "--data", data, "--output", tmp_path / "run")
+    shortened = ["--img-size", 128, "-b", 8, "--lr", 1e-3, "--sched", "cosine", "--epochs", 30]
+    moves = ["--rotate", 30, "--hflip", 0.5, "--translate", 0.08]  # Or it learns the groups by heart.
+    kiln(*RECIPE, *shortened, *moves, "--data", data, "--output", tmp_path / "run")
     scores = json.loads(kiln("eval", "--checkpoint", tmp_path / "run", "--data", data, "--json").stdout)
     assert scores["pck"] >= 90

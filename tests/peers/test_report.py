@@ -50,6 +50,8 @@ def test_the_browser_check_sees_faults(page, tmp_path):
     (tmp_path / "noisy.html").write_text("<script>console.error(1)</script>")
     (tmp_path / "hungry.html").write_text("<img src='other.png'>")
     assert page.open(tmp_path / "noisy.html", PHONE)
+    with pytest.raises(AssertionError):
+        page.open(tmp_path / "absent.html", PHONE)
     assert (tmp_path / "other.png").as_uri() in page.open(tmp_path / "hungry.html", PHONE)
 
 

@@ -35,7 +35,9 @@ def test_five_resnet18_steps_match_pytorch(tmp_path):
     model = timm.create_model("resnet18", num_classes=10, zero_init_last=False)
     first = {key: value.double() for key, value in model.state_dict().items()}
     images, labels = random_batches(steps=5, batch=4, size=48, classes=10)
-    expected = torch_steps(copy.deepcopy(model), images, labels, **SETTINGS, before_step=redraw_until_clear_of_kinks)
+    expected = torch_steps(
+        copy.deepcopy(model), images, labels, **SETTINGS, before_step=redraw_until_clear_of_kinks
+    )
     actual = kiln_steps("resnet18", model, images, labels, tmp_path, classes=10, **SETTINGS)
     assert actual.keys() == expected.keys()
 

@@ -56,7 +56,9 @@ def make_parser() -> argparse.ArgumentParser:
         if name == "update":
             job.set_defaults(batch_size=[2], img_size=64)  # They only make the gradients.
         else:
-            job.add_argument("-b", "--batch-size", type=positive, nargs="+", default=[32], help="a table each")
+            job.add_argument(
+                "-b", "--batch-size", type=positive, nargs="+", default=[32], help="a table each"
+            )
             job.add_argument("--img-size", type=positive, help="by default the model's usual side")
 
     job = add_job("input", "JPEG files to a batch of random resized crops, against torchvision", rounds=7)

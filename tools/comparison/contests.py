@@ -113,7 +113,9 @@ def input_contests(args: Namespace) -> Iterator[Contest]:
     more = sorted(({2**power for power in range(len(cores).bit_length())} | {len(cores)}) - {1})
     turns: dict[str, Callable[[], Turn]] = {
         "kiln, 1 core": partial(kiln, 1),
-        "torchvision + Pillow, 1 core": lambda: on_cores(1, lambda: run_peer(args, "eager", args.data, seconds)),
+        "torchvision + Pillow, 1 core": lambda: on_cores(
+            1, lambda: run_peer(args, "eager", args.data, seconds)
+        ),
     }
     turns |= {f"kiln, {count} cores": partial(kiln, count) for count in more}
     yield Contest(f"{len(files)} JPEG files to flipped random crops of {INPUT_SIZE} px", "images/s", turns)

@@ -44,7 +44,11 @@ def measure(args: Namespace) -> dict[str, float]:
     warmup, total = recipe["warmup-epochs"] * steps, recipe["epochs"] * steps
 
     def share_of_peak(done: int) -> float:
-        return done / warmup if done < warmup else (1 + math.cos(math.pi * (done - warmup) / (total - warmup))) / 2
+        return (
+            done / warmup
+            if done < warmup
+            else (1 + math.cos(math.pi * (done - warmup) / (total - warmup))) / 2
+        )
 
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, share_of_peak)
     for _ in range(recipe["epochs"]):
