@@ -9,11 +9,13 @@ namespace {
 constexpr int kChannels = 8;
 constexpr int kLanes = 32;
 
-__device__ void store_narrow(DType dtype, void* vector, int channel, float value) {
+// Rounds `value` too, so that backward finds the signs that forward did.
+__device__ void store_narrow(DType dtype, void* vector, int channel, float& value) {
   if (dtype == DType::fp16) {
-    static_cast<__half*>(vector)[channel] = static_cast<__half>(value);
+    value = static_cast<float>(static_cast<__half*>(vector)[channel] = static_cast<__half>(value));
   } else {
-    static_cast<__nv_bfloat16*>(vector)[channel] = static_cast<__nv_bfloat16>(value);
+    value =
+        static_cast<float>(static_cast<__nv_bfloat16*>(vector)[channel] = static_cast<__nv_bfloat16>(value));
   }
 }
 

@@ -1,5 +1,5 @@
-// Launch: a block a tensor. That leaves most of the card idle for a few milliseconds, once in many steps, and
-// needs no sum across blocks. Counts are integers, so the atomics' order changes nothing.
+// Launch: a block a tensor. That leaves most of the card idle until the largest is done, but once in many
+// steps, and needs no sum across blocks. Counts are integers, so the atomics' order changes nothing.
 #include "kernels/block_sum.cuh"
 #include "kernels/histogram.h"
 
@@ -11,6 +11,7 @@ __global__ void __launch_bounds__(kBlockSize) histograms_kernel(Histograms k) {
   __shared__ int32_t counts[Histogram::kBins];
   const Stretch stretch = k.stretches[blockIdx.x];
   const auto for_own_values = [&](auto visit) {
+#pragma unroll 8
     for (int64_t i = threadIdx.x; i < stretch.count; i += kBlockSize) {
       const float value = load<T, 1>(k.values, stretch.offset + i)[0];
       if (Histogram::is_counted(value)) visit(value);

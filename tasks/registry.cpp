@@ -35,7 +35,7 @@ std::string Task::results(const data::Source& /*source*/, std::span<const Findin
 }
 
 void Task::draw(const Finding& /*finding*/, data::MutableView /*image*/) const {
-  fail("--draw: this model's task has nothing to draw");
+  fail("this model's task has nothing to draw");
 }
 
 void register_task(const std::string& name, std::function<std::unique_ptr<Task>()> make) {

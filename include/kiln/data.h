@@ -58,6 +58,9 @@ class Source {
   /// The upright size that the image's annotations assume, if they say. An image of another size is bad.
   virtual std::optional<Size> stated_size(int64_t /*index*/) const { return std::nullopt; }
 
+  /// A hash of what the images are labelled with besides their class, by which a resumed run knows its data.
+  virtual std::optional<uint64_t> annotations_hash() const { return std::nullopt; }
+
   /// If set, `read` returns bare pixels of this shape instead: rows from the top, channels interleaved.
   virtual std::optional<ImageShape> raw_shape() const { return std::nullopt; }
 };

@@ -146,7 +146,7 @@ class Task {
 
   // Pictures.
 
-  /// Whether a report should show what `draw` does.
+  /// Whether there is a `draw`, for reports and `kiln predict --draw`.
   virtual bool can_draw() const { return false; }
   /// Marks a finding on the whole image, which is RGB and has the size of the original. By default it is
   /// refused.

@@ -11,6 +11,7 @@
 #include "cli/commands.h"
 #include "cli/execution_flags.h"
 #include "cli/kernel_report.h"
+#include "cli/output_file.h"
 #include "comm/world.h"
 #include "engine/devices.h"
 #include "engine/name_pattern.h"
@@ -91,6 +92,7 @@ class KernelBench {
  public:
   explicit KernelBench(const Flags& flags) : flags_(flags) {
     if (!flags.baseline.empty()) report_.baseline.emplace(flags.baseline, flags.threshold / 100);
+    check_output("--plot", flags.plot, {".svg", "<svg"});
     if (!flags.plot.empty()) plot_.emplace(flags.plot);
     if (!flags.variants.empty()) {
       const Words variants = listed("--variant", flags.variants, {lab::kKiln, lab::kUnfused, lab::kCudnn});

@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/execution_flags.h"
 #include "cli/json.h"
+#include "cli/output_file.h"
 #include "cli/profile_report.h"
 #include "engine/learner.h"
 #include "engine/synthetic.h"
@@ -63,7 +64,10 @@ int bench(const Flags& flags) {
   std::optional<AtomicFile> trace;
   const std::string trace_path = flags.trace.empty() ? "kiln-trace.json" : flags.trace;
   if (flags.profile || !flags.trace.empty()) {
-    if (execution.cluster.is_root()) trace.emplace(trace_path);
+    if (execution.cluster.is_root()) {
+      check_output("--trace", trace_path, {".json", "{"});
+      trace.emplace(trace_path);
+    }
     profiler.emplace(device, execution.precision, steps);
   }
   // Events inside a CUDA graph carry no time.

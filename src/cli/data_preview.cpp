@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/data_flags.h"
+#include "cli/output_file.h"
 #include "data/codecs.h"
 #include "data/inspect.h"
 
@@ -18,6 +19,7 @@ struct Flags {
 };
 
 int preview(const Flags& flags) {
+  check_output("--output", flags.output, {".png", "\x89PNG"});
   const auto [task, dataset, options] = flags.input.open();
   const data::ImageShape shape = options.preprocessing.shape();
   if (int64_t{shape.width} * shape.height * options.batch_size > kMaxSheetPixels) {

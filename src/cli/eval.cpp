@@ -5,6 +5,7 @@
 #include "cli/execution_flags.h"
 #include "cli/json.h"
 #include "cli/model_flags.h"
+#include "cli/output_file.h"
 #include "report/csv.h"
 #include "train/figures.h"
 
@@ -32,16 +33,13 @@ void print(const train::LogRow& scores, const train::Evaluation& result, bool js
   if (result.bad_images > 0) fmt::print("{} could not be read, and count as wrong\n", result.bad_images);
 }
 
-// Before the work, so that a mistyped path costs no time and overwrites no data.
-void check_csv_path(const std::filesystem::path& path, std::string_view flag, const Flags& flags) {
-  if (path.empty()) return;
-  const auto is = [&](const std::string& other) {
-    std::error_code absent;
-    return std::filesystem::equivalent(path, other, absent);
-  };
-  if (is(flags.dataset.data) || is(flags.dataset.class_file) || is(flags.model.path()))
-    throw UsageError(fmt::format("{} {} is one of this command's inputs", flag, path.string()));
-  const AtomicFile trial(path);
+void check_csv_path(std::string_view flag, const std::string& path, const Flags& flags) {
+  for (const std::string& input :
+       {flags.dataset.data, flags.dataset.class_file, std::string(flags.model.path())}) {
+    if (is_same_file(path, input))
+      throw UsageError(fmt::format("{} {} is one of this command's inputs", flag, path));
+  }
+  check_output(flag, path, {".csv"});
 }
 
 void write_csv(const std::string& path, const Table& table) {
@@ -52,10 +50,10 @@ void write_csv(const std::string& path, const Table& table) {
 int evaluate(const Flags& flags) {
   const Execution execution = flags.execution.open();
   if (execution.cluster.is_root()) {
-    check_csv_path(flags.per_class_csv, "--per-class-csv", flags);
-    check_csv_path(flags.per_image_csv, "--per-image-csv", flags);
+    check_csv_path("--per-class-csv", flags.per_class_csv, flags);
+    check_csv_path("--per-image-csv", flags.per_image_csv, flags);
   }
-  if (!flags.per_class_csv.empty() && flags.per_class_csv == flags.per_image_csv)
+  if (is_same_file(flags.per_class_csv, flags.per_image_csv))
     throw UsageError("--per-class-csv and --per-image-csv name the same file");
   const train::TrainedModel model = flags.model.load();
   const std::unique_ptr<data::Source> source = model.task->open_for_evaluation(flags.dataset);

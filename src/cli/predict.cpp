@@ -6,6 +6,7 @@
 #include "cli/data_flags.h"
 #include "cli/execution_flags.h"
 #include "cli/model_flags.h"
+#include "cli/output_file.h"
 #include "data/codecs.h"
 #include "data/decoder.h"
 #include "data/file_list.h"
@@ -34,20 +35,21 @@ std::unique_ptr<data::Source> images_of(const Flags& flags, const Task& task) {
       {.data = flags.files[0], .image_root = flags.image_root, .allow_unlabelled = true});
 }
 
-bool is_same_file(const fs::path& a, const fs::path& b) {
-  std::error_code absent;
-  return fs::equivalent(a, b, absent);
-}
-
-void check_outputs(const Flags& flags, const data::Source& images) {
-  for (const std::string& file : flags.files) {
-    if (is_same_file(flags.results, file))
-      throw UsageError(fmt::format("--results would overwrite {}", file));
+void check_outputs(const Flags& flags, const Task& task, const data::Source& images) {
+  if (!flags.results.empty()) {
+    // The format is the task's. An earlier file of results begins as one of no findings does.
+    const std::string blank = task.results(images, std::vector<Finding>(images.size()));
+    check_output("--results", flags.results, {.beginning = std::string_view(blank).substr(0, 1)});
   }
-  for (int64_t i = 0; i < images.size() && !flags.pictures.empty(); ++i) {
+  if (flags.pictures.empty()) return;
+  require(task.can_draw(), "--draw: this model's task has nothing to draw");
+  for (int64_t i = 0; i < images.size(); ++i) {
     if (is_same_file(flags.pictures, fs::absolute(images.name(i)).parent_path()))
       throw UsageError(fmt::format("--draw names the folder of {}; give it one of its own", images.name(i)));
   }
+  std::error_code error;
+  fs::create_directories(flags.pictures, error);
+  require(!error, "cannot create the folder --draw {}: {}", flags.pictures, error.message());
 }
 
 // Images from different folders may share a name.
@@ -76,7 +78,6 @@ void draw(const train::TrainedModel& model, const data::Source& images, std::spa
     const data::MutableView canvas = picture.reset(pixels.shape());
     data::copy(pixels, canvas);
     model.task->draw(findings[i], canvas);
-    fs::create_directories(folder);
     write_file(folder / names[i], data::encode_png(canvas));
   });
   log::info("Drew the findings into {}", folder.string());
@@ -87,7 +88,7 @@ int predict(const Flags& flags) {
   const Execution execution = flags.execution.open();
   const train::TrainedModel model = flags.model.load();
   const std::unique_ptr<data::Source> images = images_of(flags, *model.task);
-  check_outputs(flags, *images);
+  if (execution.cluster.is_root()) check_outputs(flags, *model.task, *images);
   log::info("Device: {}", execution.description());
   const train::Evaluation result =
       model.evaluate(*images, {.batch_size = flags.batch, .cache_mb = 0}, execution);

@@ -1,12 +1,11 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/output_file.h"
 #include "report/page.h"
 
 namespace kiln::cli {
 namespace {
-
-namespace fs = std::filesystem;
 
 struct Flags {
   std::vector<std::string> folders;
@@ -14,13 +13,11 @@ struct Flags {
 };
 
 int compare(const Flags& flags) {
-  const fs::path output = flags.output;
-  if (output.extension() != ".html" && output.extension() != ".htm" && fs::exists(output))
-    throw UsageError(fmt::format("--output {} exists, and is not an .html file", flags.output));
+  check_output("--output", flags.output, {".html", "<!doctype html>"});
   std::vector<report::RunRecord> runs;
   runs.reserve(flags.folders.size());
   for (const std::string& folder : flags.folders) runs.push_back(report::read_record(folder));
-  write_file(output, report::comparison_page(runs));
+  write_file(flags.output, report::comparison_page(runs));
   log::info("wrote {}", flags.output);
   return 0;
 }

@@ -111,12 +111,14 @@ class Operations {
   }
 
   static Descriptor pointwise(cudnnPointwiseMode_t mode) {
+    Descriptor function(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
+    function.set(CUDNN_ATTR_POINTWISE_MODE, mode).set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_DATA_FLOAT);
+    // As in kiln's own ReLU: a NaN that became 0 would hide an overflow.
+    if (mode == CUDNN_POINTWISE_RELU_FWD || mode == CUDNN_POINTWISE_RELU_BWD)
+      function.set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_PROPAGATE_NAN);
     return Descriptor(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR)
         .set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR,
-             Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
-                 .set(CUDNN_ATTR_POINTWISE_MODE, mode)
-                 .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_DATA_FLOAT)
-                 .finalize("describe a pointwise function"));
+             function.finalize("describe a pointwise function"));
   }
 
   void append(Descriptor operation) { list_.push_back(operation.finalize("accept an operation")); }

@@ -31,6 +31,9 @@ class Descriptor {
   Descriptor& set(Attribute name, cudnnPointwiseMode_t value) {
     return put(name, CUDNN_TYPE_POINTWISE_MODE, 1, &value);
   }
+  Descriptor& set(Attribute name, cudnnNanPropagation_t value) {
+    return put(name, CUDNN_TYPE_NAN_PROPOGATION, 1, &value);
+  }
   Descriptor& set(Attribute name, cudnnGenStatsMode_t value) {
     return put(name, CUDNN_TYPE_GENSTATS_MODE, 1, &value);
   }

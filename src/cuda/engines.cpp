@@ -9,6 +9,7 @@ namespace kiln::cuda {
 namespace {
 
 constexpr int64_t kMaxConfigs = 64;
+constexpr int kMaxFusedFailures = 12;  // Each may have compiled for seconds.
 
 std::vector<Descriptor> ranked_configs(const Descriptor& graph, cudnnBackendHeurMode_t mode,
                                        const EngineRequest& request) {
@@ -50,6 +51,7 @@ std::vector<Engine> ranked_engines(const kernels::ConvProblem& problem, const En
   const Descriptor graph = operation_graph(problem, request.handle);
   std::vector<Engine> engines;
   int64_t rank = 0;
+  int failures = 0;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     for (const Descriptor& config : ranked_configs(graph, mode, request)) {
       const Descriptor engine =
@@ -57,7 +59,9 @@ std::vector<Engine> ranked_engines(const kernels::ConvProblem& problem, const En
       const int64_t id = engine.integer(CUDNN_ATTR_ENGINE_GLOBAL_INDEX) * 2 * kMaxConfigs + rank++;
       if (id != request.only.value_or(id) || !has_allowed_numerics(engine, problem.shape.dtype, request))
         continue;
-      if (const std::optional<Descriptor> plan = plan_of(config, request)) engines.push_back({id, *plan});
+      const std::optional<Descriptor> plan = plan_of(config, request);
+      if (plan) engines.push_back({id, *plan});
+      if (!plan && problem.fused() && ++failures == kMaxFusedFailures) return engines;
       if (engines.size() == request.limit) return engines;
     }
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "base/check.h"
 #include "base/log.h"
@@ -16,17 +17,24 @@ using kernels::ConvProblem;
 constexpr size_t kPlainCandidates = 10;
 constexpr size_t kFusedCandidates = 3;  // Each may take seconds to compile.
 
+// Raise it with any change to the patterns, or to how they are judged: a cached verdict is never checked
+// again.
+constexpr int kPatternsVersion = 1;
+
 std::string setup_of(const cudaDeviceProp& card, const DeviceOptions& options, size_t workspace_bytes) {
   int driver = 0;
   check(cudaDriverGetVersion(&driver), "report the driver's version");
-  return fmt::format("{}, sm_{}{}, {} SMs, driver {}, cuDNN {}, workspace {}, TF32 {}", card.name, card.major,
-                     card.minor, card.multiProcessorCount, driver, cudnnGetVersion(), workspace_bytes,
-                     options.tf32 ? "on" : "off");
+  return fmt::format("{}, sm_{}{}, {} SMs, driver {}, cuDNN {}, workspace {}, TF32 {}, patterns {}",
+                     card.name, card.major, card.minor, card.multiProcessorCount, driver, cudnnGetVersion(),
+                     workspace_bytes, options.tf32 ? "on" : "off", kPatternsVersion);
 }
 
 // A prologue leaves no activation behind, so the filter gradient must have it too. It also competes with
 // the engine that only measures.
 bool is_forward_prologue(const ConvProblem& problem) { return problem.prologue && problem.sums; }
+ConvProblem forward_prologue_of(const ConvProblem& problem) {
+  return {.pass = ConvPass::forward, .shape = problem.shape, .prologue = true, .sums = true};
+}
 ConvProblem filter_gradient_of(const ConvProblem& problem) {
   return {.pass = ConvPass::filter_gradient, .shape = problem.shape, .prologue = true};
 }
@@ -74,18 +82,23 @@ float Tuner::saving(const ConvProblem& problem) const {
                            : -std::numeric_limits<float>::infinity();
 }
 
+float Tuner::joint_saving(const ConvProblem& problem) const {
+  if (!problem.prologue) return saving(problem);
+  return saving(forward_prologue_of(problem)) + saving(filter_gradient_of(problem));
+}
+
 bool Tuner::pays(const ConvProblem& problem) const {
-  if (!problem.prologue) return saving(problem) > 0;
-  const ConvProblem forward{
-      .pass = ConvPass::forward, .shape = problem.shape, .prologue = true, .sums = true};
-  return saving(forward) + saving(filter_gradient_of(forward)) >
-         std::max(0.0F, saving(without_prologue(forward)));
+  const float rival = problem.prologue ? saving(without_prologue(forward_prologue_of(problem))) : 0;
+  return joint_saving(problem) > std::max(0.0F, rival);
 }
 
 void Tuner::tune() {
   Problems plain;
   Problems fused;
   for (const ConvProblem& problem : asked_) (problem.fused() ? fused : plain).insert(problem);
+  const auto untried =
+      std::ranges::count(asked_, nullptr, [&](const ConvProblem& p) { return choices_.find(p); });
+  if (untried > 0) log::info("cuDNN: trying the engines for {} convolution(s)", untried);
   settle(plain);  // First, since the fused engines are measured against these.
   settle(fused);
   if (place_ == 0 && !asked_.empty()) choices_.save();
@@ -95,6 +108,8 @@ void Tuner::tune() {
   log::info("cuDNN: {} of {} fused patterns have an engine that is right and faster",
             std::ranges::count_if(fused, [&](const ConvProblem& problem) { return pays(problem); }),
             fused.size());
+  for (const auto& [kind, count] : std::exchange(setbacks_, {}))
+    log::info("cuDNN: passed over {} {}", count, kind);
 }
 
 void Tuner::settle(const Problems& problems) {
@@ -115,8 +130,7 @@ void Tuner::share(const Problems& problems) {
 void Tuner::veto_unloadable(const Problems& fused) {
   std::string failures;
   for (const ConvProblem& problem : fused) {
-    // A prologue's veto can make its rival pay.
-    const bool wanted = pays(problem) || saving(problem) > 0;
+    const bool wanted = joint_saving(problem) > 0;  // Even if a rival saves more, since that may be vetoed.
     failures += wanted && !load(problem) ? 'x' : '.';
   }
   for (const std::string& theirs : cluster_.gather(failures)) {
@@ -131,11 +145,12 @@ void Tuner::veto_unloadable(const Problems& fused) {
 void Tuner::rehearse(const ConvProblem& problem) {
   const std::vector<Engine> engines =
       find_engines(problem, cudnn_.request(problem.fused() ? kFusedCandidates : kPlainCandidates));
-  if (engines.empty()) return;
+  if (engines.empty()) return static_cast<void>(++setbacks_["patterns with no engine"]);
   try {
     Rehearsal rehearsal(device_, problem);
     choose(rehearsal.call(), engines, problem.fused() ? &rehearsal : nullptr);
   } catch (const Error&) {  // No room for it, most likely.
+    ++setbacks_["trials that could not be set up"];
     recover();
   }
 }
@@ -151,7 +166,10 @@ void Tuner::choose(const kernels::FusedConvolution& call, const std::vector<Engi
       if (judge != nullptr) {
         launch();  // Loads the engine's kernels, which a capture forbids.
         launch = device_.capture(launch);
-        if (!judge->is_reproduced_by(launch)) continue;
+        if (!judge->is_reproduced_by(launch)) {
+          ++setbacks_["engines with a wrong result"];
+          continue;
+        }
       }
       const float time = milliseconds(launch);
       if (time >= best) continue;
@@ -160,6 +178,7 @@ void Tuner::choose(const kernels::FusedConvolution& call, const std::vector<Engi
       plans_.insert_or_assign(call.problem, engine.plan);
       if (options_.deterministic) return;
     } catch (const Error&) {
+      ++setbacks_["engines that failed to run"];
       recover();
     }
   }

@@ -27,6 +27,8 @@ class Tuner : public EngineAdvisor {
   void ask(const kernels::ConvProblem& problem);
   /// In milliseconds; minus infinity with no engine.
   float saving(const kernels::ConvProblem& problem) const;
+  /// For a prologue, that of forward and the filter gradient together.
+  float joint_saving(const kernels::ConvProblem& problem) const;
   bool pays(const kernels::ConvProblem& problem) const;
 
   void settle(const Problems& problems);
@@ -51,6 +53,7 @@ class Tuner : public EngineAdvisor {
   int peers_ = 0;
   Problems asked_;
   Problems settled_;
+  std::map<std::string, int> setbacks_;  // This rank's, by kind, since they were last logged.
   std::map<kernels::ConvProblem, Descriptor> plans_;
 };
 

@@ -130,6 +130,8 @@ Preprocessing default_preprocessing(const Source& source) {
 uint64_t fingerprint(const Source& source) {
   constexpr int64_t kImages = 8;
   uint64_t hash = hash_bytes(std::to_string(source.size()));
+  if (const std::optional<uint64_t> annotations = source.annotations_hash())
+    hash = hash_bytes(std::to_string(*annotations), hash);
   std::string buffer;
   for (int64_t i = 0; i < source.size(); ++i) {
     append_little_endian<uint32_t>(buffer, source.label(i));

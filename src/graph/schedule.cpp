@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "graph/passes.h"
 
@@ -68,14 +69,17 @@ void order_streams(Program& program) {
   const auto unseen = [&](Stream by, Stream of) -> auto& {
     return pending[static_cast<size_t>(by)][static_cast<size_t>(of)];
   };
+  std::array<bool, kStreams> begun{};
   for (Step& step : program.steps) {
+    // Only a wait brings a stream into a graph's capture, or puts it after the step before.
+    const bool forks = !std::exchange(begun[static_cast<size_t>(step.stream)], true);
     for (const Stream other : kScheduled) {
       if (other == step.stream) continue;
       std::vector<Step::Operand>& theirs = unseen(step.stream, other);
       // The libraries share one workspace, so their calls on the compute and side streams take turns.
       const bool takes_turn = step.call.flops() > 0 && other != Stream::comm && !theirs.empty() &&
                               (step.stream == Stream::side || other == Stream::side);
-      if (takes_turn || conflicts(step, theirs)) {
+      if ((forks && other == Stream::compute) || takes_turn || conflicts(step, theirs)) {
         step.waits.push_back(other);
         theirs.clear();
       }

@@ -120,8 +120,16 @@ void EventFile::write_event(int64_t step, int field, std::string_view content) {
   event.add_double(kWallTime, now());
   event.add_int64(kStep, step);
   event.add_bytes(field, content.data(), content.size());
-  file_ << data::frame_record(bytes) << std::flush;
+  if (!file_.good()) {  // The last write failed, and readers would stop at what it left.
+    file_.close();
+    std::error_code absent;
+    fs::resize_file(path_, whole_bytes_, absent);
+    file_.open(path_, std::ios::binary | std::ios::app);
+  }
+  const std::string record = data::frame_record(bytes);
+  file_ << record << std::flush;
   require(file_.good(), "cannot write {}: {}", path_.string(), std::strerror(errno));
+  whole_bytes_ += record.size();
 }
 
 }  // namespace kiln::report

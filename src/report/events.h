@@ -34,7 +34,7 @@ class Summary {
   std::string bytes_;
 };
 
-/// A new file in a folder of events. Failures throw an Error that names it.
+/// A new file in a folder of events. A failure throws an Error that names it, and costs that event alone.
 class EventFile {
  public:
   /// Tells readers to drop what the folder's older files hold from `first_step` on.
@@ -49,6 +49,7 @@ class EventFile {
   std::filesystem::path path_;
   bool is_first_ = true;
   std::ofstream file_;
+  size_t whole_bytes_ = 0;
 };
 
 }  // namespace kiln::report

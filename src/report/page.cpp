@@ -153,6 +153,7 @@ std::string run_page(const RunRecord& run, const Html& review) {
   Html curves;
   for (const std::string& name : figure_names(runs)) {
     std::vector<Series> series;
+    series.reserve(std::size(kSplits));
     for (const Split& split : kSplits)
       series.push_back({split.name, series.size(), points_of(run, std::string(split.prefix) + name)});
     curves += chart_card(name, series);

@@ -116,6 +116,7 @@ void write_log(const fs::path& folder, const std::vector<LogRow>& history) {
 
 void write_record(const fs::path& folder, const RunRecord& record) {
   std::vector<std::string> entries;
+  entries.reserve(record.settings.size());
   for (const auto& [key, json] : record.settings) entries.push_back(fmt::format("  \"{}\": {}", key, json));
   write_file(folder / kSettings, fmt::format("{{\n{}\n}}\n", fmt::join(entries, ",\n")));
   write_file(folder / kFacts, text_of(record.facts) + "\n");

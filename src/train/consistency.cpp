@@ -16,8 +16,8 @@ constexpr std::array kLocalSettings{"data",      "val-data", "class-map",       
                                     "cache-dir", "cache-mb", "workers",           "threads",
                                     "output",    "resume",   "initial-checkpoint"};
 
-// The weights or the order of the samples would lose their meaning.
-constexpr std::array kFixedSettings{"model", "task", "seed"};
+// The weights, the order of the samples or the count of epochs would lose their meaning.
+constexpr std::array kFixedSettings{"model", "task", "seed", "epoch-size"};
 
 bool is_one_of(const std::string& key, const auto& keys) { return std::ranges::count(keys, key) > 0; }
 

@@ -19,6 +19,8 @@ namespace fs = std::filesystem;
 
 // A checkpoint that is whole on the disk, and has yet to take the place of the last one.
 constexpr int kIncoming = -1;
+constexpr const char* kBest = "best.safetensors";
+constexpr const char* kFinished = "finished";
 
 }  // namespace
 
@@ -79,8 +81,12 @@ std::optional<StoredCheckpoint> RunFolder::newest_checkpoint() const {
     if (age > 0) write_file(checkpoint(0), stored.bytes);
     return stored;
   }
-  if (damaged.empty()) return std::nullopt;
-  fail("{}, and there is no older checkpoint to fall back to; remove it to start again", damaged[0].second);
+  if (!damaged.empty())
+    fail("{}, and there is no older checkpoint to fall back to; remove it to go on without",
+         damaged[0].second);
+  // A fresh start would overwrite it.
+  const fs::path best = path_ / kBest;
+  return fs::exists(best) ? std::optional(StoredCheckpoint{best, read_file(best)}) : std::nullopt;
 }
 
 // A kill between any two of these renames leaves the newest whole checkpoint first in the order of ages.
@@ -96,20 +102,22 @@ void RunFolder::rotate() const {
 }
 
 void RunFolder::begin(const report::RunRecord& record) const {
-  fs::remove(path_ / "finished");
+  fs::remove(path_ / kFinished);
   report::write_record(path_, record);
 }
 
 void RunFolder::write_log(const std::vector<LogRow>& history) const { report::write_log(path_, history); }
 
-void RunFolder::mark_finished() const { write_file(path_ / "finished", ""); }
+void RunFolder::mark_finished() const { write_file(path_ / kFinished, ""); }
+
+bool RunFolder::is_finished() const { return fs::exists(path_ / kFinished); }
 
 void RunFolder::save(std::function<io::TensorFile()> encode, bool is_best) {
   wait();
   writing_ = std::async(std::launch::async, [this, encode = std::move(encode), is_best] {
     const io::TensorFile file = encode();
     // The best one first: a run that is killed in between redoes the epoch, and so misses neither.
-    if (is_best) io::write_safetensors(path_ / "best.safetensors", file);
+    if (is_best) io::write_safetensors(path_ / kBest, file);
     io::write_safetensors(checkpoint(kIncoming), file);
     rotate();
   });

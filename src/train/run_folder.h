@@ -32,6 +32,7 @@ class RunFolder {
   void write_log(const std::vector<LogRow>& history) const;
   /// Leaves an empty file named `finished`, which tells a job script that there is nothing to requeue.
   void mark_finished() const;
+  bool is_finished() const;
 
   /// Encodes and writes a checkpoint on another thread, after waiting for the one before.
   void save(std::function<io::TensorFile()> encode, bool is_best);

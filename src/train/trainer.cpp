@@ -69,6 +69,8 @@ Trainer::Trainer(const Parts& parts, Progress progress)
 }
 
 void Trainer::open_folder(const Parts& parts) {
+  // The record stays that of the flags that it was trained with.
+  if (epoch() >= options_.epochs && folder_->is_finished()) return;
   report::RunRecord record{options_.output, progress_.history, progress_.settings, parts.facts};
   folder_->begin(record);
   if (options_.no_monitor) return;
@@ -93,7 +95,10 @@ void Trainer::run() {
 
   if (!going) return log::info("Stopped after step {}, and saved; the same command resumes", progress_.step);
   if (folder_ != nullptr) folder_->mark_finished();
-  if (has_work && cluster_.size() > 1) {
+  if (!has_work)
+    return log::info("Finished {} epoch(s) already; to train, raise --epochs or choose another --output",
+                     epoch());
+  if (cluster_.size() > 1) {
     log::info("All {} ranks hold identical weights (checksum {:08x})", cluster_.size(), weights_checksum_);
   }
   log::info("Finished {} epoch(s) in {}{}; see {}", epoch(), log::format_duration(total.seconds()),

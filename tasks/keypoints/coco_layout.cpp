@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <fstream>
+
 #include "base/check.h"
 #include "base/file.h"
 #include "data/text.h"
@@ -21,10 +23,16 @@ Names mentioning(Names names, std::string_view word) {
   return names;
 }
 
+bool is_result_list(const fs::path& file) {
+  char first = 0;
+  std::ifstream(file) >> first;
+  return first == '[';
+}
+
 // Relative to `folder`. COCO, CVAT and MMPose use annotations/, and Roboflow a folder for each split.
 Names annotation_files(const fs::path& folder) {
   Names names;
-  for (const char* place : {"", "annotations", "train", "val", "valid", "validation"}) {
+  for (const char* place : {"", "annotations", "train", "val", "valid", "validation", "test"}) {
     std::error_code absent;
     for (const fs::directory_entry& entry : fs::directory_iterator(folder / place, absent)) {
       const std::string name = entry.path().filename();
@@ -33,7 +41,9 @@ Names annotation_files(const fs::path& folder) {
     }
   }
   std::ranges::sort(names);
-  if (Names named = mentioning(names, "keypoints"); !named.empty()) return named;
+  Names named = mentioning(names, "keypoints");
+  std::erase_if(named, [&](const std::string& name) { return is_result_list(folder / name); });
+  if (!named.empty()) return named;
 
   constexpr size_t kMostToOpen = 16;  // More are notes on single images.
   if (names.size() > kMostToOpen) return {};
@@ -62,8 +72,10 @@ CocoFiles find_coco_files(const fs::path& path) {
           path.string());
   if (all.size() == 1) return {path / all[0]};
   const Names train = mentioning(all, "train");
-  Names validation = mentioning(all, "val");
-  std::erase_if(validation, [](const std::string& name) { return mentions(name, "train"); });
+  Names others = all;
+  std::erase_if(others, [](const std::string& name) { return mentions(name, "train"); });
+  Names validation = mentioning(others, "val");
+  if (validation.empty()) validation = mentioning(others, "test");
   require(train.size() == 1 && validation.size() <= 1,
           "{} holds {}; name the one to use with --data or --val-data", path.string(), fmt::join(all, ", "));
   if (validation.empty()) return {path / train[0]};

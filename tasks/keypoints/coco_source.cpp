@@ -1,7 +1,10 @@
 #include "tasks/keypoints/coco_source.h"
 
+#include <span>
+
 #include "base/file.h"
 #include "base/log.h"
+#include "data/bytes.h"
 #include "data/classes.h"
 #include "data/files.h"
 #include "data/text.h"
@@ -20,11 +23,28 @@ CocoSource::CocoSource(const std::filesystem::path& file, const data::DatasetOpt
             "it has no keypoints; of COCO's own files, those named person_keypoints do");
     folder_ = find_image_folder(file, options.image_root, images());
   });
-  log_summary();
+  require(log_summary() > 0 || options.allow_unlabelled, "{} has no instance with a labelled keypoint",
+          file_);
 }
 
 std::string_view CocoSource::read(int64_t index, std::string& buffer) const {
   return data::InputFile(name(index)).read_image(buffer);
+}
+
+std::optional<uint64_t> CocoSource::annotations_hash() const {
+  uint64_t hash = 0;
+  for (const AnnotatedImage& image : images()) {
+    std::vector<double> numbers{static_cast<double>(image.instances.size())};
+    for (const Instance& instance : image.instances) {
+      const auto [x, y, width, height] = instance.box();
+      numbers.insert(numbers.end(), {x, y, width, height, instance.is_crowd ? 1.0 : 0.0});
+      for (const std::optional<Point>& point : instance.points)
+        numbers.insert(numbers.end(), {point ? point->x : HUGE_VAL, point ? point->y : HUGE_VAL});
+    }
+    hash = data::hash_bytes({reinterpret_cast<const char*>(numbers.data()), std::span(numbers).size_bytes()},
+                            hash);
+  }
+  return hash;
 }
 
 int CocoSource::most_instances() const {
@@ -45,7 +65,7 @@ void CocoSource::require_types(const data::Classes& types) const {
   }
 }
 
-void CocoSource::log_summary() const {
+int64_t CocoSource::log_summary() const {
   int64_t counted = 0;
   int64_t crowds = 0;
   int64_t unlabelled = 0;
@@ -55,6 +75,7 @@ void CocoSource::log_summary() const {
   }
   log::info("{}: {} instance(s) in {} image(s); left out {} crowd(s) and {} without keypoints", file_,
             counted, size(), crowds, unlabelled);
+  return counted;
 }
 
 }  // namespace kiln::keypoints

@@ -19,6 +19,7 @@ class CocoSource : public data::Source {
   std::string name(int64_t index) const override { return folder_ / images()[index].file; }
   std::string_view read(int64_t index, std::string& buffer) const override;
   std::optional<data::Size> stated_size(int64_t index) const override { return images()[index].size; }
+  std::optional<uint64_t> annotations_hash() const override;
 
   const Category& category() const { return annotations_.category; }
   const std::vector<AnnotatedImage>& images() const { return annotations_.images; }
@@ -29,7 +30,8 @@ class CocoSource : public data::Source {
   void require_types(const data::Classes& types) const;
 
  private:
-  void log_summary() const;
+  /// Returns the instances that count.
+  int64_t log_summary() const;
 
   std::string file_;
   Annotations annotations_;

@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include <charconv>
+#include <map>
 
+#include "base/check.h"
 #include "base/json.h"
 #include "tasks/keypoints/coco_source.h"
 
@@ -65,10 +67,14 @@ std::string coco_results(const data::Source& source, Detections detections, cons
   const auto* coco = dynamic_cast<const CocoSource*>(&source);
   const bool has_category = coco != nullptr && !coco->category().types.empty();
   const OrderedJson category_id = json_of(has_category ? coco->category().id : category);
+  std::map<Id, int64_t> owners;
   std::string text = "[";
   for (int64_t i = 0; i < source.size(); ++i) {
     const Id image =
         coco != nullptr ? coco->images()[i].id : id_from(std::filesystem::path(source.name(i)).stem());
+    const auto [first, is_new] = owners.emplace(image, i);
+    require(is_new, "--results would give {} and {} the same image_id, {}; rename one",
+            source.name(first->second), source.name(i), spelling(image));
     for (const Detection& detection : detections[i]) {
       text += text.size() > 1 ? ",\n" : "\n";
       text += text_of(with({{"image_id", json_of(image)}, {"category_id", category_id}}, detection));

@@ -91,11 +91,29 @@ TEST_F(Resume, RefusesChangesThatMakeItAnotherRun) {
   EXPECT_TRUE(is_refused(run(train("run", {"--model", "cifar_resnet14"})),
                          {"--model", "cifar_resnet8", "cifar_resnet14"}));
   EXPECT_TRUE(is_refused(run(train("run", {"--seed", "1"})), {"--seed"}));
+  EXPECT_TRUE(is_refused(run(train("run", {"--epoch-size", "32"})), {"--epoch-size"}));
   EXPECT_TRUE(is_refused(run(train("run", {"--grad-accum-steps", "3"})), {"global batch of 16"}));
   EXPECT_TRUE(succeeds(run(train("run", {"-b", "32", "--epochs", "2"})),
                        {"--epochs was 1, and is now 2", "--batch-size 16 in place of 32"}));
   write_split("train", kTrainImages, 77);
   EXPECT_TRUE(is_refused(run(train("run")), {"other images", "--initial-checkpoint"}));
+}
+
+TEST_F(Resume, AFinishedRunKeepsItsRecord) {
+  ASSERT_TRUE(succeeds(run(train("run", {"--epochs", "1"}))));
+  const std::string settings = read_file(at("run/args.json"));
+  EXPECT_TRUE(succeeds(run(train("run", {"--epochs", "1", "--lr", "0.5"})), {"already", "raise --epochs"}));
+  EXPECT_EQ(read_file(at("run/args.json")), settings);
+}
+
+TEST_F(Resume, FromTheBestIfNothingElseIsLeft) {
+  const Arguments flags{"--sched", "constant", "--epochs"};
+  ASSERT_TRUE(succeeds(run(train("whole", flags + Arguments{"2"}))));
+  ASSERT_TRUE(succeeds(run(train("run", flags + Arguments{"1"}))));
+  std::filesystem::remove(at("run/last.safetensors"));
+  EXPECT_TRUE(is_refused(run(train("run", {"--seed", "1"})), {"best.safetensors"}));
+  EXPECT_TRUE(succeeds(run(train("run", flags + Arguments{"2"})), {"best.safetensors, after step 12"}));
+  expect_same_run("run", "whole");
 }
 
 TEST_F(Resume, AFullDiskLeavesTheCheckpointBeforeWhole) {

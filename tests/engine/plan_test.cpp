@@ -152,6 +152,15 @@ TEST(Plan, BucketsCoverTheGradientsOnceAndLeaveDuringBackward) {
   EXPECT_LT(last_bucket, 2'000'000);
 }
 
+TEST(Plan, ABucketThatNothingWritesStillFollowsCompute) {
+  StepOptions options = kOnGpu;
+  options.ranks = 2;
+  options.trace.frozen = [](const std::string& name) { return !name.starts_with("layer1."); };
+  const Program program = compile_model("resnet50", 4, options).update;
+  EXPECT_EQ(std::ranges::find(program.steps, Stream::comm, &Step::stream)->waits,
+            std::vector{Stream::compute});
+}
+
 TEST(Plan, AccumulationReducesOnceAnUpdate) {
   StepOptions options = kOnGpu;
   options.ranks = 2;

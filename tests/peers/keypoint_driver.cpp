@@ -40,7 +40,7 @@ io::TensorFile loss(const std::string& annotations, const io::TensorFile& in) {
   const int size = 4 * static_cast<int>(shape[1]);
 
   const std::unique_ptr<Task> task = make_task("keypoints");
-  const data::Dataset dataset = task->open({.data = annotations});
+  const data::Dataset dataset = task->open({.data = annotations, .allow_unlabelled = true});
   task->configure({.model = {.task = "keypoints", .features = [&](const auto&...) { return maps; }},
                    .options = {.classes = static_cast<int>(dataset.classes.size())},
                    .image_size = size,

@@ -30,12 +30,13 @@ def write_coco(file, types, images):
 
 
 def pins(random):
-    """One to three sticks on noise, each from a red head to a blue tail."""
+    """One to three sticks on noise, in different colours, from a white eye to a black one."""
     width, height = ((160, 120), (120, 160), (128, 128))[random.integers(3)]
     picture = Image.fromarray(random.integers(60, 140, (height, width, 3), dtype=np.uint8))
     draw = ImageDraw.Draw(picture)
     annotations, taken = [], []
     count = random.integers(1, 4)
+    colours = list(random.permutation(["red", "yellow", "lime", "blue"]))
     while len(annotations) < count:
         head = random.uniform(8, (width - 8, height - 8))
         angle = random.uniform(0, 2 * math.pi)
@@ -45,10 +46,11 @@ def pins(random):
         if not is_inside or any(np.linalg.norm(stick - point, axis=1).min() < 16 for point in taken):
             continue
         taken += list(stick)
-        draw.line([*head, *tail], fill=(230, 230, 230), width=3)
-        for end, colour in ((head, (255, 30, 30)), (tail, (30, 60, 255))):
-            draw.ellipse([*(end - 5), *(end + 4)], fill=colour)
-        corner, size = np.minimum(head, tail) - 5, abs(head - tail) + 10
+        colour = colours.pop()
+        draw.line([*head, *tail], fill=colour, width=5)
+        for end, eye in ((head, "white"), (tail, "black")):
+            draw.ellipse([*(end - 7), *(end + 6)], fill=eye, outline=colour, width=4)
+        corner, size = np.minimum(head, tail) - 7, abs(head - tail) + 14
         annotations.append({"keypoints": [*head, 2, *tail, 2], "bbox": [*corner, *size], "area": size.prod()})
     return picture, annotations
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import subprocess
 
 import numpy as np
@@ -108,6 +109,48 @@ def test_eval_predict_and_their_files(run, data, tmp_path):
 
     for flag, path in (("--results", data / "val.json"), ("--draw", data)):
         assert flag in kiln("predict", "--checkpoint", run, data / "val.json", flag, path, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "predict --checkpoint {run} {data}/val-0.png --results",
+        "eval --checkpoint {run} --data {data} --per-image-csv",
+        "data preview {data} -o",
+        "report {run} -o",
+        "bench kernels --plot",
+    ],
+)
+def test_an_output_replaces_no_file_of_another_kind(words, run, data, tmp_path):
+    for name, content in ("a.json", b'{"images": []}'), ("a.jpg", b"\xff\xd8\xff"):
+        (tmp_path / name).write_bytes(content)
+        assert name in kiln(*words.format(run=run, data=data).split(), tmp_path / name, status=2).stderr
+        assert (tmp_path / name).read_bytes() == content
+
+
+def test_results_replace_results_and_need_distinct_ids(run, data, tmp_path):
+    for name in "7.png", "007.png":
+        shutil.copy(data / "val-0.png", tmp_path / name)
+    words = "predict", "--checkpoint", run, "--results", tmp_path / "results", tmp_path / "7.png"
+    kiln(*words)
+    kiln(*words)
+    assert "same image_id" in kiln(*words, tmp_path / "007.png", status=1).stderr
+
+
+def test_a_test_split_is_held_out_whatever_results_lie_beside_it(data, tmp_path):
+    folder = shutil.copytree(data, tmp_path / "copy")
+    (folder / "val.json").rename(folder / "test.json")
+    (folder / "test_keypoints_results.json").write_text("[]")
+    assert check(folder)["splits"] == {"train": 16, "validation": 3}
+
+
+def test_other_or_no_annotations_are_refused(run, data, tmp_path):
+    coco = json.loads((data / "train.json").read_text())
+    words = *TINY, "--epoch-size", 2, "--data", tmp_path / "a.json", "--image-root", data
+    coco["annotations"][-1]["keypoints"][0] += 1
+    for message, annotations in ("other images or labels", coco["annotations"]), ("no instance", []):
+        (tmp_path / "a.json").write_text(json.dumps(coco | {"annotations": annotations}))
+        assert message in kiln(*words, "--resume", run, "--output", tmp_path / "run", status=1).stderr
 
 
 def test_the_report_draws_predictions_and_eval_lists_them(run, data, tmp_path):

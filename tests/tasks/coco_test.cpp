@@ -102,7 +102,7 @@ class CocoFolder : public ::testing::Test {
   data::Dataset open(const fs::path& path, const std::string& image_root = "") const {
     const std::unique_ptr<Task> task = make_task("keypoints");
     EXPECT_TRUE(task->recognizes(dir_ / path));
-    return task->open({.data = dir_ / path, .image_root = image_root});
+    return task->open({.data = dir_ / path, .image_root = image_root, .allow_unlabelled = true});
   }
 
   std::string first_image(const data::Source& source) const {
