@@ -29,11 +29,13 @@ Tensor carry(const Parts& parts, const Scope& s, const Branches& branches, int f
 
 enum class Outputs { all, finest };
 
-Branches exchange_module(const Parts& parts, const Scope& s, Branches branches, Outputs outputs) {
+Branches exchange_module(const Parts& parts, const Scope& s, Branches branches, float last_gamma,
+                         Outputs outputs) {
   const int count = static_cast<int>(branches.size());
   for (int i = 0; i < count; ++i)
-    branches[i] = four_blocks(parts, s / "branches" / i, branches[i],
-                              {.bottleneck = false, .width = branches[i].channels()});
+    branches[i] =
+        four_blocks(parts, s / "branches" / i, branches[i],
+                    {.bottleneck = false, .width = branches[i].channels(), .last_gamma = last_gamma});
   Branches fused;
   for (int to = 0; to < (outputs == Outputs::all ? count : 1); ++to) {
     Tensor sum = branches[to];
@@ -45,7 +47,7 @@ Branches exchange_module(const Parts& parts, const Scope& s, Branches branches, 
   return fused;
 }
 
-Branches trunk(const Parts& parts, const Scope& s, Tensor x, int width, Outputs outputs) {
+Branches trunk(const Parts& parts, const Scope& s, Tensor x, int width, float last_gamma, Outputs outputs) {
   constexpr int kModules[] = {1, 4, 3};
   constexpr int kCoarsestStride = 32;
   if (x.shape()[1] % kCoarsestStride != 0 || x.shape()[2] % kCoarsestStride != 0)
@@ -53,14 +55,14 @@ Branches trunk(const Parts& parts, const Scope& s, Tensor x, int width, Outputs 
 
   x = relu(parts.numbered_conv_bn(s, 1, x, halving(64)));
   x = relu(parts.numbered_conv_bn(s, 2, x, halving(64)));
-  x = four_blocks(parts, s / "layer1", x, {.bottleneck = true, .width = 64});
+  x = four_blocks(parts, s / "layer1", x, {.bottleneck = true, .width = 64, .last_gamma = last_gamma});
   Branches branches{relu(parts.listed_conv_bn(s / "transition1" / 0, x, {.channels = width, .kernel = 3}))};
   for (int branch = 1; branch < 4; ++branch) {
     const Scope transition = s / numbered("transition", branch) / branch / 0;
     branches.push_back(relu(parts.listed_conv_bn(transition, x, halving(width << branch))));
     for (int index = 0; index < kModules[branch - 1]; ++index) {
       const bool is_last = branch == 3 && index + 1 == kModules[2];
-      branches = exchange_module(parts, s / numbered("stage", branch + 1) / index, branches,
+      branches = exchange_module(parts, s / numbered("stage", branch + 1) / index, branches, last_gamma,
                                  is_last ? outputs : Outputs::all);
     }
     x = branches.back();
@@ -73,7 +75,7 @@ struct HrNet {
 
   Tensor operator()(const Scope& s, Tensor x, const ModelOptions& options) const {
     const Parts parts(options, FanInit::he_out);
-    const Branches branches = trunk(parts, s, x, width, Outputs::all);
+    const Branches branches = trunk(parts, s, x, width, 1, Outputs::all);
     const auto widened = [&](int i) {
       return ResidualBlock{.bottleneck = true, .width = 32 << i}(parts, s / "incre_modules" / i / 0,
                                                                  branches[i]);
@@ -98,7 +100,8 @@ struct PoseHrNet {
     // A probability of 0.1, so that the empty cells do not swamp the first steps.
     constexpr double kFirstLogit = -2.19;
     const Parts parts(options, FanInit::glorot_uniform);
-    x = trunk(parts, s, x, width, Outputs::finest).front();
+    // Through blocks that all start at 1, no local detail reaches the heads, and the embeddings collapse.
+    x = trunk(parts, s, x, width, options.zero_init_last ? 0 : 1, Outputs::finest).front();
     const auto head = [&](const Scope& own, int channels, double first_bias) {
       const Tensor hidden = relu(parts.conv(own / 0, x, {.channels = 256, .kernel = 3, .bias = true}));
       const Tensor y = parts.conv(own / 2, hidden, {.channels = channels});

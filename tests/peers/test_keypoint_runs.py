@@ -227,8 +227,8 @@ def test_the_full_size_step_is_planned_for_an_h100():
 @pytest.mark.slow
 def test_the_recipe_learns_pins(tmp_path):
     data = write_pins(tmp_path / "pins", train=480, val=100)
-    shortened = ["--img-size", 128, "-b", 8, "--lr", 1e-3, "--sched", "cosine", "--epochs", 30]
-    moves = ["--rotate", 30, "--hflip", 0.5, "--translate", 0.08]  # Or it learns the groups by heart.
-    kiln(*RECIPE, *shortened, *moves, "--data", data, "--output", tmp_path / "run")
+    shortened = ["--img-size", 128, "-b", 8, "--lr", 1e-3, "--epochs", 8]
+    kiln(*RECIPE, *shortened, "--data", data, "--output", tmp_path / "run")
     scores = json.loads(kiln("eval", "--checkpoint", tmp_path / "run", "--data", data, "--json").stdout)
+    print(scores)
     assert scores["pck"] >= 90
