@@ -209,7 +209,7 @@ def test_other_keypoints_get_new_last_layers(run, tmp_path):
 @pytest.mark.slow
 def test_a_step_on_the_standin_matches_the_cpu(data, tmp_path):
     # At this size batch norm amplifies rounding, layer after layer. A large epsilon bounds its gain.
-    words = [*TINY, "--img-size", 32, "--epoch-size", 2, "--bn-eps", 10, "--data", data / "train.json"]
+    words = [*TINY, "--img-size", 32, "--epoch-size", 2, "--bn-eps", 1, "--data", data / "train.json"]
     kiln(*words, "--output", tmp_path / "cpu")
     on_gpu = ["--device", "cuda", "--precision", "fp32", "--no-tf32", "--output", tmp_path / "gpu"]
     subprocess.run(map(str, [KILN.with_name("kiln_standin"), *words, *on_gpu]), check=True)
