@@ -157,7 +157,7 @@ TEST_F(CocoFolder, AnImageThatIsMissingOrOfAnotherSizeIsBad) {
 TEST_F(CocoFolder, ValidationNeedsTheSameKeypoints) {
   put("a.json", coco(""));
   put_image("1.png");
-  const CocoSource source(dir_ / "a.json", {}, "");
+  const CocoSource source(dir_ / "a.json", {.allow_unlabelled = true}, "");
   EXPECT_TRUE(fails_with([&] { source.require_types({"a"}); }, {"a.json", "2 types", "has 1"}));
   EXPECT_TRUE(fails_with([&] { source.require_types({"b", "a"}); }, {"'a' as keypoint 1"}));
 }
