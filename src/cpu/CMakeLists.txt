@@ -7,11 +7,12 @@ kiln_layer(cpu
   SOURCES channelwise.cpp convolution.cpp counting.cpp cross_entropy.cpp custom.cpp device.cpp elementwise.cpp
           experts.cpp gemm.cpp histogram.cpp keypoints.cpp memory.cpp norm_pool.cpp onednn.cpp patches.cpp
           pool.cpp rearrange.cpp response_norm.cpp rules.cpp shortcut.cpp softmax.cpp tile.cpp update.cpp
-          winograd.cpp
+          winograd.cpp winograd_gradient.cpp
   PUBLIC kiln_runtime
   PRIVATE OpenMP::OpenMP_CXX ${DNNL_LIBRARY})
 target_include_directories(kiln_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})
 # These two let comparisons and fmaf vectorise. They change no result, as -ffast-math would.
 target_compile_options(kiln_cpu PRIVATE -fno-math-errno -fno-trapping-math $<$<CONFIG:Release>:-O3>)
 # Wide vectors are passed only between functions that are inlined into one another.
-set_source_files_properties(gemm.cpp patches.cpp winograd.cpp PROPERTIES COMPILE_OPTIONS -Wno-psabi)
+set_source_files_properties(gemm.cpp patches.cpp winograd.cpp winograd_gradient.cpp
+  PROPERTIES COMPILE_OPTIONS -Wno-psabi)

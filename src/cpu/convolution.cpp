@@ -14,10 +14,12 @@ using kernels::Convolution;
 using kernels::ConvPass;
 
 std::optional<Method> own_method(const Convolution& call) {
-  if (vector_lanes() == 0 || compute_type(call.shape.dtype) != DType::fp32) return std::nullopt;
-  if (suits_winograd(call.shape)) return winograd(call.pass, call.shape);
-  if (call.pass == ConvPass::filter_gradient && suits_patches(call.shape))
-    return patch_filter_gradient(call.shape);
+  const DType dtype = compute_type(call.shape.dtype);
+  if (vector_lanes() == 0 || (dtype == DType::bf16 && has_matrix_units())) return std::nullopt;
+  const bool for_filter = call.pass == ConvPass::filter_gradient;
+  if (suits_winograd(call.shape))
+    return for_filter ? winograd_filter_gradient(call.shape) : winograd(call.pass, call.shape);
+  if (for_filter && suits_patches(call.shape)) return patch_filter_gradient(call.shape, dtype);
   return std::nullopt;
 }
 
@@ -29,24 +31,25 @@ Launch prepare_convolution(const Convolution& call, Workspace& workspace) {
 
   const kernels::ConvShape& s = call.shape;
   Stages stages(workspace);
-  const auto in_fp32 = [&](const void* operand, int64_t count) {
-    return stages.as_type(call.address(operand), count, s.dtype, DType::fp32, operand == nullptr);
+  const auto place = [&](const void* operand, int64_t count, DType wanted) {
+    return stages.as_type(call.address(operand), count, s.dtype, wanted, operand == nullptr);
   };
   const int64_t y_count = s.batch * s.out_height() * s.out_width() * s.out_channels;
-  const Place x = in_fp32(call.x, s.batch * s.height * s.width * s.in_channels);
+  const Place x = place(call.x, s.batch * s.height * s.width * s.in_channels, method->activations);
   const Place filter =
-      in_fp32(call.filter, s.out_channels * s.filter_height * s.filter_width * s.in_channels);
-  const Place y = in_fp32(call.y, y_count);
-  const auto residual =
-      call.residual != nullptr ? std::optional(in_fp32(call.residual, y_count)) : std::nullopt;
+      place(call.filter, s.out_channels * s.filter_height * s.filter_width * s.in_channels, DType::fp32);
+  const Place y = place(call.y, y_count, method->activations);
+  const auto residual = call.residual != nullptr
+                            ? std::optional(place(call.residual, y_count, method->activations))
+                            : std::nullopt;
   const Place scratch = stages.scratch(method->scratch_floats * sizeof(float));
   stages.then([=, at = stages.resolver()] {
-    const auto floats = [&](Place place) { return static_cast<float*>(at(place)); };
-    method->run({.x = floats(x),
+    const auto floats = [&](Place where) { return static_cast<float*>(at(where)); };
+    method->run({.x = at(x),
                  .filter = floats(filter),
-                 .y = floats(y),
+                 .y = at(y),
                  .shift = call.shift,
-                 .residual = residual ? floats(*residual) : nullptr,
+                 .residual = residual ? at(*residual) : nullptr,
                  .slope = call.slope,
                  .scratch = floats(scratch)});
   });

@@ -19,10 +19,10 @@ constexpr int64_t padded_stride(int64_t columns) {
   return (lines > 4 ? lines | 1 : lines) * kLineFloats;
 }
 
-/// Memory that is read next: `rows` runs of `floats`, `stride` apart.
+/// Memory that is read next: `rows` runs of `bytes`, `stride` apart.
 struct Upcoming {
-  const float* data = nullptr;
-  int64_t floats = 0;
+  const void* data = nullptr;
+  int64_t bytes = 0;
   int64_t rows = 1;
   int64_t stride = 0;
 };
@@ -40,6 +40,8 @@ struct Product {
   int64_t b_stride;
   float* c;
   int64_t c_stride;
+  bool bf16_pairs =
+      false;  ///< Whether each float of a, which must be transposed, and of b is two bf16 terms.
   bool accumulate = false;  ///< Whether to add to c.
   Upcoming upcoming[2];     ///< Fetched into the L2 cache behind the arithmetic.
 };

@@ -160,6 +160,8 @@ int vector_lanes() {
   return lanes;
 }
 
+bool has_matrix_units() { return has(dnnl::cpu_isa::avx512_core_amx); }
+
 // Without bf16 instructions, oneDNN's emulation is slower than computing in fp32.
 DType compute_type(DType storage) {
   return storage == DType::bf16 && has(dnnl::cpu_isa::avx512_core_bf16) ? DType::bf16 : DType::fp32;

@@ -13,10 +13,20 @@ using kernels::ConvShape;
 int64_t count_pixels(const ConvShape& s) { return s.batch * s.out_height() * s.out_width(); }
 int64_t patch_size(const ConvShape& s) { return s.filter_height * s.filter_width * s.in_channels; }
 
+struct Matrix {
+  float* data;
+  int64_t stride;
+};
+
+// A Matrix of bf16 has two pixels in a row, the even one in the low half of each float.
+template <class T>
+constexpr int kPixelsPerRow = std::is_same_v<T, float> ? 1 : 2;
+
 // Runs are short, so a call to memcpy would cost more than the copy.
 template <class Vector>
-void copy_run(const float* from, int64_t count, float* to) {
+void put_run(const float* from, int64_t count, Matrix matrix, int64_t pixel, int64_t column) {
   constexpr int kWidth = kLanes<Vector>;
+  float* to = matrix.data + pixel * matrix.stride + column;
   if (count < kWidth) return static_cast<void>(std::copy_n(from, count, to));
   for (int64_t i = 0; i < count; i += kWidth) {
     const int64_t at = std::min(i, count - kWidth);
@@ -24,20 +34,34 @@ void copy_run(const float* from, int64_t count, float* to) {
   }
 }
 
-struct Matrix {
-  float* data;
-  int64_t stride;
-};
+// The even pixel comes first, and clears the other half.
+template <class Vector>
+void put_run(const uint16_t* from, int64_t count, Matrix matrix, int64_t pixel, int64_t column) {
+  constexpr int kWidth = kLanes<Vector>;
+  float* to = matrix.data + pixel / 2 * matrix.stride + column;
+  const auto put = [&]<class Word>(int64_t at, Word value) {
+    store(to + at, pixel % 2 == 0 ? value : load<Word>(to + at) | value << 16);
+  };
+  if (count < kWidth) {
+    for (int64_t i = 0; i < count; ++i) put(i, uint32_t{from[i]});
+    return;
+  }
+  for (int64_t i = 0; i < count; i += kWidth) {
+    const int64_t at = std::min(i, count - kWidth);
+    put(at, load_halves<Vector>(from + at));
+  }
+}
 
-void copy_rows(const float* from, int64_t from_stride, int64_t rows, int64_t columns, Matrix to) {
+template <class T>
+void copy_rows(const T* from, int64_t from_stride, int64_t rows, int64_t columns, Matrix to) {
   with_vectors([&]<class Vector>() {
-    for (int64_t row = 0; row < rows; ++row)
-      copy_run<Vector>(from + row * from_stride, columns, to.data + row * to.stride);
+    for (int64_t row = 0; row < rows; ++row) put_run<Vector>(from + row * from_stride, columns, to, row, 0);
   });
 }
 
 // Writes some columns of some pixels' patches. One row of the filter covers a contiguous run of x.
-void gather_patches(const ConvShape& shape, const float* x, Range pixels, Range columns, Matrix patches) {
+template <class T>
+void gather_patches(const ConvShape& shape, const T* x, Range pixels, Range columns, Matrix patches) {
   with_vectors([&, s = shape]<class Vector>() {
     const int64_t height = s.out_height(), width = s.out_width();
     const int64_t run = s.filter_width * s.in_channels;
@@ -45,17 +69,19 @@ void gather_patches(const ConvShape& shape, const float* x, Range pixels, Range 
     int64_t column = pixels.begin % width, row = pixels.begin / width % height;
     int64_t image = pixels.begin / width / height;
     for (int64_t pixel = 0; pixel < pixels.size(); ++pixel) {
-      float* patch = patches.data + pixel * patches.stride;
       const int64_t top = row * s.stride - s.padding, left = column * s.stride - s.padding;
-      if (top < 0 || left < 0 || top + s.filter_height > s.height || left + s.filter_width > s.width)
-        std::fill_n(patch, columns.size(), 0.0F);
+      const bool padded =
+          top < 0 || left < 0 || top + s.filter_height > s.height || left + s.filter_width > s.width;
+      if (padded && pixel % kPixelsPerRow<T> == 0)
+        std::fill_n(patches.data + pixel / kPixelsPerRow<T> * patches.stride, columns.size(), 0.0F);
       const Range inside{std::max<int64_t>(0, -left) * s.in_channels,
                          std::min(s.filter_width, s.width - left) * s.in_channels};
       for (int64_t tap = std::max(taps.begin, -top); tap < std::min(taps.end, s.height - top); ++tap) {
         const int64_t begin = std::max(columns.begin, tap * run + inside.begin);
         const int64_t end = std::min(columns.end, tap * run + inside.end);
         const int64_t source = ((image * s.height + top + tap) * s.width + left) * s.in_channels - tap * run;
-        if (begin < end) copy_run<Vector>(x + (source + begin), end - begin, patch + (begin - columns.begin));
+        if (begin < end)
+          put_run<Vector>(x + (source + begin), end - begin, patches, pixel, begin - columns.begin);
       }
       if (++column < width) continue;
       column = 0;
@@ -66,6 +92,7 @@ void gather_patches(const ConvShape& shape, const float* x, Range pixels, Range 
   });
 }
 
+template <class T>
 class FilterGradient {
  public:
   explicit FilterGradient(const ConvShape& shape)
@@ -82,7 +109,8 @@ class FilterGradient {
   void operator()(const Operands& call) const {
     float* groups = call.scratch + crew_.scratch_floats();
     crew_.run(call.scratch, [&](int64_t index, float* own) {
-      sum_block(call.x, call.y, split_.item(index, call.filter, groups), own);
+      sum_block(static_cast<const T*>(call.x), static_cast<const T*>(call.y),
+                split_.item(index, call.filter, groups), own);
     });
     split_.add_groups(call.filter, groups);
   }
@@ -90,27 +118,29 @@ class FilterGradient {
  private:
   // A block of sums, its two operands and the next two share the L2 cache.
   static constexpr int64_t kBlockSide = 256;
+  static constexpr int64_t kPixelBlock = kDepthBlock * kPixelsPerRow<T>;
 
-  void sum_block(const float* x, const float* dy, const GradientSplit::Item& item, float* scratch) const {
+  void sum_block(const T* x, const T* dy, const GradientSplit::Item& item, float* scratch) const {
     const Matrix patches{scratch, stride_};
     const Matrix gradients{patches.data + kDepthBlock * stride_, dy_stride_};
     const Matrix sums{gradients.data + kDepthBlock * dy_stride_, stride_};
     // The padding is multiplied too, and a stray subnormal there would be slow.
     std::fill_n(patches.data, kDepthBlock * stride_, 0.0F);
     const int64_t outputs = shape_.out_channels;
-    for (int64_t first = item.terms.begin; first < item.terms.end; first += kDepthBlock) {
-      const Range pixels{first, std::min(first + kDepthBlock, item.terms.end)};
-      const Range next{pixels.end, std::min(pixels.end + kDepthBlock, item.terms.end)};
+    for (int64_t first = item.terms.begin; first < item.terms.end; first += kPixelBlock) {
+      const Range pixels{first, std::min(first + kPixelBlock, item.terms.end)};
+      const Range next{pixels.end, std::min(pixels.end + kPixelBlock, item.terms.end)};
       gather_patches(shape_, x, pixels, item.columns, patches);
       copy_rows(dy + first * outputs + item.rows.begin, outputs, pixels.size(), item.rows.size(), gradients);
-      const auto next_of = [&](const float* tensor, int64_t stride, Range part) -> Upcoming {
+      const auto next_of = [&](const T* tensor, int64_t stride, Range part) -> Upcoming {
+        constexpr int64_t kSize = sizeof(T);
         if (next.size() == 0) return {};
-        return {tensor + next.begin * stride + part.begin, part.size(), next.size(), stride};
+        return {tensor + next.begin * stride + part.begin, part.size() * kSize, next.size(), stride * kSize};
       };
       multiply(
           {.rows = item.rows.size(),
            .columns = item.columns.size(),
-           .depth = pixels.size(),
+           .depth = ceil_div(pixels.size(), kPixelsPerRow<T>),
            .a = gradients.data,
            .a_stride = gradients.stride,
            .a_transposed = true,
@@ -118,6 +148,7 @@ class FilterGradient {
            .b_stride = patches.stride,
            .c = sums.data,
            .c_stride = sums.stride,
+           .bf16_pairs = kPixelsPerRow<T> == 2,
            .accumulate = first > item.terms.begin,
            .upcoming = {next_of(dy, outputs, item.rows),
                         is_pointwise(shape_) ? next_of(x, shape_.in_channels, item.columns) : Upcoming{}}});
@@ -141,9 +172,8 @@ bool suits_patches(const ConvShape& s) {
   return s.in_channels >= kLineFloats && s.filter_height * s.filter_width <= 3 * s.stride * s.stride;
 }
 
-Method patch_filter_gradient(const ConvShape& shape) {
-  const FilterGradient work(shape);
-  return {work.scratch_floats(), work};
+Method patch_filter_gradient(const ConvShape& shape, DType activations) {
+  return method_of<FilterGradient>(activations, shape);
 }
 
 }  // namespace kiln::cpu

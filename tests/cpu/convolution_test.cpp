@@ -9,6 +9,7 @@
 #include <random>
 #include <vector>
 
+#include "base/half.h"
 #include "cpu/device.h"
 #include "cpu/method.h"
 
@@ -22,20 +23,21 @@ using Floats = std::vector<float>;
 
 constexpr ConvPass kPasses[] = {ConvPass::forward, ConvPass::data_gradient, ConvPass::filter_gradient};
 
-Floats noise(int64_t count, int seed) {
+Floats noise(int64_t count, int seed, DType dtype = DType::fp32) {
   std::mt19937 source(seed);
   std::uniform_real_distribution<float> uniform(-1, 1);
   Floats values(count);
-  for (float& value : values) value = uniform(source);
+  for (float& value : values)
+    value = dtype == DType::bf16 ? from_bf16(to_bf16(uniform(source))) : uniform(source);
   return values;
 }
 
 struct Problem {
   explicit Problem(const ConvShape& s)
       : shape(s),
-        x(noise(s.batch * s.height * s.width * s.in_channels, 1)),
-        filter(noise(s.out_channels * s.filter_height * s.filter_width * s.in_channels, 2)),
-        y(noise(s.batch * s.out_height() * s.out_width() * s.out_channels, 3)) {}
+        x(noise(s.batch * s.height * s.width * s.in_channels, 1, s.dtype)),
+        filter(noise(s.out_channels * s.filter_height * s.filter_width * s.in_channels, 2, s.dtype)),
+        y(noise(s.batch * s.out_height() * s.out_width() * s.out_channels, 3, s.dtype)) {}
 
   Convolution call(ConvPass pass) const {
     return {.pass = pass,
@@ -89,22 +91,50 @@ void run_on(int threads, const Convolution& call) {
   prepare_convolution(call, workspace)();
 }
 
+// Runs a call whose tensors are given as floats, in the type of its shape.
+void run_into(Floats& result, int threads, const Problem& problem, Convolution call) {
+  if (call.shape.dtype == DType::fp32) {
+    call.result = result.data();
+    return run_on(threads, call);
+  }
+  const auto narrowed = [](const Floats& values) {
+    std::vector<uint16_t> bits(values.size());
+    std::ranges::transform(values, bits.begin(), to_bf16);
+    return bits;
+  };
+  const auto x = narrowed(problem.x), filter = narrowed(problem.filter), y = narrowed(problem.y);
+  auto bits = narrowed(result);
+  if (call.x != nullptr) call.x = x.data();
+  if (call.filter != nullptr) call.filter = filter.data();
+  if (call.y != nullptr) call.y = y.data();
+  if (call.residual != nullptr) call.residual = bits.data();
+  call.result = bits.data();
+  run_on(threads, call);
+  std::ranges::transform(bits, result.begin(), from_bf16);
+}
+
 Floats result_on(int threads, const Problem& problem, ConvPass pass) {
   Floats result(problem.result_size(pass), NAN);
-  Convolution call = problem.call(pass);
-  call.result = result.data();
-  run_on(threads, call);
+  run_into(result, threads, problem, problem.call(pass));
   return result;
 }
 
-void expect_close(const Floats& actual, const std::vector<double>& expected) {
+// bf16 may differ by one rounding of the result.
+void expect_close(const Floats& actual, const std::vector<double>& expected, DType dtype = DType::fp32) {
+  const double rounding = dtype == DType::bf16 ? 0x1p-8 : 0;
   const double tolerance = 1e-5 * std::ranges::max(expected);
-  for (size_t i = 0; i < actual.size(); ++i) ASSERT_NEAR(actual[i], expected[i], tolerance) << "at " << i;
+  for (size_t i = 0; i < actual.size(); ++i)
+    ASSERT_NEAR(actual[i], expected[i], tolerance + rounding * std::abs(expected[i])) << "at " << i;
 }
 
 ConvShape shape_of(int batch, int height, int width, int inputs, int outputs, int side, int stride,
                    int padding) {
   return {DType::fp32, batch, height, width, inputs, outputs, side, side, stride, padding};
+}
+
+ConvShape in_type(DType dtype, ConvShape shape) {
+  shape.dtype = dtype;
+  return shape;
 }
 
 class Winograd : public testing::TestWithParam<ConvShape> {};
@@ -123,21 +153,37 @@ TEST_P(Winograd, MatchesDirectSumsOnAnyNumberOfThreads) {
   }
 }
 
-TEST_P(Winograd, AppliesTheEpilogueOverItsResidual) {
-  const Problem problem(GetParam());
-  const Floats shift = noise(problem.shape.out_channels, 4);
-  std::vector<double> expected = problem.direct(ConvPass::forward);
-  for (size_t i = 0; i < expected.size(); ++i) {
-    const double sum = expected[i] + shift[i % shift.size()] + problem.y[i];
-    expected[i] = sum > 0 ? sum : sum / 4;
+TEST_P(Winograd, RoundsBf16Once) {
+  const Problem problem(in_type(DType::bf16, GetParam()));
+  for (const ConvPass pass : kPasses) {
+    SCOPED_TRACE(problem.call(pass).name());
+    expect_close(result_on(5, problem, pass), problem.direct(pass), DType::bf16);
   }
-  Floats result = problem.y;
-  Convolution call = problem.call(ConvPass::forward);
-  call.residual = call.result = result.data();
-  call.shift = shift.data();
-  call.slope = 0.25F;
-  run_on(3, call);
-  expect_close(result, expected);
+}
+
+TEST_P(Winograd, KeepsNanInBf16) {
+  Problem problem(in_type(DType::bf16, GetParam()));
+  problem.x[0] = NAN;
+  EXPECT_TRUE(std::isnan(result_on(1, problem, ConvPass::forward)[0]));
+}
+
+TEST_P(Winograd, AppliesTheEpilogueOverItsResidual) {
+  for (const DType dtype : {DType::fp32, DType::bf16}) {
+    const Problem problem(in_type(dtype, GetParam()));
+    const Floats shift = noise(problem.shape.out_channels, 4);
+    std::vector<double> expected = problem.direct(ConvPass::forward);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      const double sum = expected[i] + shift[i % shift.size()] + problem.y[i];
+      expected[i] = sum > 0 ? sum : sum / 4;
+    }
+    Floats result = problem.y;
+    Convolution call = problem.call(ConvPass::forward);
+    call.residual = result.data();
+    call.shift = shift.data();
+    call.slope = 0.25F;
+    run_into(result, 3, problem, call);
+    expect_close(result, expected, dtype);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Shapes, Winograd,
@@ -156,6 +202,13 @@ TEST_P(Patches, MatchDirectSumsOnAnyNumberOfThreads) {
     const std::vector<double> expected = problem.direct(pass);
     for (const int threads : {1, 5}) expect_close(result_on(threads, problem, pass), expected);
   }
+}
+
+TEST_P(Patches, SumBf16InFp32) {
+  const Problem problem(in_type(DType::bf16, GetParam()));
+  const std::vector<double> expected = problem.direct(ConvPass::filter_gradient);
+  for (const int threads : {1, 5})
+    expect_close(result_on(threads, problem, ConvPass::filter_gradient), expected, DType::bf16);
 }
 
 INSTANTIATE_TEST_SUITE_P(
