@@ -12,6 +12,7 @@ option(KILN_CPU "Build the CPU back end (needs oneDNN)" ON)
 option(KILN_MPI "Build multi-rank support (needs MPI)" ON)
 option(KILN_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_INSTALL "Add the rules for cmake --install and cpack" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_UNITY "Compile each layer as one unit, which is several times faster from cold" ON)
 option(KILN_WERROR "Treat warnings as errors" OFF)
 
 # None of these is a cache variable, so a project that adds kiln as a subdirectory keeps its own.

@@ -24,11 +24,26 @@ function(kiln_ship target)
   set_property(GLOBAL APPEND PROPERTY KILN_SHIPPED ${target})
 endfunction()
 
-# kiln_layer(<name> [COLD] SOURCES ... [PUBLIC <libraries>] [PRIVATE <libraries>]) makes kiln_<name>.
+# Compiles a target's sources as one unit. Most of a file's time goes into the same standard headers and
+# templates, so this takes a quarter of the time. The price is that file-local names must differ within a target.
+function(kiln_unity target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${KILN_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+endfunction()
+
+# kiln_layer(<name> [COLD] [APART] [EXCEPT <files>] [PUBLIC <libraries>] [PRIVATE <libraries>]) makes kiln_<name>
+# from the sources in this folder and below.
 # COLD is for code that sets work up and does none of it, and builds it in half the time.
+# APART compiles each file alone, for code whose time goes into optimising.
 function(kiln_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg COLD "" "SOURCES;PUBLIC;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "COLD;APART" "" "SOURCES;EXCEPT;PUBLIC;PRIVATE")
+  if(NOT arg_SOURCES)
+    file(GLOB_RECURSE arg_SOURCES CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp *.c)
+    list(REMOVE_ITEM arg_SOURCES ${arg_EXCEPT} "")
+  endif()
   add_library(kiln_${name} STATIC ${arg_SOURCES})
+  if(NOT arg_APART)
+    kiln_unity(kiln_${name})
+  endif()
   kiln_expose_headers(kiln_${name} PUBLIC ${name})
   kiln_warnings(kiln_${name})
   kiln_ship(kiln_${name})

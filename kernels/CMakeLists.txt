@@ -5,9 +5,8 @@ target_include_directories(kiln_kernel_headers INTERFACE ${PROJECT_SOURCE_DIR}/i
 kiln_ship(kiln_kernel_headers)
 
 if(KILN_CUDA)
-  add_library(kiln_kernels STATIC
-    channel_totals.cu channelwise.cu counting.cu cross_entropy.cu elementwise.cu experts.cu histogram.cu
-    images.cu keypoints.cu norm_pool.cu pool.cu rearrange.cu response_norm.cu rules.cu softmax.cu update.cu)
+  file(GLOB kernel_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cu)
+  add_library(kiln_kernels STATIC ${kernel_files})
   kiln_warnings(kiln_kernels)
   kiln_ship(kiln_kernels)
   target_link_libraries(kiln_kernels PUBLIC kiln_kernel_headers PRIVATE kiln_nvidia_libraries)

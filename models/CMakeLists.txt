@@ -1,6 +1,4 @@
-kiln_layer(models COLD
-  SOURCES alexnet.cpp cifar_resnet.cpp darknet.cpp hrnet.cpp parts.cpp registry.cpp resnet.cpp resnet_v2.cpp
-          wide_resnet.cpp)
+kiln_layer(models COLD)
 # Models see the public headers only, as a user's model does.
 target_include_directories(kiln_models PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(kiln_models PRIVATE $<LINK_ONLY:kiln_ops>)

@@ -5,7 +5,7 @@
 namespace kiln::models {
 namespace {
 
-struct Block {
+struct WideBlock {
   int width;
   int stride;
   bool projects;
@@ -28,9 +28,9 @@ struct WideResNet {
     x = parts.conv(s / "conv1", x, {.channels = 16, .kernel = 3});
     for (int stage = 0; stage < 3; ++stage) {
       for (int index = 0; index < blocks; ++index) {
-        const Block block{.width = widening * (16 << stage),
-                          .stride = stage > 0 && index == 0 ? 2 : 1,
-                          .projects = index == 0};
+        const WideBlock block{.width = widening * (16 << stage),
+                              .stride = stage > 0 && index == 0 ? 2 : 1,
+                              .projects = index == 0};
         x = block(parts, s / numbered("layer", stage + 1) / index, x);
       }
     }
@@ -39,7 +39,7 @@ struct WideResNet {
   }
 };
 
-std::optional<Model> find(std::string_view name) {
+std::optional<Model> find_wide_resnet(std::string_view name) {
   constexpr int kMaxWidening = 32;
   if (const std::optional<int> depth = number_after("cifar_resnetv2_", name))
     return cifar_model(WideResNet{blocks_per_stage(name, *depth, 2), 1});
@@ -59,7 +59,7 @@ std::optional<Model> find(std::string_view name) {
 }  // namespace
 
 ModelFamily wide_resnets() {
-  return {{"cifar_resnetv2_20", "cifar_resnetv2_56", "wrn_16_4", "wrn_22_4", "wrn_28_10"}, find};
+  return {{"cifar_resnetv2_20", "cifar_resnetv2_56", "wrn_16_4", "wrn_22_4", "wrn_28_10"}, find_wide_resnet};
 }
 
 }  // namespace kiln::models

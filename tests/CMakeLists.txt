@@ -11,6 +11,7 @@ function(kiln_test_program target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
   add_executable(${target} ${arg_SOURCES})
   kiln_warnings(${target})
+  kiln_unity(${target})
   # Tests spend their time in the code under test, and take twice as long to build when optimised.
   target_compile_options(${target} PRIVATE -O0)
   target_link_libraries(${target} PRIVATE ${arg_LINK} kiln_support GTest::gtest_main)

@@ -10,14 +10,9 @@ foreach(file IN LISTS recipe_files)
 endforeach()
 configure_file(recipes.cpp.in recipes.cpp @ONLY)
 
-kiln_layer(cli
-  SOURCES augmentation_flags.cpp backbone_script.cpp bench_allreduce.cpp bench_data.cpp bench_infer.cpp
-          bench_kernels.cpp bench_step.cpp command.cpp config_file.cpp data_check.cpp data_flags.cpp data_pack.cpp
-          data_preview.cpp duration.cpp eval.cpp execution_flags.cpp export.cpp fine_tuning_flags.cpp
-          given_flags.cpp input_choice.cpp kernel_report.cpp model_flags.cpp models.cpp optimizer_flags.cpp
-          output_file.cpp predict.cpp profile_report.cpp report.cpp run.cpp schedule_flags.cpp selftest.cpp
-          task_flags.cpp train.cpp version.cpp ${CMAKE_CURRENT_BINARY_DIR}/recipes.cpp
+kiln_layer(cli EXCEPT main.cpp plan.cpp
   PRIVATE kiln_train kiln_comm kiln_selftest kiln_lab CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_sources(kiln_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/recipes.cpp)
 target_include_directories(kiln_cli PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(kiln_cli SYSTEM PRIVATE ${toml++_INCLUDE_DIR})
 target_compile_definitions(kiln_cli PRIVATE KILN_VERSION="${PROJECT_VERSION}")

@@ -12,8 +12,6 @@ namespace {
 using data::Crop;
 using data::Names;
 
-constexpr Range kProbability{0, 1};
-
 constexpr Names<Crop, 5> kCrops{{"resized", "boxes", "pad", "none", "whole"}};
 constexpr Names<data::Mixing::Per, 3> kMixingModes{{"batch", "pair", "elem"}};
 

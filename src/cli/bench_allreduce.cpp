@@ -12,7 +12,7 @@
 namespace kiln::cli {
 namespace {
 
-struct Flags {
+struct BenchAllreduceFlags {
   std::string device = "auto";
   int64_t min_bytes = 4096;
   int64_t max_bytes = int64_t{256} << 20;
@@ -47,7 +47,7 @@ Timing time_all_reduce(Device& device, Cluster& cluster, int64_t count, int repe
   return summarize(seconds);
 }
 
-int bench(const Flags& flags) {
+int bench_allreduce(const BenchAllreduceFlags& flags) {
   if (flags.min_bytes > flags.max_bytes) throw UsageError("--min-bytes is more than --max-bytes");
   Cluster& cluster = world(flags.timeout_seconds);
   const double ranks = cluster.size();
@@ -82,7 +82,7 @@ int bench(const Flags& flags) {
 }  // namespace
 
 Command bench_allreduce_command() {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<BenchAllreduceFlags>();
   return {.name = "bench allreduce",
           .summary = "Time the gradient allreduce by message size",
           .example = "mpirun -np 8 kiln bench allreduce",
@@ -96,7 +96,7 @@ Command bench_allreduce_command() {
                        {"--repeats", &flags->repeats, "Measurements of each size", {1, 100000}},
                        timeout_flag(flags->timeout_seconds),
                        json_flag(flags->json)}}},
-          .run = [flags] { return bench(*flags); }};
+          .run = [flags] { return bench_allreduce(*flags); }};
 }
 
 }  // namespace kiln::cli

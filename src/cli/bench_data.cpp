@@ -11,7 +11,7 @@
 namespace kiln::cli {
 namespace {
 
-struct Flags {
+struct BenchDataFlags {
   TrainingInputFlags input{.loader = {.batch_size = 64}};
   double seconds = 3;
   bool json = false;
@@ -37,7 +37,7 @@ Rates measure(data::Loader& loader, int64_t epoch, double seconds) {
   return {images / elapsed, images / cpu_ticks * CLOCKS_PER_SEC};
 }
 
-int bench(const Flags& flags) {
+int bench_data(const BenchDataFlags& flags) {
   const TrainingInput input = flags.input.open();
   data::Loader loader(*input.dataset.train, input.loader);
   // Warmed up on another epoch, so that a large set's timed images are not the ones just read.
@@ -57,7 +57,7 @@ int bench(const Flags& flags) {
 }  // namespace
 
 Command bench_data_command() {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<BenchDataFlags>();
   return {.name = "bench data",
           .summary = "Time the training input pipeline alone",
           .example = "kiln bench data --data imagenet/ --workers 8",
@@ -66,7 +66,7 @@ Command bench_data_command() {
                {{"-b,--batch-size", &flags->input.loader.batch_size, "Images in a batch", {1, 65536}},
                 {"--seconds", &flags->seconds, "How long to measure", {0.01, 86400}},
                 {"--json", &flags->json, "Print the result as JSON"}}}),
-          .run = [flags] { return bench(*flags); }};
+          .run = [flags] { return bench_data(*flags); }};
 }
 
 }  // namespace kiln::cli

@@ -10,7 +10,7 @@
 namespace kiln::cli {
 namespace {
 
-struct Flags {
+struct BenchInferFlags {
   WorkloadFlags workload;
   ExecutionFlags execution;
   std::optional<int> steps;
@@ -32,7 +32,7 @@ Timing time_batches(Plan& plan, const SyntheticBatch& batch, int warmup, int ste
   return summarize({seconds.begin() + warmup, seconds.end()});
 }
 
-int bench(const Flags& flags) {
+int bench_infer(const BenchInferFlags& flags) {
   const std::unique_ptr<Task> task = flags.workload.task();
   const Execution execution = flags.execution.open();
   if (execution.cluster.size() > 1) throw UsageError("bench infer times one device; run it without mpirun");
@@ -64,7 +64,7 @@ int bench(const Flags& flags) {
 }  // namespace
 
 Command bench_infer_command() {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<BenchInferFlags>();
   FlagGroup workload = flags->workload.group();
   std::erase_if(workload.flags, [](const Flag& flag) { return key_of(flag) == "no-ema"; });
   return {
@@ -78,7 +78,7 @@ Command bench_infer_command() {
              {"--warmup", &flags->warmup, "Batches before those [10 on a GPU, 1 on the CPU]", {0, 1'000'000}},
              json_flag(flags->json)}},
            flags->execution.group()},
-      .run = [flags] { return bench(*flags); }};
+      .run = [flags] { return bench_infer(*flags); }};
 }
 
 }  // namespace kiln::cli

@@ -23,7 +23,7 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-struct Flags {
+struct BenchKernelsFlags {
   std::string filter;
   Words models, shapes, precisions, variants;
   std::vector<double> batches;
@@ -73,7 +73,7 @@ Shape parse_shape(const std::string& text) {
   return shape;
 }
 
-lab::BenchOptions bench_options(const Flags& flags, bool on_gpu) {
+lab::BenchOptions bench_options(const BenchKernelsFlags& flags, bool on_gpu) {
   lab::BenchOptions options{.models = listed("--model", flags.models),
                             .batches = {on_gpu ? 128 : 8},
                             .image_size = flags.image_size};
@@ -90,7 +90,7 @@ lab::BenchOptions bench_options(const Flags& flags, bool on_gpu) {
 
 class KernelBench {
  public:
-  explicit KernelBench(const Flags& flags) : flags_(flags) {
+  explicit KernelBench(const BenchKernelsFlags& flags) : flags_(flags) {
     if (!flags.baseline.empty()) report_.baseline.emplace(flags.baseline, flags.threshold / 100);
     check_output("--plot", flags.plot, {".svg", "<desc>kiln roofline</desc>"});
     if (!flags.plot.empty()) plot_.emplace(flags.plot);
@@ -172,7 +172,7 @@ class KernelBench {
     return open_device(kind, options, alone_);
   }
 
-  const Flags& flags_;
+  const BenchKernelsFlags& flags_;
   Cluster alone_;
   std::unique_ptr<Device> device_ = open(flags_.device, {.tune_seconds = INFINITY});
   bool on_gpu_ = device_->kind() == "cuda";
@@ -187,7 +187,7 @@ class KernelBench {
   std::vector<lab::Row> rows_;
 };
 
-int bench(const Flags& flags) {
+int bench_kernels(const BenchKernelsFlags& flags) {
   if (flags.json && flags.csv) throw UsageError("--json and --csv both print the result; choose one");
   if (flags.fail_if_slower && flags.baseline.empty()) throw UsageError("--fail-if-slower needs --baseline");
   if (world().size() > 1) throw UsageError("bench kernels times one device; run it without mpirun");
@@ -201,7 +201,7 @@ int bench(const Flags& flags) {
 }  // namespace
 
 Command bench_kernels_command() {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<BenchKernelsFlags>();
   return {
       .name = "bench kernels",
       .summary = "Check and time each kernel alone, beside its unfused sequence and the copy bandwidth",
@@ -234,7 +234,7 @@ Command bench_kernels_command() {
                     {0, 1e6}},
                    {"--fail-if-slower", &flags->fail_if_slower,
                     "Exit 1 if a row is slower than its baseline, or none has one"}}}},
-      .run = [flags] { return bench(*flags); }};
+      .run = [flags] { return bench_kernels(*flags); }};
 }
 
 }  // namespace kiln::cli

@@ -13,7 +13,7 @@
 namespace kiln::cli {
 namespace {
 
-struct Flags {
+struct BenchStepFlags {
   WorkloadFlags workload;
   ExecutionFlags execution;
   std::optional<int> steps;
@@ -40,7 +40,7 @@ Timing time_steps(Learner& learner, const SyntheticBatch& batch, int warmup, int
   return summarize(seconds);
 }
 
-int bench(const Flags& flags) {
+int bench_step(const BenchStepFlags& flags) {
   const std::unique_ptr<Task> task = flags.workload.task();
   const Execution execution = flags.execution.open();
   log::info("Device: {}", execution.description());
@@ -110,7 +110,7 @@ int bench(const Flags& flags) {
 }  // namespace
 
 Command bench_step_command() {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<BenchStepFlags>();
   return {
       .name = "bench step",
       .summary = "Time the training step on random data",
@@ -125,7 +125,7 @@ Command bench_step_command() {
              {"--trace", &flags->trace, "Where that trace goes [kiln-trace.json]; implies --profile"},
              json_flag(flags->json)}},
            flags->execution.group()},
-      .run = [flags] { return bench(*flags); }};
+      .run = [flags] { return bench_step(*flags); }};
 }
 
 }  // namespace kiln::cli

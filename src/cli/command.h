@@ -19,6 +19,9 @@ class UsageError : public Error {
   using Error::Error;
 };
 
+inline constexpr Range kNotNegative{.min = 0};
+inline constexpr Range kProbability{0, 1};
+
 struct FlagGroup {
   std::string title;
   std::vector<Flag> flags;

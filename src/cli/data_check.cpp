@@ -11,7 +11,7 @@
 namespace kiln::cli {
 namespace {
 
-struct Flags {
+struct DataCheckFlags {
   data::DatasetOptions dataset;
   PreprocessingFlags preprocessing;
   TaskFlags tasks{TaskFlags::Kinds::model};
@@ -19,7 +19,7 @@ struct Flags {
   bool json = false;
 };
 
-int check(const Flags& flags) {
+int check(const DataCheckFlags& flags) {
   const data::Dataset dataset =
       flags.tasks.make(flags.tasks.name_for_data(flags.dataset.data))->open(flags.dataset);
   int64_t usable = 0;
@@ -57,7 +57,7 @@ int check(const Flags& flags) {
 }  // namespace
 
 Command data_check_command() {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<DataCheckFlags>();
   return {.name = "data check",
           .summary = "Decode every image of a dataset and list the bad ones",
           .example = "kiln data check imagenet/",

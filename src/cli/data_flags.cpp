@@ -11,8 +11,6 @@
 namespace kiln::cli {
 namespace {
 
-constexpr Range kProbability{0, 1};
-
 // A task makes its samples for some model, even where none will run.
 Model usual_model(const std::string& task) {
   for (const std::string& name : model_names()) {

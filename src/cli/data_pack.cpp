@@ -7,7 +7,7 @@
 namespace kiln::cli {
 namespace {
 
-struct Flags {
+struct DataPackFlags {
   data::DatasetOptions dataset;
   data::PackOptions pack;
 };
@@ -15,7 +15,7 @@ struct Flags {
 }  // namespace
 
 Command data_pack_command() {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<DataPackFlags>();
   return {
       .name = "data pack",
       .summary = "Write a dataset as TFRecord shards",

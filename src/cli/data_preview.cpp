@@ -13,12 +13,12 @@ namespace {
 
 constexpr int64_t kMaxSheetPixels = 100'000'000;
 
-struct Flags {
+struct DataPreviewFlags {
   TrainingInputFlags input{.loader = {.batch_size = 36, .slots = 1}};
   std::string output = "preview.png";
 };
 
-int preview(const Flags& flags) {
+int preview(const DataPreviewFlags& flags) {
   check_output("--output", flags.output, png_kind("data preview"));
   const auto [task, dataset, options] = flags.input.open();
   const data::ImageShape shape = options.preprocessing.shape();
@@ -46,7 +46,7 @@ int preview(const Flags& flags) {
 }  // namespace
 
 Command data_preview_command() {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<DataPreviewFlags>();
   return {.name = "data preview",
           .summary = "Draw the first training batch as a PNG, and list its images and classes",
           .example = "kiln data preview imagenet/ --color-jitter 0.4 --cutmix 1 --output preview.png",

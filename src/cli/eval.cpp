@@ -12,7 +12,7 @@
 namespace kiln::cli {
 namespace {
 
-struct Flags {
+struct EvalFlags {
   CheckpointFlags model;
   data::DatasetOptions dataset;
   data::LoaderOptions loader{.mode = data::Mode::evaluation, .batch_size = 64};
@@ -34,7 +34,7 @@ void print(const train::LogRow& scores, const train::Evaluation& result, bool js
 }
 
 // A table of no findings has the header by which an earlier one is known.
-void check_csv(std::string_view flag, const std::string& path, const Flags& flags,
+void check_csv(std::string_view flag, const std::string& path, const EvalFlags& flags,
                const std::function<Table()>& blank) {
   if (path.empty()) return;
   for (const std::string& input :
@@ -47,7 +47,7 @@ void check_csv(std::string_view flag, const std::string& path, const Flags& flag
   check_output(flag, path, {".csv", report::csv_of(header)});
 }
 
-int evaluate(const Flags& flags) {
+int evaluate(const EvalFlags& flags) {
   const Execution execution = flags.execution.open();
   if (is_same_file(flags.per_class_csv, flags.per_image_csv) && !is_stream(flags.per_class_csv))
     throw UsageError("--per-class-csv and --per-image-csv name the same file");
@@ -77,7 +77,7 @@ int evaluate(const Flags& flags) {
 }  // namespace
 
 Command eval_command() {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<EvalFlags>();
   return {.name = "eval",
           .summary = "Score a checkpoint on labelled images",
           .example = "kiln eval --checkpoint runs/r50/best.safetensors --data imagenet/val --json",

@@ -8,7 +8,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct Flags {
+struct ExportFlags {
   CheckpointFlags model;
   std::string output;
 };
@@ -41,7 +41,7 @@ void check_folder(const fs::path& folder) {
   }
 }
 
-int export_model(const Flags& flags) {
+int export_model(const ExportFlags& flags) {
   const train::TrainedModel model = flags.model.load();
   require(model.card.task == "classification",
           "timm has no model for the {} task; {} already holds its weights as safetensors", model.card.task,
@@ -59,7 +59,7 @@ int export_model(const Flags& flags) {
 }  // namespace
 
 Command export_command() {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<ExportFlags>();
   return {.name = "export",
           .summary = "Write a checkpoint's model as a folder that timm loads",
           .example = "kiln export --checkpoint runs/r50/best.safetensors --output r50-timm",

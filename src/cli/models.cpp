@@ -6,7 +6,7 @@
 namespace kiln::cli {
 namespace {
 
-struct Flags {
+struct ModelsFlags {
   WorkloadFlags workload;
   bool json = false;
 };
@@ -35,7 +35,7 @@ LayerSummary total_of(const std::vector<LayerSummary>& layers) {
   return total;
 }
 
-void list_models(Flags flags) {
+void list_models(ModelsFlags flags) {
   Json rows = Json::array();
   if (!flags.json)
     fmt::print("{:<22}{:>12}{:>9}{:>9}{:>7}\n", "model", "parameters", "GFLOP", "classes", "image");
@@ -51,7 +51,7 @@ void list_models(Flags flags) {
   if (flags.json) print_json(rows);
 }
 
-void describe_model(const Flags& flags) {
+void describe_model(const ModelsFlags& flags) {
   const TaskSetup setup = flags.workload.setup();
   const std::vector<LayerSummary> layers = layers_of(setup);
   const LayerSummary total = total_of(layers);
@@ -82,7 +82,7 @@ void describe_model(const Flags& flags) {
 }  // namespace
 
 Command models_command() {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<ModelsFlags>();
   FlagGroup model{"Model",
                   {{"name", &flags->workload.model, "The model to describe; without one, all are listed"}}};
   for (const Flag& flag : flags->workload.group().flags) {

@@ -11,7 +11,6 @@ namespace kiln::cli {
 namespace {
 
 constexpr Range kFraction{0, 1};
-constexpr Range kNotNegative{.min = 0};
 constexpr Range kFloat{0, 1e30};
 
 const std::map<std::string, Decayed> kDecayed{

@@ -13,7 +13,7 @@ namespace {
 // What a real step is expected to reach of its roofline. A slower step hides more communication.
 constexpr double kExpectedShareOfRoofline = 0.75;
 
-struct Flags {
+struct PlanFlags {
   WorkloadFlags workload{.batch = 256};
   std::string precision = "auto";
   std::string target = "h100";
@@ -55,7 +55,7 @@ std::vector<std::string> card_keys() {
 
 class Planner {
  public:
-  explicit Planner(const Flags& flags)
+  explicit Planner(const PlanFlags& flags)
       : flags_(flags),
         task_(flags.workload.task()),
         card_(*std::ranges::find(cuda::kCards, flags.target, &cuda::Card::key)),
@@ -175,7 +175,7 @@ class Planner {
     return rows;
   }
 
-  const Flags& flags_;
+  const PlanFlags& flags_;
   std::unique_ptr<Task> task_;
   const cuda::Card& card_;
   DType precision_;
@@ -188,7 +188,7 @@ class Planner {
   double flops_ = 0;
 };
 
-int plan(const Flags& flags) {
+int plan(const PlanFlags& flags) {
   const Planner planner(flags);
   flags.json ? print_json(planner.json()) : planner.print();
   return 0;
@@ -197,7 +197,7 @@ int plan(const Flags& flags) {
 }  // namespace
 
 Command plan_command() {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<PlanFlags>();
   Network& network = flags->network;
   return {.name = "plan",
           .summary = "List a CUDA training step's launches, bytes and roofline; needs no GPU",

@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct Flags {
+struct PredictFlags {
   CheckpointFlags model;
   std::vector<std::string> files;
   std::string image_root;
@@ -28,7 +28,7 @@ struct Flags {
   bool json = false;
 };
 
-std::unique_ptr<data::Source> images_of(const Flags& flags, const Task& task) {
+std::unique_ptr<data::Source> images_of(const PredictFlags& flags, const Task& task) {
   if (flags.files.size() > 1 || !task.recognizes(flags.files[0]))
     return std::make_unique<data::FileList>(flags.files);
   return task.open_for_evaluation(
@@ -48,7 +48,7 @@ std::vector<std::string> picture_names(const data::Source& images) {
 }
 
 // The format is the task's. An earlier file of results starts as this one does, or is one of no findings.
-void check_results(const Flags& flags, const Task& task, const data::Source& images,
+void check_results(const PredictFlags& flags, const Task& task, const data::Source& images,
                    const std::string& results) {
   constexpr size_t kTellingBytes = 14;
   const std::string blank = task.results(images, std::vector<Finding>(images.size()));
@@ -58,7 +58,7 @@ void check_results(const Flags& flags, const Task& task, const data::Source& ima
   check_output("--results", flags.results, {.mark = is_blank ? "" : results.substr(0, kTellingBytes)});
 }
 
-void check_outputs(const Flags& flags, const Task& task, const data::Source& images) {
+void check_outputs(const PredictFlags& flags, const Task& task, const data::Source& images) {
   if (!flags.results.empty()) check_results(flags, task, images, "");
   if (flags.pictures.empty()) return;
   require(task.can_draw(), "--draw: this model's task has nothing to draw");
@@ -93,7 +93,7 @@ void draw(const train::TrainedModel& model, const data::Source& images, std::spa
 }
 
 // An unreadable image is reported and fails the command, but does not cost the others their answers.
-int predict(const Flags& flags) {
+int predict(const PredictFlags& flags) {
   const Execution execution = flags.execution.open();
   const train::TrainedModel model = flags.model.load();
   const std::unique_ptr<data::Source> images = images_of(flags, *model.task);
@@ -118,7 +118,7 @@ int predict(const Flags& flags) {
 }  // namespace
 
 Command predict_command() {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<PredictFlags>();
   return {
       .name = "predict",
       .summary = "Print what a model finds in each image: for a classifier, the five likeliest classes",

@@ -7,12 +7,12 @@
 namespace kiln::cli {
 namespace {
 
-struct Flags {
+struct ReportFlags {
   std::vector<std::string> folders;
   std::string output = "comparison.html";
 };
 
-int compare(const Flags& flags) {
+int compare(const ReportFlags& flags) {
   check_output("--output", flags.output, {".html", report::kComparisonHeading});
   std::vector<report::RunRecord> runs;
   runs.reserve(flags.folders.size());
@@ -25,7 +25,7 @@ int compare(const Flags& flags) {
 }  // namespace
 
 Command report_command() {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<ReportFlags>();
   return {
       .name = "report",
       .summary = "Compare runs on one HTML page",

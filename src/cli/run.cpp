@@ -30,7 +30,7 @@ std::vector<Command> all_commands() {
           selftest_command()};
 }
 
-void report(const std::exception& error) {
+void report_error(const std::exception& error) {
   if (launched_rank() == 0) return log::error(error.what());
   // Most mistakes are made on every rank. Rank 0 then ends the job before the others have said it again.
   std::this_thread::sleep_for(std::chrono::seconds(2));
@@ -52,7 +52,7 @@ int kiln::run_command_line(int argc, const char* const* argv) {
     require(std::fflush(stdout) == 0 && std::ferror(stdout) == 0, "cannot write to standard output: {}",
             std::strerror(errno));
   } catch (const std::exception& error) {
-    report(error);
+    report_error(error);
     status = dynamic_cast<const UsageError*>(&error) != nullptr ? 2 : 1;
   }
   leave_world(status);

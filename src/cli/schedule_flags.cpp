@@ -10,7 +10,6 @@
 namespace kiln::cli {
 namespace {
 
-constexpr Range kNotNegative{.min = 0};
 constexpr Range kRate{0, 1e30};
 
 // The flags that only some kinds of schedule read.

@@ -11,7 +11,7 @@
 namespace kiln::cli {
 namespace {
 
-struct Flags {
+struct SelftestFlags {
   std::string device = "auto";
   std::string filter;
   bool no_fast_path = false;
@@ -58,7 +58,7 @@ Outcome across_ranks(const Outcome& own, Cluster& cluster) {
   return own;
 }
 
-int run_selftest(const Flags& flags) {
+int run_selftest(const SelftestFlags& flags) {
   std::vector<selftest::Check> checks = selftest::all_checks();
   if (!flags.no_fast_path) std::ranges::move(selftest::fast_path_checks(), std::back_inserter(checks));
   std::erase_if(checks, [&](const selftest::Check& check) {
@@ -105,7 +105,7 @@ int run_selftest(const Flags& flags) {
 }  // namespace
 
 Command selftest_command() {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<SelftestFlags>();
   return {.name = "selftest",
           .summary = "Check every kernel, library call and collective on this host's device",
           .example = "kiln selftest --device cuda",

@@ -17,9 +17,7 @@
 namespace kiln::cli {
 namespace {
 
-constexpr Range kNotNegative{.min = 0};
-
-struct Flags {
+struct TrainFlags {
   train::TrainOptions train{.loader = {.batch_size = 128}};
   data::DatasetOptions dataset;
   CardFlags card;
@@ -53,7 +51,7 @@ std::vector<std::string> names_of(const auto& choices) {
   return names;
 }
 
-FlagGroup run_flags(Flags& flags) {
+FlagGroup run_flags(TrainFlags& flags) {
   train::TrainOptions& train = flags.train;
   return {"Run",
           {{.names = "--model", .target = &train.card.model, .help = "See 'kiln models'", .required = true},
@@ -70,7 +68,7 @@ FlagGroup run_flags(Flags& flags) {
            {"--seed", &flags.seed, "Of the first weights, the order and the augmentation", kNotNegative}}};
 }
 
-FlagGroup model_flags(Flags& flags) {
+FlagGroup model_flags(TrainFlags& flags) {
   FlagGroup group = flags.card.model_group();
   group.flags.insert(
       group.flags.end(),
@@ -98,7 +96,7 @@ FlagGroup preprocessing_flags(CardFlags& card) {
   return group;
 }
 
-FlagGroup optimizer_flags(Flags& flags) {
+FlagGroup optimizer_flags(TrainFlags& flags) {
   FlagGroup group = flags.optimizer.group();
   group.flags.push_back({"--loss-scale",
                          &flags.train.loss_scale,
@@ -107,7 +105,7 @@ FlagGroup optimizer_flags(Flags& flags) {
   return group;
 }
 
-FlagGroup cluster_flags(Flags& flags) {
+FlagGroup cluster_flags(TrainFlags& flags) {
   train::TrainOptions& train = flags.train;
   return {
       "Checkpoints and clusters",
@@ -132,7 +130,7 @@ FlagGroup logging_flags(train::TrainOptions& train) {
            {"--no-monitor", &train.no_monitor, "Write neither tensorboard/ nor report.html"}}};
 }
 
-std::vector<FlagGroup> all_flags(Flags& flags) {
+std::vector<FlagGroup> all_flags(TrainFlags& flags) {
   return {run_flags(flags),           dataset_flags(flags.dataset, Splits::both),
           model_flags(flags),         transfer_flags(flags.train),
           flags.fine_tuning.group(),  optimizer_flags(flags),
@@ -143,14 +141,14 @@ std::vector<FlagGroup> all_flags(Flags& flags) {
 }
 
 // Of the run's own task, and not of the others.
-train::Settings settings_of(Flags& flags) {
+train::Settings settings_of(TrainFlags& flags) {
   train::Settings settings = train::settings_of(flags.tasks.flags_of(*flags.train.task));
   for (const FlagGroup& group : all_flags(flags)) settings.merge(train::settings_of(group.flags));
   settings["task"] = fmt::format("\"{}\"", flags.tasks.name_for(find_model(flags.train.card.model)));
   return settings;
 }
 
-std::unique_ptr<Task> task_of(const Flags& flags, const std::optional<train::ModelCard>& inherited) {
+std::unique_ptr<Task> task_of(const TrainFlags& flags, const std::optional<train::ModelCard>& inherited) {
   const std::string name = flags.tasks.name_for(find_model(flags.train.card.model));
   std::unique_ptr<Task> task =
       inherited && inherited->task == name ? inherited->make_task() : make_task(name);
@@ -158,7 +156,7 @@ std::unique_ptr<Task> task_of(const Flags& flags, const std::optional<train::Mod
   return task;
 }
 
-train::ModelCard card_of(const Flags& flags, const data::Dataset& dataset,
+train::ModelCard card_of(const TrainFlags& flags, const data::Dataset& dataset,
                          const std::optional<train::ModelCard>& inherited) {
   const Model model = find_model(flags.train.card.model);
   train::ModelCard card = choose_card({.model = model,
@@ -180,7 +178,7 @@ train::ModelCard card_of(const Flags& flags, const data::Dataset& dataset,
   return card;
 }
 
-train::TrainOptions resolve(Flags& flags, const data::Dataset& dataset,
+train::TrainOptions resolve(TrainFlags& flags, const data::Dataset& dataset,
                             const std::optional<train::ModelCard>& inherited, int ranks) {
   train::TrainOptions options = flags.train;
   const train::ModelCard& card = options.card = card_of(flags, dataset, inherited);
@@ -196,7 +194,7 @@ train::TrainOptions resolve(Flags& flags, const data::Dataset& dataset,
 }
 
 // Scans leave a run's folder out, so one that held a class or a split would take its images with it.
-void check_output_is_no_data(const Flags& flags) {
+void check_output_is_no_data(const TrainFlags& flags) {
   namespace fs = std::filesystem;
   const fs::path output = fs::weakly_canonical(flags.train.output);
   if (!fs::is_directory(output) || fs::is_empty(output) || fs::exists(output / ".lock")) return;
@@ -218,7 +216,7 @@ void check_early(const train::TrainOptions& train) {
 }
 
 // A command that continues a run need only give the flags that it changes.
-train::Settings inherit(Flags& flags) {
+train::Settings inherit(TrainFlags& flags) {
   flags.stop.emplace(flags.time_limit.empty() ? 0 : parse_duration(flags.time_limit, "--time-limit"));
   if (flags.train.output.empty()) return {};
   std::optional<train::StoredRun> run =
@@ -229,7 +227,7 @@ train::Settings inherit(Flags& flags) {
   return std::move(run->settings);
 }
 
-int run_training(Flags& flags) {
+int run_training(TrainFlags& flags) {
   check_early(flags.train);
   check_output_is_no_data(flags);
   const Execution execution = flags.execution.open();
@@ -249,7 +247,7 @@ int run_training(Flags& flags) {
 }  // namespace
 
 Command train_command() {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<TrainFlags>();
   return {
       .name = "train",
       .summary = "Train a model, or resume training one",

@@ -3,11 +3,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_path(DNNL_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)
 find_library(DNNL_LIBRARY dnnl REQUIRED)
 
-kiln_layer(cpu
-  SOURCES channelwise.cpp convolution.cpp counting.cpp cross_entropy.cpp custom.cpp device.cpp elementwise.cpp
-          experts.cpp gemm.cpp histogram.cpp keypoints.cpp memory.cpp norm_pool.cpp onednn.cpp patches.cpp
-          pool.cpp rearrange.cpp response_norm.cpp rules.cpp shortcut.cpp softmax.cpp tile.cpp update.cpp
-          winograd.cpp winograd_gradient.cpp
+kiln_layer(cpu APART
   PUBLIC kiln_runtime
   PRIVATE OpenMP::OpenMP_CXX ${DNNL_LIBRARY})
 target_include_directories(kiln_cpu SYSTEM PRIVATE ${DNNL_INCLUDE_DIR})

@@ -1,9 +1,6 @@
 find_package(nlohmann_json REQUIRED)
 
 kiln_layer(cuda COLD
-  SOURCES cards.cpp check.cpp collectives.cpp communicator.cpp conv_graph.cpp cublas.cpp cudnn.cpp descriptor.cpp
-          device.cpp engines.cpp findings.cpp nvml.cpp peer_steps.cpp peers.cpp rehearsal.cpp select.cpp trials.cpp
-          tuner.cpp versions.cpp
   PUBLIC kiln_runtime
   PRIVATE kiln_nvidia_headers nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 

@@ -17,7 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kNone = std::string::npos;
 constexpr const char* kDigits = "0123456789";
 constexpr int kMaxShards = 1'000'000;
 
@@ -32,12 +31,12 @@ void drop_gzipped_twins(Paths& files) {
 // Files that the readers open by themselves.
 bool names_or_labels(const fs::path& file) {
   const std::string name = file.filename();
-  return name.find("idx1-ubyte") != kNone ||
+  return name.find("idx1-ubyte") != std::string::npos ||
          is_one_of(name, {kShardClassFile, kTfdsClassFile, "batches.meta.txt", "fine_label_names.txt"});
 }
 
 std::optional<int> whole_number(std::string_view digits) {
-  return digits.find_first_not_of(kDigits) == kNone ? parse_label(digits) : std::nullopt;
+  return digits.find_first_not_of(kDigits) == std::string::npos ? parse_label(digits) : std::nullopt;
 }
 
 // A path with a number in it.
@@ -73,7 +72,7 @@ void require_sets_of(const Paths& shards) {
   for (const fs::path& shard : shards) {
     const std::string name = shard.filename();
     const size_t of = name.rfind("-of-");
-    if (of == kNone || of == 0) continue;
+    if (of == std::string::npos || of == 0) continue;
     const size_t start = name.find_last_not_of(kDigits, of - 1) + 1;
     const size_t end = std::min(name.find_first_not_of(kDigits, of + 4), name.size());
     const std::optional<int> total = whole_number(std::string_view(name).substr(of + 4, end - of - 4));
@@ -148,10 +147,10 @@ void require_whole_sets(const Layout& layout) {
 }
 
 Paths expand_pattern(const std::string& pattern) {
-  for (size_t open = pattern.find('{'); open != kNone; open = pattern.find('{', open + 1)) {
+  for (size_t open = pattern.find('{'); open != std::string::npos; open = pattern.find('{', open + 1)) {
     const size_t close = pattern.find('}', open);
     const size_t dots = pattern.find("..", open);
-    if (close == kNone || dots > close) continue;
+    if (close == std::string::npos || dots > close) continue;
     const std::string low = pattern.substr(open + 1, dots - open - 1);
     const std::optional<int> first = whole_number(low);
     const std::optional<int> last = whole_number(pattern.substr(dots + 2, close - dots - 2));

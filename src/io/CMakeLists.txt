@@ -1,6 +1,5 @@
 find_package(nlohmann_json REQUIRED)
 
 kiln_layer(io
-  SOURCES safetensors.cpp
   PUBLIC kiln_base
   PRIVATE nlohmann_json::nlohmann_json)

@@ -11,7 +11,7 @@ using kernels::CountingViews;
 using kernels::kViews;
 
 // The padding that a narrow convolution asks for.
-bool absorb_padding(Node& self, Node& consumer) {
+bool absorb_view_padding(Node& self, Node& consumer) {
   using kernels::PadChannels;
   const Call<CountingViews> views(self);
   const auto pad = Call<PadChannels>::match(consumer);
@@ -60,7 +60,7 @@ Tensor counting_views(Tensor images, Tensor methods) {
   const auto call = emit(images.graph(), kernel)
                         .reads(&CountingViews::images, images)
                         .reads(&CountingViews::methods, methods);
-  call.node().absorb = absorb_padding;
+  call.node().absorb = absorb_view_padding;
   return call.writes(&CountingViews::y,
                      {kernel.dtype, {kViews * kernel.batch, kernel.size, kernel.size, kernel.channels}});
 }

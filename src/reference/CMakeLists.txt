@@ -1,3 +1,3 @@
-kiln_layer(reference SOURCES counting.cpp keypoints.cpp ops.cpp real.cpp)
+kiln_layer(reference)
 target_include_directories(kiln_reference PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(kiln_reference SYSTEM PRIVATE ${Random123_INCLUDE_DIR})

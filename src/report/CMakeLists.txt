@@ -6,8 +6,7 @@ file(READ ${style} style_sheet)
 configure_file(style.cpp.in style.cpp @ONLY)
 
 kiln_layer(report COLD
-  SOURCES chart.cpp csv.cpp events.cpp html.cpp page.cpp review.cpp run_record.cpp
-          ${CMAKE_CURRENT_BINARY_DIR}/style.cpp
   PUBLIC kiln_data
   PRIVATE nlohmann_json::nlohmann_json)
+target_sources(kiln_report PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/style.cpp)
 target_include_directories(kiln_report SYSTEM PRIVATE ${protozero_INCLUDE_DIR})

@@ -21,7 +21,7 @@ using protozero::pbf_writer;
 enum EventField { kWallTime = 1, kStep = 2, kFileVersion = 3, kSummary = 5, kSessionLog = 7 };
 enum ValueField { kTag = 1, kSimpleValue = 2, kImage = 4, kHistogram = 5, kTensor = 8, kMetadata = 9 };
 enum HistogramField { kMin = 1, kMax, kCount, kSum, kSumOfSquares, kBucketLimits, kBuckets };
-enum ImageField { kHeight = 1, kWidth, kChannels, kEncoded };
+enum ImageField { kImageHeight = 1, kImageWidth, kChannels, kEncoded };
 enum TensorField { kDataType = 1, kStrings = 8 };
 
 constexpr std::string_view kFilePrefix = "events.out.tfevents.";
@@ -65,8 +65,8 @@ void Summary::histogram(std::string_view tag, const Distribution& distribution) 
 void Summary::image(std::string_view tag, data::ImageView pixels) {
   add_value(bytes_, tag, [&](pbf_writer& to) {
     pbf_writer image(to, kImage);
-    image.add_int32(kHeight, pixels.height);
-    image.add_int32(kWidth, pixels.width);
+    image.add_int32(kImageHeight, pixels.height);
+    image.add_int32(kImageWidth, pixels.width);
     image.add_int32(kChannels, pixels.channels);
     image.add_bytes(kEncoded, data::encode_png(pixels));
   });

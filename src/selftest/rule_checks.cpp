@@ -11,7 +11,7 @@
 namespace kiln::selftest {
 namespace {
 
-constexpr float kLr = 0.5F;
+constexpr float kRuleLr = 0.5F;
 constexpr int kSteps = 3;
 
 // Padded and not, decayed and not, and one of more chunks than a block has threads.
@@ -73,9 +73,9 @@ double rule_error(Device& device, const std::string& name, DType precision) {
   for (int step = 1; step <= kSteps; ++step) {
     const Values drawn = random_values(random, run.layout().size(), precision);
     const std::vector<float> gradients(drawn.begin(), drawn.end());
-    run.step(gradients, kLr);
+    run.step(gradients, kRuleLr);
     for (const Parameter& parameter : trained)
-      apply_plainly(options, parameter, {kLr, settings.at(parameter.name).weight_decay, step}, gradients,
+      apply_plainly(options, parameter, {kRuleLr, settings.at(parameter.name).weight_decay, step}, gradients,
                     expected);
   }
   const LearnerState actual = run.learner().snapshot();

@@ -15,7 +15,7 @@ constexpr std::array kLocalSettings{"data",      "val-data", "class-map",       
                                     "cache-dir", "cache-mb", "workers",           "threads",
                                     "output",    "resume",   "initial-checkpoint"};
 
-bool is_one_of(const std::string& key, const auto& keys) { return std::ranges::count(keys, key) > 0; }
+bool is_among(const std::string& key, const auto& keys) { return std::ranges::count(keys, key) > 0; }
 
 std::string where(const Cluster& cluster) {
   return fmt::format("rank {} on {}", cluster.rank(), host_name());
@@ -30,7 +30,7 @@ void require_no_complaint(Cluster& cluster, const std::string& own) {
 void require_same_start(Cluster& cluster, const Settings& settings, uint64_t data_fingerprint) {
   std::string complaint;
   for (const auto& [key, value] : settings) {
-    if (is_one_of(key, kLocalSettings)) continue;
+    if (is_among(key, kLocalSettings)) continue;
     const std::string roots = cluster.broadcast_text(value);
     if (roots != value)
       complaint = fmt::format("{} has --{} {}, and rank 0 has {}", where(cluster), key, value, roots);

@@ -14,7 +14,7 @@ namespace kiln::train {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
 bool timm_has(const std::string& model) {
   return model.starts_with("resnet") || model.starts_with("darknet") || model.starts_with("hrnet");
@@ -40,17 +40,17 @@ void add_prelu_slopes(io::TensorFile& file, const ParameterLayout& layout, float
   }
 }
 
-Json per_channel(const std::array<float, 3>& values, int channels) {
-  Json list = Json::array();
+OrderedJson per_channel(const std::array<float, 3>& values, int channels) {
+  OrderedJson list = OrderedJson::array();
   // 0.485, and not its nearest float to 17 digits.
-  for (int c = 0; c < channels; ++c) list.push_back(Json::parse(fmt::format("{}", values[c])));
+  for (int c = 0; c < channels; ++c) list.push_back(OrderedJson::parse(fmt::format("{}", values[c])));
   return list;
 }
 
-Json config_of(const ModelCard& card, const ParameterLayout& layout, const io::TensorFile& file) {
+OrderedJson config_of(const ModelCard& card, const ParameterLayout& layout, const io::TensorFile& file) {
   const data::Preprocessing& input = card.preprocessing;
   const std::string head = find_model(card.model).head;
-  Json config{{"architecture", card.model}, {"num_classes", card.classes.size()}};
+  OrderedJson config{{"architecture", card.model}, {"num_classes", card.classes.size()}};
   if (const auto last = file.tensors.find(head + ".weight"); last != file.tensors.end())
     config["num_features"] = last->second.shape.at(1);
   if (!data::are_numbered(card.classes)) config["label_names"] = card.classes;
@@ -113,7 +113,7 @@ void write_timm_folder(const fs::path& folder, ModelCard card, std::span<const f
 
   io::write_safetensors(folder / kTimmWeights, file);
   write_file(folder / kTimmConfig,
-             config_of(card, layout, file).dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+             config_of(card, layout, file).dump(2, ' ', false, OrderedJson::error_handler_t::replace) + "\n");
   write_file(folder / kTimmClassMap, class_map_of(card.classes));
   if (!data::are_numbered(card.classes)) {
     log::info("timm numbers class folders in its own order; give its scripts --class-map {}",

@@ -11,7 +11,7 @@ namespace {
 using Json = nlohmann::json;
 
 const Arguments kProgram{PROGRAMS "/custom_op_standin"};
-const Arguments kBench =
+const Arguments kBenchOnStandin =
     kProgram + Arguments{"bench", "kernels", "--device", "cuda", "--samples", "1", "--json"};
 const Arguments kSwishnet{"--model", "swishnet", "-b", "3", "--img-size", "9"};
 
@@ -29,8 +29,8 @@ TEST(LabOnCuda, TheExamplesGradientPassesTheChecker) {
 }
 
 TEST(LabOnCuda, ACustomOpsKernelsMatchItsFormulaOnTheCpu) {
-  const Json rows =
-      output_of(kBench + kSwishnet + Arguments{"--filter", "^swish", "--precision", "fp32,bf16,fp16"});
+  const Json rows = output_of(kBenchOnStandin + kSwishnet +
+                              Arguments{"--filter", "^swish", "--precision", "fp32,bf16,fp16"});
   ASSERT_EQ(rows.size(), 3 * 3 * 2);
   for (const Json& row : rows) EXPECT_EQ(row["checked_against"], Json({"cpu fp32", "differences"}));
 }
@@ -52,9 +52,9 @@ TEST(LabOnCuda, ACustomOpRunsInTheGraphAndIsProfiled) {
 
 TEST(LabOnCuda, CudnnsOwnOpsGiveTheSameResults) {
   std::set<std::string> calls;
-  for (const Json& row :
-       output_of(kBench + Arguments{"--shape", "2x6x10x8", "--variant", "cudnn", "--precision", "fp16",
-                                    "--filter", " (batch_norm|max_pool|average_pool|softmax)"})) {
+  for (const Json& row : output_of(
+           kBenchOnStandin + Arguments{"--shape", "2x6x10x8", "--variant", "cudnn", "--precision", "fp16",
+                                       "--filter", " (batch_norm|max_pool|average_pool|softmax)"})) {
     EXPECT_EQ(row["correct"], true) << row;
     for (const std::string launch : row["launches"]) calls.insert(launch);
   }
@@ -63,7 +63,8 @@ TEST(LabOnCuda, CudnnsOwnOpsGiveTheSameResults) {
 }
 
 TEST(LabOnCuda, TheUpdateIsCheckedAndTimed) {
-  const Json rows = output_of(kBench + kSwishnet + Arguments{"--filter", "^optimizer (lamb|nesterov)"});
+  const Json rows =
+      output_of(kBenchOnStandin + kSwishnet + Arguments{"--filter", "^optimizer (lamb|nesterov)"});
   EXPECT_EQ(rows.size(), 2 * 2 + 3);
 }
 

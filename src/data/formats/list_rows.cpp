@@ -9,7 +9,7 @@
 namespace kiln::data {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
+constexpr size_t kNowhere = std::string_view::npos;
 // Unlike a space, these are seldom part of a name.
 constexpr std::string_view kColumnSeparators = "\t;,|";
 
@@ -22,19 +22,19 @@ std::string unquote(std::string_view& text) {
 // Just past the last image extension that a separator, a quote or the line's end follows.
 size_t end_of_image_name(std::string_view line) {
   constexpr size_t kLongestExtension = 5;
-  for (size_t dot = line.rfind('.'); dot != kNone && dot > 0; dot = line.rfind('.', dot - 1)) {
+  for (size_t dot = line.rfind('.'); dot != kNowhere && dot > 0; dot = line.rfind('.', dot - 1)) {
     const std::string_view tail = line.substr(dot, kLongestExtension + 1);
     const std::string_view extension =
         tail.substr(0, std::min(tail.find_first_of(kListSeparators), tail.find('"')));
     if (has_image_extension(extension)) return dot + extension.size();
   }
-  return kNone;
+  return kNowhere;
 }
 
 // A name and the four numbers of a box, once or more, as ImageNet's and Tiny ImageNet's lists have them.
 std::optional<std::string> name_of_boxes(std::string_view text) {
   constexpr size_t kFields = 5;
-  if (text.find_first_of(kListSeparators) == kNone) return std::nullopt;
+  if (text.find_first_of(kListSeparators) == kNowhere) return std::nullopt;
   const std::vector<std::string_view> fields = parts_of(text, kListSeparators);
   if (fields.size() % kFields != 0) return std::nullopt;
   for (size_t i = 0; i < fields.size(); ++i) {
@@ -56,9 +56,9 @@ std::string label_in(std::string_view rest) {
   if (label.starts_with('"')) {
     result = trim(unquote(label));
     has_more = !trim(label, "\t;,| \"").empty();
-  } else if (const size_t separator = gap.find_first_of(kColumnSeparators); separator != kNone) {
-    has_more = label.find(gap[separator]) != kNone;
-  } else if (const size_t end = label.find_first_of(kListSeparators); end != kNone) {
+  } else if (const size_t separator = gap.find_first_of(kColumnSeparators); separator != kNowhere) {
+    has_more = label.find(gap[separator]) != kNowhere;
+  } else if (const size_t end = label.find_first_of(kListSeparators); end != kNowhere) {
     has_more = parse_label(label.substr(0, end)).has_value();
   }
   require(
@@ -70,7 +70,7 @@ std::string label_in(std::string_view rest) {
 
 }  // namespace
 
-bool mentions_image(std::string_view line) { return end_of_image_name(line) != kNone; }
+bool mentions_image(std::string_view line) { return end_of_image_name(line) != kNowhere; }
 
 ListRow split_pair(std::string_view line) {
   line = trim(line, kListSeparators);
@@ -79,8 +79,8 @@ ListRow split_pair(std::string_view line) {
     return {std::string(trim(path)), label_in(line)};
   }
   size_t end = end_of_image_name(line);
-  if (end == kNone) end = line.find_last_of(kColumnSeparators);
-  if (end == kNone) end = std::min(line.rfind(' '), line.size());
+  if (end == kNowhere) end = line.find_last_of(kColumnSeparators);
+  if (end == kNowhere) end = std::min(line.rfind(' '), line.size());
   return {std::string(trim(line.substr(0, end), kListSeparators)), label_in(line.substr(end))};
 }
 

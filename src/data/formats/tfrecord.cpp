@@ -146,7 +146,7 @@ bool starts_as_zlib(std::string_view bytes) {
   return bytes[0] == '\x78' && big_endian<uint32_t>(bytes.data()) / 0x10000 % 31 == 0;
 }
 
-Index scan(const InputFile& file, bool as_is) {
+Index scan_records(const InputFile& file, bool as_is) {
   Index index;
   std::string buffer;
   std::string last_failure;
@@ -275,7 +275,7 @@ bool starts_with_record(const fs::path& path) {
 std::unique_ptr<Split> read_tfrecords(const Paths& shards, const Cache& cache, bool as_is) {
   Paths files;
   for (const fs::path& shard : shards) files.push_back(naming(shard, [&] { return seekable(shard, cache); }));
-  const auto scan_shard = [&](const InputFile& file) { return scan(file, as_is); };
+  const auto scan_shard = [&](const InputFile& file) { return scan_records(file, as_is); };
   auto split = std::make_unique<TfRecordSplit>(
       shards, files, index_shards(shards, files, cache, as_is, scan_shard), kFirstTfRecordLabel);
   Labels& labels = split->labels();
