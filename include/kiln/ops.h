@@ -8,11 +8,53 @@
 
 namespace kiln {
 
+// Arithmetic. Shapes broadcast as in NumPy. A chain of these, of the functions below and of the activations
+// is one launch forward and one backward, and computes in fp32. Given two types, the result has that of the
+// operand whose shape it has, so an fp32 vector does not widen an image; if both or neither do, it is fp32.
+
 Tensor operator+(Tensor a, Tensor b);
-Tensor operator*(Tensor x, float factor);
-Tensor relu(Tensor x);
-Tensor leaky_relu(Tensor x, float slope);
+Tensor operator+(Tensor a, float b);
+Tensor operator+(float a, Tensor b);
+Tensor operator-(Tensor a, Tensor b);
+Tensor operator-(Tensor a, float b);
+Tensor operator-(float a, Tensor b);
+Tensor operator*(Tensor a, Tensor b);
+Tensor operator*(Tensor a, float b);
+Tensor operator*(float a, Tensor b);
+Tensor operator/(Tensor a, Tensor b);
+Tensor operator/(Tensor a, float b);
+Tensor operator/(float a, Tensor b);
+Tensor operator-(Tensor x);
+
+/// Equal operands share the gradient.
+Tensor maximum(Tensor a, Tensor b);
+Tensor maximum(Tensor a, float b);
+Tensor maximum(float a, Tensor b);
+Tensor minimum(Tensor a, Tensor b);
+Tensor minimum(Tensor a, float b);
+Tensor minimum(float a, Tensor b);
+Tensor clamp(Tensor x, float low, float high);
+
+Tensor pow(Tensor x, float exponent);
+Tensor exp(Tensor x);
+Tensor log(Tensor x);
+Tensor sqrt(Tensor x);
+Tensor rsqrt(Tensor x);
+Tensor abs(Tensor x);
 Tensor cast(Tensor x, DType dtype);
+/// `x`, as a constant for the gradient.
+Tensor stop_gradient(Tensor x);
+
+// Reductions, over some axes or over all. A negative axis counts from the end. With `keep`, the reduced axes
+// stay, with an extent of 1. They add up in fp32, and a result with no axes left is fp32, as a loss must be.
+
+Tensor sum(Tensor x, const std::vector<int>& axes, bool keep = false);
+Tensor sum(Tensor x);
+Tensor mean(Tensor x, const std::vector<int>& axes, bool keep = false);
+Tensor mean(Tensor x);
+/// Equal maxima share the gradient.
+Tensor max(Tensor x, const std::vector<int>& axes, bool keep = false);
+Tensor max(Tensor x);
 
 /// In training, zeroes each element with probability `rate` and scales the others up to keep the mean.
 Tensor dropout(Tensor x, float rate);

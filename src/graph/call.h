@@ -1,9 +1,7 @@
-// How ops write nodes. Operands are named by the kernel's own fields, so there is no lowering to write, and
-// the bytes that a launch moves, the order that it needs and the lifetimes of its buffers all follow:
+// How ops are lowered. Operands are named by the kernel's own fields, and from them follow the bytes that a
+// launch moves, the order that it needs and the lifetimes of its buffers:
 //
-//   auto call = emit(graph, AddActivate{.dtype = a.dtype(), .count = elements(a.shape())});
-//   call.reads(&AddActivate::a, a).reads(&AddActivate::b, b);
-//   return call.writes(&AddActivate::y, type_of(a));
+//   emit(x.graph(), Softmax{.shape = shape}).reads(&Softmax::x, x).writes(&Softmax::y, y);
 #pragma once
 
 #include <algorithm>
@@ -12,24 +10,24 @@
 
 namespace kiln {
 
-/// A node, seen as a call of `Kernel`.
+/// A launch, seen as a call of `Kernel`.
 template <class Kernel>
 class Call {
  public:
-  explicit Call(Node& node) : node_(&node) {}
+  explicit Call(LaunchNode& node) : node_(&node) {}
 
-  static std::optional<Call> match(Node& node) {
+  static std::optional<Call> match(LaunchNode& node) {
     return node.call.as<Kernel>() != nullptr ? std::optional(Call(node)) : std::nullopt;
   }
 
   Kernel* operator->() const { return node_->call.as<Kernel>(); }
   const Kernel& kernel() const { return *operator->(); }
-  Node& node() const { return *node_; }
+  LaunchNode& node() const { return *node_; }
 
   /// The tensor in a field, or none.
   template <class T>
   Tensor operator[](T* Kernel::*member) const {
-    const auto found = std::ranges::find(node_->operands, field_of(member), &Node::Operand::field);
+    const auto found = std::ranges::find(node_->operands, field_of(member), &LaunchNode::Operand::field);
     return found == node_->operands.end() ? Tensor() : found->tensor;
   }
 
@@ -59,29 +57,23 @@ class Call {
     return tensor;
   }
 
-  /// Makes an output like the input `like`, which the kernel can write over that input.
-  template <class T, class U>
-  Tensor writes_over(T* Kernel::*member, const U* Kernel::*like) const {
-    const Tensor tensor = writes(member, type_of((*this)[like]));
-    may_overwrite(member, like);
-    return tensor;
-  }
-
-  /// Lets an output take the memory of an input of its size.
-  template <class T, class U>
-  void may_overwrite(T* Kernel::*output, const U* Kernel::*input) const {
-    std::ranges::find(node_->operands, field_of(output), &Node::Operand::field)->may_overwrite =
-        field_of(input);
-  }
-
-  /// Sets the gradient rule: rule(Call<Kernel> forward, Gradients&). It runs after fusion.
-  template <class Rule>
-  const Call& backward(Rule rule) const {
-    node_->backward = [rule](Node& self, Gradients& gradients) { rule(Call(self), gradients); };
+  /// For what only backward needs. It is left out if nothing reads it.
+  template <class T>
+  const Call& writes_if_read(T* Kernel::*member, Tensor tensor) const {
+    writes(member, tensor);
+    if (tensor) operand(member).optional = true;
     return *this;
   }
 
- private:
+  /// For an output that may take the memory of `input`, which has its size.
+  template <class T, class U>
+  const Call& writes_over(T* Kernel::*member, Tensor tensor, const U* Kernel::*input) const {
+    writes(member, tensor);
+    if (tensor && (*this)[input]) operand(member).may_overwrite = field_of(input);
+    return *this;
+  }
+
+  /// Where a member lies in the kernel's struct.
   template <class Member>
   size_t field_of(Member member) const {
     const Kernel* kernel = operator->();
@@ -89,24 +81,71 @@ class Call {
            reinterpret_cast<const std::byte*>(kernel);
   }
 
+ private:
+  template <class Member>
+  LaunchNode::Operand& operand(Member member) const {
+    return *std::ranges::find(node_->operands, field_of(member), &LaunchNode::Operand::field);
+  }
+
   const Call& set(size_t field, Tensor tensor, Access access) const {
-    const auto found = std::ranges::find(node_->operands, field, &Node::Operand::field);
+    const auto found = std::ranges::find(node_->operands, field, &LaunchNode::Operand::field);
     if (found != node_->operands.end()) {
       found->tensor = tensor;
     } else {
       node_->operands.push_back({field, tensor, access});
     }
-    std::erase_if(node_->operands, [](const Node::Operand& operand) { return !operand.tensor; });
+    std::erase_if(node_->operands, [](const LaunchNode::Operand& operand) { return !operand.tensor; });
     return *this;
   }
 
-  Node* node_;
+  LaunchNode* node_;
 };
 
 /// Appends a call. Whatever it reads must have been emitted before.
 template <class Kernel>
 Call<Kernel> emit(Graph& graph, const Kernel& kernel) {
-  return Call<Kernel>(graph.append(KernelCall(kernel)));
+  return Call<Kernel>(
+      graph.launches().emplace_back(LaunchNode{.call = KernelCall(kernel), .layer = graph.layer()}));
+}
+
+/// A launch that is in no graph yet, for an op to hold.
+template <class Kernel>
+class Draft : private LaunchNode, public Call<Kernel> {
+ public:
+  explicit Draft(const Kernel& kernel)
+      : LaunchNode{.call = KernelCall(kernel)}, Call<Kernel>(static_cast<LaunchNode&>(*this)) {}
+  Draft(const Draft&) = delete;
+  Draft& operator=(const Draft&) = delete;
+};
+
+namespace ops {
+
+/// An op that is one launch and has no gradient, as the kernels of gradient rules are.
+struct OneLaunch {
+  LaunchNode launch;
+
+  std::string name() const { return std::string(launch.call.name()); }
+  Tensors inputs() const { return launch.inputs(); }
+
+  /// Not what it only updates, such as the ticket, which is no value.
+  Tensors outputs() const {
+    Tensors written = launch.outputs();
+    for (const Tensor input : inputs()) std::erase(written, input);
+    return written;
+  }
+
+  void lower() const {
+    Graph& graph = launch.operands.front().tensor.graph();
+    graph.launches().emplace_back(launch).layer = graph.layer();
+  }
+};
+
+}  // namespace ops
+
+/// Records a Draft as an op: record_launch(Draft(kernel).reads(...).writes(...)).
+template <class Kernel>
+void record_launch(const Call<Kernel>& draft) {
+  record(ops::OneLaunch{draft.node()});
 }
 
 }  // namespace kiln

@@ -24,7 +24,7 @@ bool Scope::training() const { return graph_->options().training; }
 Tensor Graph::temporary(TensorType type) {
   check(std::ranges::all_of(type.shape, [](int64_t extent) { return extent > 0; }),
         "a tensor of shape {} is empty; is the image too small for this model?", to_string(type.shape));
-  values_.push_back({std::move(type), std::nullopt});
+  values_.push_back({std::move(type)});
   return {*this, static_cast<int>(values_.size()) - 1};
 }
 
@@ -84,8 +84,20 @@ TracedParameter* Graph::find_parameter(Tensor tensor) {
   return found == parameters_.end() ? nullptr : &*found;
 }
 
-Node& Graph::append(KernelCall call) {
-  return nodes_.emplace_back(Node{.call = std::move(call), .layer = layer_});
+Tensors LaunchNode::inputs() const {
+  Tensors tensors;
+  for (const Operand& operand : operands) {
+    if (operand.access != Access::write) tensors.push_back(operand.tensor);
+  }
+  return tensors;
+}
+
+Tensors LaunchNode::outputs() const {
+  Tensors tensors;
+  for (const Operand& operand : operands) {
+    if (operand.access != Access::read) tensors.push_back(operand.tensor);
+  }
+  return tensors;
 }
 
 }  // namespace kiln

@@ -1,6 +1,7 @@
-// The traced graph: values, and nodes that are one kernel call each.
+// A step being compiled: its tensors, the ops that a trace records, and the launches that those are lowered to.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <deque>
 #include <functional>
@@ -11,12 +12,11 @@
 #include <vector>
 
 #include "base/check.h"
+#include "graph/op_graph.h"
 #include "kiln/scope.h"
 #include "runtime/program.h"
 
 namespace kiln {
-
-class Gradients;
 
 struct TensorType {
   DType dtype;
@@ -37,16 +37,23 @@ TensorType records(int64_t count) {
 struct Value {
   TensorType type;
   /// Where it lives. A temporary has no home until the arena is laid out.
-  std::optional<Span> home;
+  std::optional<Span> home = {};
+  /// Whether it must be computed though it has no home yet, so that no fusion may swallow it.
+  bool kept = false;
+  /// Once ops are lowered: the tensor whose elements it shows under another shape, if there is one.
+  Tensor view_of = {};
 };
 
-struct Node {
+/// One call of a kernel.
+struct LaunchNode {
   struct Operand {
     size_t field;  ///< Where its pointer goes in the kernel's struct.
     Tensor tensor;
     Access access;
     /// For an output: the field of an input whose memory it may take, if this is that input's last use.
     std::optional<size_t> may_overwrite = {};
+    /// For an output: whether the kernel can do without it, if nothing reads it.
+    bool optional = false;
   };
 
   KernelCall call;
@@ -57,10 +64,10 @@ struct Node {
   bool urgent = false;
   /// Belongs to Program::setup.
   bool setup = false;
-  /// Emits the nodes that take the gradients of the outputs to the inputs.
-  std::function<void(Node& self, Gradients& gradients)> backward;
-  /// Takes over the work of the only node that uses this one's result, if it can.
-  bool (*absorb)(Node& self, Node& consumer) = nullptr;
+
+  /// What it reads and what it writes. An operand that it updates is in both.
+  Tensors inputs() const;
+  Tensors outputs() const;
 };
 
 struct ParameterSpec {
@@ -132,18 +139,29 @@ class Graph {
   TracedParameter* find_parameter(Tensor tensor);
 
   Value& value(Tensor tensor) { return values_[tensor.id()]; }
+  /// Has `tensor` computed, whatever is fused.
+  void keep(Tensor tensor) { value(tensor).kept = true; }
+  /// Whether anything but the graph's own ops may look at `tensor`.
+  bool is_exposed(Tensor tensor) { return value(tensor).kept || value(tensor).home; }
+  /// The tensor that holds the elements of `tensor`: itself, unless it is a view.
+  Tensor storage_of(Tensor tensor) { return value(tensor).view_of ? value(tensor).view_of : tensor; }
   size_t value_count() const { return values_.size(); }
   std::deque<TracedParameter>& parameters() { return parameters_; }
+  const std::deque<TracedParameter>& parameters() const { return parameters_; }
   const std::vector<std::byte>& constants() const { return constants_; }
   const std::vector<Tensor>& inputs() const { return inputs_; }
   const std::vector<InputCheck>& input_checks() const { return input_checks_; }
   const std::vector<Tensor>& outputs() const { return outputs_; }
 
-  /// In the order that they run.
-  std::list<Node>& nodes() { return nodes_; }
-  Node& append(KernelCall call);
+  /// Those that are not lowered yet.
+  OpGraph& ops() { return ops_; }
+  const OpGraph& ops() const { return ops_; }
+  /// In the order that they run, which is ahead of all the ops.
+  std::list<LaunchNode>& launches() { return launches_; }
+  const std::list<LaunchNode>& launches() const { return launches_; }
 
-  /// The layer that new nodes and errors are attributed to.
+  /// The layer that new ops, launches and errors are attributed to.
+  const std::string& layer() const { return layer_; }
   void set_layer(std::string layer) { layer_ = std::move(layer); }
 
   /// For ops to reject their arguments; the message gains the layer's name.
@@ -158,7 +176,8 @@ class Graph {
 
   TraceOptions options_;
   std::deque<Value> values_;
-  std::list<Node> nodes_;
+  OpGraph ops_;
+  std::list<LaunchNode> launches_;
   std::deque<TracedParameter> parameters_;
   std::vector<Tensor> inputs_;
   std::vector<InputCheck> input_checks_;
@@ -170,5 +189,17 @@ class Graph {
   size_t output_bytes_ = 0;
   std::string layer_;
 };
+
+/// A new tensor of the same type and shape.
+inline Tensor like(Tensor tensor) { return tensor.graph().temporary(type_of(tensor)); }
+
+/// Adds an op to the graph of its outputs, and returns it.
+template <class Op>
+Op record(Op op) {
+  const Tensors outputs = op.outputs();
+  Graph& graph = std::ranges::find_if(outputs, [](Tensor output) { return bool(output); })->graph();
+  graph.ops().insert(OpNode(op, graph.layer()));
+  return op;
+}
 
 }  // namespace kiln

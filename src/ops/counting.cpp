@@ -1,49 +1,15 @@
 #include "kernels/counting.h"
 
-#include "kernels/elementwise.h"
-#include "ops/internal.h"
+#include <limits>
+
+#include "ops/loss.h"
+#include "ops/pixels.h"
 
 namespace kiln {
-namespace {
 
 using kernels::CountingLoss;
 using kernels::CountingViews;
 using kernels::kViews;
-
-// The padding that a narrow convolution asks for.
-bool absorb_view_padding(Node& self, Node& consumer) {
-  using kernels::PadChannels;
-  const Call<CountingViews> views(self);
-  const auto pad = Call<PadChannels>::match(consumer);
-  if (!pad || (*pad)->before != 0 || (*pad)->y_channels < views->y_channels) return false;
-  views->y_channels = (*pad)->y_channels;
-  views.writes(&CountingViews::y, (*pad)[&PadChannels::y]);
-  return true;
-}
-
-Call<CountingLoss> emit_loss(const CountingLoss& kernel, Tensor counts) {
-  const auto call = emit(counts.graph(), kernel).reads(&CountingLoss::counts, counts);
-  call.updates(&CountingLoss::ticket, counts.graph().ticket());
-  call.writes(&CountingLoss::sums, records<kernels::PairSums>(kernel.pairs));
-  for (const auto scalar :
-       {&CountingLoss::loss, &CountingLoss::matching, &CountingLoss::hinge, &CountingLoss::reduced_mean,
-        &CountingLoss::tile_mean, &CountingLoss::distance_dy_tx, &CountingLoss::distance_dx_ty,
-        &CountingLoss::distance_dx_dy}) {
-    call.writes(scalar, {DType::fp32, {}});
-  }
-  return call;
-}
-
-void loss_backward(Call<CountingLoss> forward, Gradients& gradients) {
-  const Tensor counts = forward[&CountingLoss::counts];
-  const Tensor d_loss = gradients.of(forward[&CountingLoss::loss]);
-  counts.graph().check(bool(d_loss), "of counting_loss's results, only the loss has a gradient");
-  const auto call = rides_in_forward(d_loss, gradients) ? forward : emit_loss(forward.kernel(), counts);
-  gradients.add(counts,
-                call.reads(&CountingLoss::d_loss, d_loss).writes(&CountingLoss::d_counts, type_of(counts)));
-}
-
-}  // namespace
 
 Tensor counting_views(Tensor images, Tensor methods) {
   check_image("counting_views", images);
@@ -52,17 +18,16 @@ Tensor counting_views(Tensor images, Tensor methods) {
                        "counting_views takes square images of an even size, not {}", to_string(shape));
   images.graph().check(methods && type_of(methods) == TensorType{DType::int32, {shape[0]}},
                        "counting_views needs an int32 method for each of {} images", shape[0]);
-  const CountingViews kernel{.dtype = images.dtype(),
-                             .batch = shape[0],
-                             .size = static_cast<int>(shape[1] / 2),
-                             .channels = images.channels(),
-                             .y_channels = images.channels()};
-  const auto call = emit(images.graph(), kernel)
-                        .reads(&CountingViews::images, images)
-                        .reads(&CountingViews::methods, methods);
-  call.node().absorb = absorb_view_padding;
-  return call.writes(&CountingViews::y,
-                     {kernel.dtype, {kViews * kernel.batch, kernel.size, kernel.size, kernel.channels}});
+  const auto emit_launch = [=](Tensor y) {
+    const CountingViews kernel{.dtype = images.dtype(),
+                               .batch = images.shape()[0],
+                               .size = static_cast<int>(y.shape()[1]),
+                               .channels = images.channels(),
+                               .y_channels = y.channels()};
+    emit(y.graph(), kernel).reads(&CountingViews::images, images).reads(&CountingViews::methods, methods).writes(&CountingViews::y, y);
+  };
+  const Tensor y = images.graph().temporary({images.dtype(), {kViews * shape[0], shape[1] / 2, shape[2] / 2, shape[3]}});
+  return record(ops::Pixels{CountingViews::kName, {images, methods}, y, std::numeric_limits<int>::max(), emit_launch}).y;
 }
 
 CountingTerms counting_loss(Tensor counts, float margin) {
@@ -74,11 +39,20 @@ CountingTerms counting_loss(Tensor counts, float margin) {
                             .pairs = static_cast<int>(shape[0] / (2 * kViews)),
                             .features = counts.channels(),
                             .margin = margin};
-  const auto call = emit_loss(kernel, counts).backward(loss_backward);
-  return {call[&CountingLoss::loss],           call[&CountingLoss::matching],
-          call[&CountingLoss::hinge],          call[&CountingLoss::reduced_mean],
-          call[&CountingLoss::tile_mean],      call[&CountingLoss::distance_dy_tx],
-          call[&CountingLoss::distance_dx_ty], call[&CountingLoss::distance_dx_dy]};
+  const Draft call(kernel);
+  call.reads(&CountingLoss::counts, counts).updates(&CountingLoss::ticket, counts.graph().ticket());
+  const Tensor loss = call.writes(&CountingLoss::loss, {DType::fp32, {}});
+  Tensors parts;
+  for (const auto scalar : {&CountingLoss::matching, &CountingLoss::hinge, &CountingLoss::reduced_mean,
+                            &CountingLoss::tile_mean, &CountingLoss::distance_dy_tx,
+                            &CountingLoss::distance_dx_ty, &CountingLoss::distance_dx_dy}) {
+    parts.push_back(call.writes(scalar, {DType::fp32, {}}));
+  }
+  call.writes(&CountingLoss::sums, records<kernels::PairSums>(kernel.pairs));
+  ops::Loss op = ops::Loss::of(call, counts, loss, &CountingLoss::d_loss, &CountingLoss::d_counts);
+  op.reported_only = parts;
+  record(op);
+  return {loss, parts[0], parts[1], parts[2], parts[3], parts[4], parts[5], parts[6]};
 }
 
 }  // namespace kiln

@@ -1,33 +1,11 @@
 #include "kernels/cross_entropy.h"
 
-#include "ops/internal.h"
+#include "ops/loss.h"
 
 namespace kiln {
 namespace {
 
 using kernels::CrossEntropy;
-
-Call<CrossEntropy> emit_scores(const CrossEntropy& kernel, Tensor logits, Tensor targets) {
-  const auto call = emit(logits.graph(), kernel);
-  call.reads(&CrossEntropy::logits, logits).reads(&CrossEntropy::targets, targets);
-  call.updates(&CrossEntropy::ticket, logits.graph().ticket());
-  call.writes(&CrossEntropy::rows, records<kernels::RowScore>(kernel.batch));
-  for (const auto scalar : {&CrossEntropy::loss, &CrossEntropy::top1, &CrossEntropy::top5}) {
-    call.writes(scalar, {DType::fp32, {}});
-  }
-  return call;
-}
-
-void cross_entropy_backward(Call<CrossEntropy> forward, Gradients& gradients) {
-  const Tensor logits = forward[&CrossEntropy::logits];
-  const Tensor d_loss = gradients.of(forward[&CrossEntropy::loss]);
-  if (!d_loss) return;  // The counts are flat almost everywhere.
-  const auto call = rides_in_forward(d_loss, gradients)
-                        ? forward
-                        : emit_scores(forward.kernel(), logits, forward[&CrossEntropy::targets]);
-  gradients.add(logits,
-                call.reads(&CrossEntropy::d_loss, d_loss).writes(&CrossEntropy::d_logits, type_of(logits)));
-}
 
 void check_target(const CrossEntropy& kernel, size_t sample, const ClassTarget& target) {
   if (target.label == kNoLabel) return;
@@ -57,7 +35,13 @@ ClassScores cross_entropy(Tensor logits, Tensor targets, float smoothing) {
       .dtype = logits.dtype(), .batch = batch, .classes = logits.channels(), .smoothing = smoothing};
   graph.check_before_run<ClassTarget>(
       targets, [kernel](size_t sample, const ClassTarget& target) { check_target(kernel, sample, target); });
-  const auto call = emit_scores(kernel, logits, targets).backward(cross_entropy_backward);
+  const Draft call(kernel);
+  call.reads(&CrossEntropy::logits, logits).reads(&CrossEntropy::targets, targets);
+  call.updates(&CrossEntropy::ticket, graph.ticket());
+  for (const auto scalar : {&CrossEntropy::loss, &CrossEntropy::top1, &CrossEntropy::top5})
+    call.writes(scalar, {DType::fp32, {}});
+  call.writes(&CrossEntropy::rows, records<kernels::RowScore>(batch));
+  record(ops::Loss::of(call, logits, call[&CrossEntropy::loss], &CrossEntropy::d_loss, &CrossEntropy::d_logits));
   return {call[&CrossEntropy::loss], call[&CrossEntropy::top1], call[&CrossEntropy::top5]};
 }
 

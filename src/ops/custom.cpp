@@ -5,6 +5,51 @@
 #include "ops/internal.h"
 
 namespace kiln {
+namespace {
+
+struct CustomOp {
+  CustomKernel kernel;
+  Tensors operands;
+  Tensor y;
+
+  std::string name() const { return kernel.name(); }
+  Tensors inputs() const { return operands; }
+  Tensors outputs() const { return {y}; }
+
+  void lower() const {
+    const auto call = emit(y.graph(), kernel);
+    for (size_t i = 0; i < operands.size(); ++i) {
+      call->inputs[i] = {nullptr, elements(operands[i].shape()), operands[i].dtype()};
+      const size_t field = offsetof(CustomKernel, inputs) + i * sizeof(Input) + offsetof(Input, data);
+      call.node().operands.push_back({field, operands[i], Access::read});
+    }
+    call->result = {nullptr, elements(y.shape()), y.dtype()};
+    call.node().operands.push_back({offsetof(CustomKernel, result) + offsetof(Output, data), y, Access::write});
+  }
+};
+
+struct CustomOpWithGradient : CustomOp {
+  Tensors sources;
+  GradientRule rule;
+
+  // A source that the kernel does not read counts too, or a fusion could take it out of the gradient's way.
+  Tensors inputs() const {
+    Tensors all = operands;
+    std::ranges::copy_if(sources, std::back_inserter(all), [&](Tensor source) { return std::ranges::count(operands, source) == 0; });
+    return all;
+  }
+
+  void gradient(Gradients& gradients) const {
+    const Tensors terms = rule(gradients.of(y));
+    y.graph().check(terms.size() == sources.size(), "the gradient rule of {} returned {} tensors for {} inputs",
+                    name(), terms.size(), sources.size());
+    for (size_t i = 0; i < sources.size(); ++i) {
+      if (terms[i]) gradients.add(sources[i], terms[i]);
+    }
+  }
+};
+
+}  // namespace
 
 float widen_fp16(uint16_t bits) { return from_fp16(bits); }
 
@@ -15,35 +60,21 @@ Tensor detail::emit_custom(const CustomKernel& kernel, const ResultType& type,
   const Tensor result = graph.temporary({type.dtype.value_or(inputs[0].dtype()), type.shape});
   graph.check(std::ranges::count(kPrecisions, result.dtype()) > 0,
               "the result of {} must be fp32, bf16 or fp16, not {}", kernel.name(), name_of(result.dtype()));
-
-  const auto call = emit(graph, kernel);
-  std::vector<Node::Operand>& operands = call.node().operands;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    call->inputs[i] = {nullptr, elements(inputs[i].shape()), inputs[i].dtype()};
-    operands.push_back({offsetof(CustomKernel, inputs) + i * sizeof(Input) + offsetof(Input, data), inputs[i],
-                        Access::read});
-  }
-  call->result = {nullptr, elements(type.shape), result.dtype()};
-  operands.push_back({offsetof(CustomKernel, result) + offsetof(Output, data), result, Access::write});
-  return result;
+  return record(CustomOp{kernel, {inputs.begin(), inputs.end()}, result}).y;
 }
 
 Tensor with_gradient(Tensor y, const std::vector<Tensor>& inputs, const GradientRule& rule) {
   require(bool(y), "with_gradient was given no tensor");
   Graph& graph = y.graph();
-  const auto node = std::find_if(graph.nodes().rbegin(), graph.nodes().rend(), [&](Node& candidate) {
-    return Call<CustomKernel>::match(candidate) && candidate.operands.back().tensor == y;
-  });
-  graph.check(node != graph.nodes().rend(), "with_gradient takes the result of a custom_op");
-  node->backward = [=](Node& self, Gradients& gradients) {
-    const std::vector<Tensor> terms = rule(gradients.of(y));
-    y.graph().check(terms.size() == inputs.size(),
-                    "the gradient rule of {} returned {} tensors for {} inputs", self.call.name(),
-                    terms.size(), inputs.size());
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (terms[i]) gradients.add(inputs[i], terms[i]);
-    }
-  };
+  const OpNode* node = graph.ops().producer(y);
+  const CustomOp* plain = nullptr;
+  if (node != nullptr) plain = node->has_gradient() ? node->as<CustomOpWithGradient>() : node->as<CustomOp>();
+  graph.check(plain != nullptr, "with_gradient takes the result of a custom_op");
+  const OpNode replacement(CustomOpWithGradient{*plain, inputs, rule}, node->layer());
+  const OpNode* resume = graph.ops().insert_before(node);
+  graph.ops().erase(*node);
+  graph.ops().insert(replacement);
+  graph.ops().insert_before(resume);
   return y;
 }
 

@@ -5,22 +5,38 @@
 namespace kiln {
 namespace {
 
-using kernels::MixExperts;
-using kernels::MixExpertsGradient;
+struct MixExpertsOp {
+  static constexpr const char* kName = "mix_experts";
+  Tensor x, shares, y;
 
-void mix_experts_backward(Call<MixExperts> forward, Gradients& gradients) {
-  const Tensor x = forward[&MixExperts::x];
-  const Tensor shares = forward[&MixExperts::shares];
-  const Tensor dy = gradients.of(forward[&MixExperts::y]);
-  const auto call = emit(x.graph(), MixExpertsGradient{.shape = forward->shape});
-  call.reads(&MixExpertsGradient::x, x)
-      .reads(&MixExpertsGradient::shares, shares)
-      .reads(&MixExpertsGradient::dy, dy);
-  const Tensor dx = call.writes_over(&MixExpertsGradient::dx, &MixExpertsGradient::x);
-  const Tensor d_shares = call.writes(&MixExpertsGradient::d_shares, type_of(shares));
-  gradients.add(x, dx);
-  gradients.add(shares, d_shares);
-}
+  Tensors inputs() const { return {x, shares}; }
+  Tensors outputs() const { return {y}; }
+
+  template <class K>
+  K kernel() const {
+    const Shape& shape = y.shape();
+    return {.shape = {x.dtype(), shape[0], static_cast<int>(shape[1] * shape[2]), shares.channels(), y.channels()}};
+  }
+
+  void gradient(Gradients& gradients) const {
+    using K = kernels::MixExpertsGradient;
+    const Tensor dx = like(x);
+    const Tensor d_shares = like(shares);
+    record_launch(Draft(kernel<K>())
+                      .reads(&K::x, x)
+                      .reads(&K::shares, shares)
+                      .reads(&K::dy, gradients.of(y))
+                      .writes_over(&K::dx, dx, &K::x)
+                      .writes(&K::d_shares, d_shares));
+    gradients.add(x, dx);
+    gradients.add(shares, d_shares);
+  }
+
+  void lower() const {
+    using K = kernels::MixExperts;
+    emit(x.graph(), kernel<K>()).reads(&K::x, x).reads(&K::shares, shares).writes(&K::y, y);
+  }
+};
 
 }  // namespace
 
@@ -34,13 +50,7 @@ Tensor mix_experts(Tensor x, Tensor shares) {
                   name_of(x.dtype()), to_string(shape), shape[0], x.channels(), name_of(shares.dtype()),
                   to_string(shares.shape()));
   shape[3] /= shares.channels();
-  const MixExperts kernel{.shape = {x.dtype(), shape[0], static_cast<int>(shape[1] * shape[2]),
-                                    shares.channels(), static_cast<int>(shape[3])}};
-  return emit(x.graph(), kernel)
-      .reads(&MixExperts::x, x)
-      .reads(&MixExperts::shares, shares)
-      .backward(mix_experts_backward)
-      .writes(&MixExperts::y, {x.dtype(), shape});
+  return record(MixExpertsOp{x, shares, x.graph().temporary({x.dtype(), shape})}).y;
 }
 
 }  // namespace kiln

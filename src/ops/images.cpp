@@ -1,7 +1,6 @@
 #include "kernels/images.h"
 
-#include "kernels/elementwise.h"
-#include "ops/internal.h"
+#include "ops/pixels.h"
 
 namespace kiln {
 namespace {
@@ -9,20 +8,6 @@ namespace {
 using kernels::LevelMap;
 using kernels::MeasureImages;
 using kernels::NormalizeImages;
-using kernels::PadChannels;
-
-// The padding that a narrow convolution asks for.
-bool absorb_padding(Node& self, Node& consumer) {
-  const Call<NormalizeImages> normalize(self);
-  const auto pad = Call<PadChannels>::match(consumer);
-  if (!pad || (*pad)->before != 0 || (*pad)->y_channels < normalize->y_channels ||
-      (*pad)->y_channels > NormalizeImages::kMaxChannels) {
-    return false;
-  }
-  normalize->y_channels = (*pad)->y_channels;
-  normalize.writes(&NormalizeImages::y, (*pad)[&PadChannels::y]);
-  return true;
-}
 
 LevelMap level_map(float mean, float deviation) { return {1 / (255 * deviation), -mean / deviation}; }
 
@@ -76,13 +61,17 @@ Tensor normalize(Tensor images, const Normalization& normalization, Tensor mixes
   using Per = Normalization::Per;
   const Tensor by_position =
       normalization.per == Per::position ? position_maps(images, normalization) : Tensor();
-  const Tensor by_image = normalization.per == Per::image ? image_maps(images) : Tensor();
-  const auto call =
-      emit(graph, kernel).reads(&NormalizeImages::images, images).reads(&NormalizeImages::mixes, mixes);
-  call.reads(&NormalizeImages::by_position, by_position).reads(&NormalizeImages::by_image, by_image);
-  call.reads(&NormalizeImages::colors, colors);
-  call.node().absorb = absorb_padding;
-  return call.writes(&NormalizeImages::y, {kernel.dtype, shape});
+  const auto emit_launches = [=, per = normalization.per](Tensor y) {
+    const Tensor by_image = per == Per::image ? image_maps(images) : Tensor();
+    const auto call = emit(y.graph(), kernel);
+    call->y_channels = y.channels();
+    call.reads(&NormalizeImages::images, images).reads(&NormalizeImages::mixes, mixes);
+    call.reads(&NormalizeImages::by_position, by_position).reads(&NormalizeImages::by_image, by_image);
+    call.reads(&NormalizeImages::colors, colors).writes(&NormalizeImages::y, y);
+  };
+  const Tensor y = graph.temporary({kernel.dtype, shape});
+  return record(ops::Pixels{NormalizeImages::kName, {images, mixes, colors, by_position}, y,
+                            NormalizeImages::kMaxChannels, emit_launches}).y;
 }
 
 }  // namespace

@@ -1,40 +1,62 @@
-// Nodes that write to a tensor that exists already. They have no gradient.
+// Work on tensors that exist already. None of it has a gradient.
 #include "kernels/elementwise.h"
-#include "kernels/library.h"
-#include "ops/internal.h"
+#include "ops/chain.h"
 
 namespace kiln {
 
-using kernels::AddActivate;
 using kernels::AllReduce;
 using kernels::Convert;
 using kernels::Fill;
 
-Node& copy_into(Tensor destination, Tensor source, float factor) {
-  const Convert kernel{
-      .from = source.dtype(), .to = destination.dtype(), .count = elements(source.shape()), .factor = factor};
-  return emit(source.graph(), kernel).reads(&Convert::x, source).writes(&Convert::y, destination).node();
+namespace {
+
+Convert conversion(Tensor destination, Tensor source, float factor) {
+  return {.from = source.dtype(), .to = destination.dtype(), .count = elements(source.shape()), .factor = factor};
 }
 
-Node& add_into(Tensor destination, Tensor source) {
-  return emit(source.graph(), AddActivate{.dtype = source.dtype(), .count = elements(source.shape())})
-      .reads(&AddActivate::a, destination)
-      .reads(&AddActivate::b, source)
-      .writes(&AddActivate::y, destination)
-      .node();
+}  // namespace
+
+void record_copy(Tensor destination, Tensor source) {
+  record_launch(Draft(conversion(destination, source, 1)).reads(&Convert::x, source).writes(&Convert::y, destination));
 }
 
-Node& clear(Tensor tensor) {
+LaunchNode& copy_into(Tensor destination, Tensor source, float factor) {
+  const auto call = emit(source.graph(), conversion(destination, source, factor));
+  return call.reads(&Convert::x, source).writes(&Convert::y, destination).node();
+}
+
+void lower_as_view(Tensor view, Tensor source) {
+  Graph& graph = view.graph();
+  const Tensor storage = graph.storage_of(source);
+  if (const std::optional<Span> home = graph.value(view).home) {
+    if (graph.value(storage).home) {
+      copy_into(view, storage);
+      return;
+    }
+    graph.value(storage).home = home;
+  }
+  graph.value(view).view_of = storage;
+}
+
+LaunchNode& add_into(Tensor destination, Tensor source) {
+  Formula formula;
+  const Term before = formula.load(destination);
+  const Term after = formula.apply(kernels::Code::add, before, formula.load(source));
+  ops::chain_of("add", formula, after, destination).lower();
+  return source.graph().launches().back();
+}
+
+LaunchNode& clear(Tensor tensor) {
   return emit(tensor.graph(), Fill{.bytes = type_of(tensor).bytes(), .byte = 0})
       .writes(&Fill::data, tensor)
       .node();
 }
 
-Node& all_reduce(Tensor tensor, kernels::Traffic traffic) {
+LaunchNode& all_reduce(Tensor tensor, kernels::Traffic traffic) {
   const AllReduce kernel{.dtype = tensor.dtype(), .count = elements(tensor.shape()), .traffic = traffic};
-  Node& node = emit(tensor.graph(), kernel).updates(&AllReduce::data, tensor).node();
-  node.stream = Stream::comm;
-  return node;
+  LaunchNode& launch = emit(tensor.graph(), kernel).updates(&AllReduce::data, tensor).node();
+  launch.stream = Stream::comm;
+  return launch;
 }
 
 }  // namespace kiln

@@ -1,10 +1,10 @@
-// What ops share with each other and with the training step, and models have no use for.
+// What ops share with each other and with the passes, and models have no use for.
 #pragma once
 
-#include "graph/autograd.h"
 #include "graph/call.h"
 #include "kernels/library.h"
 #include "kiln/ops.h"
+#include "ops/autograd.h"
 
 namespace kiln {
 
@@ -12,34 +12,22 @@ namespace kiln {
 void check_floating(const char* op, Tensor x);
 /// Rejects anything but a floating [batch, height, width, channels].
 void check_image(const char* op, Tensor x);
+/// An axis of `x`, counted from the first. A negative one is counted from the end.
+int checked_axis(const char* op, Tensor x, int axis);
 
-/// The sums of `size` x `size` squares of pixels. It has no gradient.
-Tensor sum_pool(Tensor x, int size);
+/// Records a copy of `source` to a tensor that exists already, and so may have a home.
+void record_copy(Tensor destination, Tensor source);
 
-/// The result of `node` if that is a plain copy, and otherwise none.
-Tensor result_of_reshape(Node& node);
+// These emit launches, and are for lowering and what follows it.
 
-/// Node::absorb for a kernel that can write its output `Field` under any shape, and whose gradient rule
-/// takes it so.
-template <class Kernel, void* Kernel::*Field>
-bool absorb_reshape(Node& self, Node& consumer) {
-  const Tensor reshaped = result_of_reshape(consumer);
-  if (reshaped) Call<Kernel>(self).writes(Field, reshaped);
-  return bool(reshaped);
-}
-
-/// Whether a loss can write its gradient in its forward launch: `d_loss` must exist before the step starts,
-/// as the loss scale does.
-inline bool rides_in_forward(Tensor d_loss, const Gradients& gradients) {
-  return gradients.fusing() && d_loss.graph().value(d_loss).home.has_value();
-}
-
-/// Emits destination = factor * source, converted to the destination's type.
-Node& copy_into(Tensor destination, Tensor source, float factor = 1);
-/// Emits destination += source.
-Node& add_into(Tensor destination, Tensor source);
-Node& clear(Tensor tensor);
+/// Lets `view` share the elements of `source`. That takes no launch, unless each has a home of its own.
+void lower_as_view(Tensor view, Tensor source);
+/// destination = factor * source, converted to the destination's type.
+LaunchNode& copy_into(Tensor destination, Tensor source, float factor = 1);
+/// destination += source.
+LaunchNode& add_into(Tensor destination, Tensor source);
+LaunchNode& clear(Tensor tensor);
 /// Sums `tensor` over the ranks, in place, on the comm stream.
-Node& all_reduce(Tensor tensor, kernels::Traffic traffic = kernels::Traffic::gradients);
+LaunchNode& all_reduce(Tensor tensor, kernels::Traffic traffic = kernels::Traffic::gradients);
 
 }  // namespace kiln

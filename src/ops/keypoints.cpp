@@ -11,7 +11,7 @@ using kernels::PointGradients;
 using kernels::PointGrid;
 using kernels::PointLosses;
 
-TensorType scalar() { return {DType::fp32, {}}; }
+Tensor scalar(Graph& graph) { return graph.temporary({DType::fp32, {}}); }
 
 // How many runs of `bytes` each sample of `map` has in `field`.
 int count_in(Tensor field, size_t bytes, Tensor map, std::string_view needed) {
@@ -33,32 +33,65 @@ PointGrid grid_of(Tensor map, Tensor points) {
                                 "a PointTarget for each channel of each instance")};
 }
 
-void focal_backward(Call<FocalLoss> forward, Gradients& gradients) {
-  const Tensor logits = forward[&FocalLoss::logits];
-  const Tensor d_loss = gradients.of(forward[&FocalLoss::loss]);
-  const auto call = emit(logits.graph(), FocalGradient{forward->dtype, forward->grid, forward->regions});
-  call.reads(&FocalGradient::logits, logits).reads(&FocalGradient::d_loss, d_loss);
-  call.reads(&FocalGradient::points, forward[&FocalLoss::points]);
-  call.reads(&FocalGradient::ignored, forward[&FocalLoss::ignored]);
-  call.reads(&FocalGradient::divisor, forward[&FocalLoss::divisor]);
-  gradients.add(logits, call.writes_over(&FocalGradient::d_logits, &FocalGradient::logits));
-}
+struct FocalLossOp {
+  static constexpr const char* kName = FocalLoss::kName;
+  FocalLoss kernel;
+  Tensor logits, points, ignored;
+  Tensor loss, divisor;
 
-void points_backward(Call<PointLosses> forward, Gradients& gradients) {
-  const Tensor embeddings = forward[&PointLosses::embeddings];
-  const Tensor offsets = forward[&PointLosses::offsets];
-  const Tensor d_pull = gradients.of(forward[&PointLosses::pull]);
-  const Tensor d_push = gradients.of(forward[&PointLosses::push]);
-  const Tensor d_offset = gradients.of(forward[&PointLosses::offset]);
-  const auto call = emit(embeddings.graph(), PointGradients{forward->dtype, forward->grid});
-  call.reads(&PointGradients::points, forward[&PointLosses::points]);
-  call.reads(&PointGradients::slopes, forward[&PointLosses::slopes]);
-  call.reads(&PointGradients::offset_divisor, forward[&PointLosses::offset_divisor]);
-  call.reads(&PointGradients::d_pull, d_pull).reads(&PointGradients::d_push, d_push);
-  call.reads(&PointGradients::d_offset, d_offset);
-  gradients.add(embeddings, call.writes(&PointGradients::d_embeddings, type_of(embeddings)));
-  gradients.add(offsets, call.writes(&PointGradients::d_offsets, type_of(offsets)));
-}
+  Tensors inputs() const { return {logits, points, ignored}; }
+  Tensors outputs() const { return {loss, divisor}; }
+
+  void gradient(Gradients& gradients) const {
+    using K = FocalGradient;
+    const Draft call(K{kernel.dtype, kernel.grid, kernel.regions});
+    call.reads(&K::logits, logits).reads(&K::d_loss, gradients.of(loss));
+    call.reads(&K::points, points).reads(&K::ignored, ignored).reads(&K::divisor, divisor);
+    record_launch(call.writes_over(&K::d_logits, like(logits), &K::logits));
+    gradients.add(logits, call[&K::d_logits]);
+  }
+
+  void lower() const {
+    using K = FocalLoss;
+    const auto call = emit(logits.graph(), kernel);
+    call.reads(&K::logits, logits).reads(&K::points, points).reads(&K::ignored, ignored);
+    call.updates(&K::ticket, logits.graph().ticket()).writes(&K::divisor, divisor).writes(&K::loss, loss);
+    call.writes(&K::parts, records<kernels::FocalSums>(kernel.part_count()));
+  }
+};
+
+struct PointLossesOp {
+  static constexpr const char* kName = PointLosses::kName;
+  PointGrid grid;
+  Tensor embeddings, offsets, points;
+  PointScores scores;
+  Tensor slopes, offset_divisor;
+
+  Tensors inputs() const { return {embeddings, offsets, points}; }
+  Tensors outputs() const { return {scores.pull, scores.push, scores.offset, slopes, offset_divisor}; }
+
+  void gradient(Gradients& gradients) const {
+    using K = PointGradients;
+    const Draft call(K{embeddings.dtype(), grid});
+    call.reads(&K::points, points).reads(&K::slopes, slopes).reads(&K::offset_divisor, offset_divisor);
+    call.reads(&K::d_pull, gradients.of(scores.pull)).reads(&K::d_push, gradients.of(scores.push));
+    call.reads(&K::d_offset, gradients.of(scores.offset));
+    record_launch(call.writes(&K::d_embeddings, like(embeddings)).writes(&K::d_offsets, like(offsets)));
+    gradients.add(embeddings, call[&K::d_embeddings]);
+    gradients.add(offsets, call[&K::d_offsets]);
+  }
+
+  void lower() const {
+    using K = PointLosses;
+    const auto call = emit(points.graph(), K{embeddings.dtype(), grid});
+    call.reads(&K::embeddings, embeddings).reads(&K::offsets, offsets).reads(&K::points, points);
+    call.updates(&K::ticket, points.graph().ticket());
+    call.writes(&K::means, records<kernels::InstanceEmbedding>(int64_t{grid.batch} * grid.instances));
+    call.writes(&K::images, records<kernels::PointSums>(grid.batch));
+    call.writes(&K::slopes, slopes).writes(&K::offset_divisor, offset_divisor);
+    call.writes(&K::pull, scores.pull).writes(&K::push, scores.push).writes(&K::offset, scores.offset);
+  }
+};
 
 }  // namespace
 
@@ -67,14 +100,7 @@ Tensor focal_loss(Tensor logits, Tensor points, Tensor ignored) {
   const FocalLoss kernel{.dtype = logits.dtype(),
                          .grid = grid_of(logits, points),
                          .regions = count_in(ignored, sizeof(IgnoredRegion), logits, "IgnoredRegions")};
-  const auto call = emit(logits.graph(), kernel).backward(focal_backward);
-  call.reads(&FocalLoss::logits, logits)
-      .reads(&FocalLoss::points, points)
-      .reads(&FocalLoss::ignored, ignored);
-  call.updates(&FocalLoss::ticket, logits.graph().ticket());
-  call.writes(&FocalLoss::parts, records<kernels::FocalSums>(kernel.part_count()));
-  call.writes(&FocalLoss::divisor, scalar());
-  return call.writes(&FocalLoss::loss, scalar());
+  return record(FocalLossOp{kernel, logits, points, ignored, scalar(logits.graph()), scalar(logits.graph())}).loss;
 }
 
 PointScores point_losses(Tensor embeddings, Tensor offsets, Tensor points) {
@@ -91,16 +117,9 @@ PointScores point_losses(Tensor embeddings, Tensor offsets, Tensor points) {
             index / grid.instances / grid.types, point.row, point.column, grid.height, grid.width);
   });
 
-  const int64_t instances = int64_t{grid.batch} * grid.instances;
-  const auto call = emit(graph, PointLosses{embeddings.dtype(), grid}).backward(points_backward);
-  call.reads(&PointLosses::embeddings, embeddings).reads(&PointLosses::offsets, offsets);
-  call.reads(&PointLosses::points, points).updates(&PointLosses::ticket, graph.ticket());
-  call.writes(&PointLosses::means, records<kernels::InstanceEmbedding>(instances));
-  call.writes(&PointLosses::images, records<kernels::PointSums>(grid.batch));
-  call.writes(&PointLosses::slopes, records<kernels::PointSlopes>(instances * grid.types));
-  call.writes(&PointLosses::offset_divisor, scalar());
-  return {call.writes(&PointLosses::pull, scalar()), call.writes(&PointLosses::push, scalar()),
-          call.writes(&PointLosses::offset, scalar())};
+  const Tensor slopes = graph.temporary(records<kernels::PointSlopes>(int64_t{grid.batch} * grid.instances * grid.types));
+  const PointScores scores{scalar(graph), scalar(graph), scalar(graph)};
+  return record(PointLossesOp{grid, embeddings, offsets, points, scores, slopes, scalar(graph)}).scores;
 }
 
 }  // namespace kiln

@@ -6,12 +6,33 @@ namespace {
 
 using kernels::MatMul;
 
-Call<MatMul> multiply(Tensor a, Tensor b, MatMul kernel, const Shape& result) {
-  kernel.dtype = a.dtype();
-  const auto call = emit(a.graph(), kernel).reads(&MatMul::a, a).reads(&MatMul::b, b);
-  call.writes(&MatMul::c, {a.dtype(), result});
-  return call;
-}
+// Both tensors are taken as matrices: x as [batch, in], and the weight as [out, in].
+struct LinearOp {
+  static constexpr const char* kName = "linear";
+  Tensor x, weight, y;
+
+  Tensors inputs() const { return {x, weight}; }
+  Tensors outputs() const { return {y}; }
+  int64_t batch() const { return y.shape()[0]; }
+  int64_t out() const { return y.shape()[1]; }
+  int64_t in() const { return elements(x.shape()) / batch(); }
+  MatMul kernel() const { return {.dtype = x.dtype(), .m = batch(), .n = out(), .k = in(), .transpose_b = true}; }
+  double flops() const { return kernel().flops(); }
+
+  void gradient(Gradients& gradients) const {
+    const Tensor dy = gradients.of(y);
+    const auto multiply = [&](Tensor of, Tensor by, const MatMul& product) {
+      if (!gradients.wanted(of)) return;
+      const Tensor result = like(of);
+      record_launch(Draft(product).reads(&MatMul::a, dy).reads(&MatMul::b, by).writes(&MatMul::c, result));
+      gradients.add(of, result);
+    };
+    multiply(weight, x, {.dtype = x.dtype(), .m = out(), .n = in(), .k = batch(), .transpose_a = true});
+    multiply(x, weight, {.dtype = x.dtype(), .m = batch(), .n = in(), .k = out()});
+  }
+
+  void lower() const { emit(x.graph(), kernel()).reads(&MatMul::a, x).reads(&MatMul::b, weight).writes(&MatMul::c, y); }
+};
 
 }  // namespace
 
@@ -25,21 +46,7 @@ Tensor linear(Tensor x, Tensor weight) {
                       weight.dtype() == x.dtype(),
                   "linear of {} {} needs a weight [out, {}] of that type, not {} {}", name_of(x.dtype()),
                   to_string(x.shape()), in, name_of(weight.dtype()), to_string(weight.shape()));
-  const int64_t out = weight.shape()[0];
-
-  const auto backward = [=](Call<MatMul> forward, Gradients& gradients) {
-    const Tensor dy = gradients.of(forward[&MatMul::c]);
-    if (gradients.wanted(weight)) {
-      gradients.add(weight, multiply(dy, x, {.m = out, .n = in, .k = batch, .transpose_a = true},
-                                     weight.shape())[&MatMul::c]);
-    }
-    if (gradients.wanted(x)) {
-      gradients.add(x, multiply(dy, weight, {.m = batch, .n = in, .k = out}, x.shape())[&MatMul::c]);
-    }
-  };
-  const auto call = multiply(x, weight, {.m = batch, .n = out, .k = in, .transpose_b = true}, {batch, out});
-  call.node().absorb = absorb_reshape<MatMul, &MatMul::c>;
-  return call.backward(backward)[&MatMul::c];
+  return record(LinearOp{x, weight, x.graph().temporary({x.dtype(), {batch, weight.shape()[0]}})}).y;
 }
 
 }  // namespace kiln

@@ -1,14 +1,9 @@
-#include "kernels/pool.h"
-
-#include "ops/internal.h"
+#include "ops/pool.h"
 
 namespace kiln {
 namespace {
 
-using kernels::AveragePool;
-using kernels::MaxPool;
 using kernels::PoolAxis;
-using kernels::PoolGradient;
 using kernels::PoolShape;
 
 PoolAxis axis_of(int64_t extent, PoolWindow window) {
@@ -32,53 +27,73 @@ Shape output_of(const PoolShape& shape) {
   return {shape.batch, shape.rows.output, shape.columns.output, shape.channels};
 }
 
-Tensor pool_gradient(const PoolShape& shape, Tensor x, Tensor dy, Tensor winners) {
-  return emit(x.graph(), PoolGradient{.shape = shape})
-      .reads(&PoolGradient::dy, dy)
-      .reads(&PoolGradient::winners, winners)
-      .writes(&PoolGradient::dx, type_of(x));
+std::string describe(const PoolShape& shape) {
+  return fmt::format("{}x{}, stride {}, padding {}", shape.rows.size, shape.columns.size, shape.rows.stride,
+                     shape.rows.padding);
 }
 
-Tensor average(Tensor x, const PoolShape& shape, const Shape& result) {
-  return emit(x.graph(), AveragePool{.shape = shape})
-      .reads(&AveragePool::x, x)
-      .backward([x](Call<AveragePool> forward, Gradients& gradients) {
-        gradients.add(x, pool_gradient(forward->shape, x, gradients.of(forward[&AveragePool::y]), {}));
-      })
-      .writes(&AveragePool::y, {x.dtype(), result});
+Tensor pool_gradient(const PoolShape& shape, Tensor x, Tensor dy, Tensor winners) {
+  using K = kernels::PoolGradient;
+  const Tensor dx = like(x);
+  record_launch(Draft(K{.shape = shape}).reads(&K::dy, dy).reads(&K::winners, winners).writes(&K::dx, dx));
+  return dx;
 }
+
+struct AveragePoolOp {
+  static constexpr const char* kName = "average_pool";
+  Tensor x, y;
+  PoolShape shape;
+
+  std::string attributes() const { return describe(shape); }
+  Tensors inputs() const { return {x}; }
+  Tensors outputs() const { return {y}; }
+  void gradient(Gradients& gradients) const { gradients.add(x, pool_gradient(shape, x, gradients.of(y), {})); }
+
+  void lower() const {
+    using K = kernels::AveragePool;
+    emit(x.graph(), K{.shape = shape}).reads(&K::x, x).writes(&K::y, y);
+  }
+};
 
 }  // namespace
 
 Tensor max_pool(Tensor x, PoolWindow window) {
   const PoolShape shape = pool_shape("max_pool", x, window);
-  x.graph().check(window.size <= 16, "max_pool takes windows up to 16 x 16, not {0} x {0}", window.size);
-  return emit(x.graph(), MaxPool{.shape = shape})
-      .reads(&MaxPool::x, x)
-      .backward([x](Call<MaxPool> forward, Gradients& gradients) {
-        const Tensor winners = forward.writes(&MaxPool::winners, {DType::uint8, output_of(forward->shape)});
-        gradients.add(x, pool_gradient(forward->shape, x, gradients.of(forward[&MaxPool::y]), winners));
-      })
-      .writes(&MaxPool::y, {x.dtype(), output_of(shape)});
+  Graph& graph = x.graph();
+  graph.check(window.size <= 16, "max_pool takes windows up to 16 x 16, not {0} x {0}", window.size);
+  const Tensor y = graph.temporary({x.dtype(), output_of(shape)});
+  return record(ops::MaxPool{x, y, graph.temporary({DType::uint8, y.shape()}), shape}).y;
+}
+
+std::string ops::MaxPool::attributes() const { return describe(shape); }
+
+void ops::MaxPool::gradient(Gradients& gradients) const {
+  gradients.add(x, pool_gradient(shape, x, gradients.of(y), winners));
+}
+
+void ops::MaxPool::lower() const {
+  using K = kernels::MaxPool;
+  emit(x.graph(), K{.shape = shape}).reads(&K::x, x).writes(&K::y, y).writes_if_read(&K::winners, winners);
 }
 
 Tensor avg_pool(Tensor x, PoolWindow window) {
   const PoolShape shape = pool_shape("avg_pool", x, window);
-  return average(x, shape, output_of(shape));
-}
-
-Tensor sum_pool(Tensor x, int size) {
-  const PoolShape shape = pool_shape("sum_pool", x, {.size = size});
-  return emit(x.graph(), AveragePool{.shape = shape, .factor = static_cast<float>(size * size)})
-      .reads(&AveragePool::x, x)
-      .writes(&AveragePool::y, {x.dtype(), output_of(shape)});
+  return record(AveragePoolOp{x, x.graph().temporary({x.dtype(), output_of(shape)}), shape}).y;
 }
 
 Tensor global_avg_pool(Tensor x) {
   check_image("global_avg_pool", x);
   const auto whole = [](int64_t extent) { return axis_of(extent, {.size = static_cast<int>(extent)}); };
   const PoolShape shape{x.dtype(), x.shape()[0], x.channels(), whole(x.shape()[1]), whole(x.shape()[2])};
-  return average(x, shape, {shape.batch, shape.channels});
+  return record(AveragePoolOp{x, x.graph().temporary({x.dtype(), {shape.batch, shape.channels}}), shape}).y;
+}
+
+Tensor sum_pool(Tensor x, int size) {
+  using K = kernels::AveragePool;
+  const PoolShape shape = pool_shape("sum_pool", x, {.size = size});
+  const Tensor y = x.graph().temporary({x.dtype(), output_of(shape)});
+  record_launch(Draft(K{.shape = shape, .factor = static_cast<float>(size * size)}).reads(&K::x, x).writes(&K::y, y));
+  return y;
 }
 
 }  // namespace kiln

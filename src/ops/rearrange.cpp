@@ -1,84 +1,97 @@
-// A reshape is a copy on its own, and costs nothing next to a transposition or after a matrix product: those
-// kernels do not mind what shape their operands claim.
-#include "kernels/rearrange.h"
+#include "ops/rearrange.h"
 
-#include "ops/tail.h"
+#include "kernels/elementwise.h"
+#include "ops/pool.h"
 
 namespace kiln {
 namespace {
 
-using kernels::Convert;
-using kernels::Transpose;
-using kernels::Upsample;
+struct ReshapeOp {
+  static constexpr const char* kName = "reshape";
+  Tensor x, y;
 
-bool absorb_transpose(Node& self, Node& consumer) {
-  if (!Call<Transpose>::match(consumer)) return false;
-  const Tensor x = Call<Convert>(self)[&Convert::x];
-  self = consumer;
-  Call<Transpose>(self).reads(&Transpose::x, x);
-  return true;
-}
+  Tensors inputs() const { return {x}; }
+  Tensors outputs() const { return {y}; }
+  void gradient(Gradients& gradients) const { gradients.add(x, reshape(gradients.of(y), x.shape())); }
+  void lower() const { lower_as_view(y, x); }
+};
 
-void transpose_backward(Call<Transpose> forward, Gradients& gradients) {
-  const Tensor x = forward[&Transpose::x];
-  const Tensor dy = gradients.of(forward[&Transpose::y]);
-  Transpose back = forward.kernel();
-  std::swap(back.rows, back.columns);
-  gradients.add(x, emit(x.graph(), back).reads(&Transpose::x, dy).writes(&Transpose::y, type_of(x)));
-}
+struct TransposeOp {
+  static constexpr const char* kName = "transpose";
+  Tensor x, y;
 
-void upsample_backward(Call<Upsample> forward, Gradients& gradients) {
-  const Tensor g = gradient_before_activation(forward[&Upsample::y], forward->slope, gradients);
-  gradients.add(forward[&Upsample::residual], g);
-  gradients.add(forward[&Upsample::x], sum_pool(g, forward->factor));
-}
+  Tensors inputs() const { return {x}; }
+  Tensors outputs() const { return {y}; }
+  void gradient(Gradients& gradients) const { gradients.add(x, transpose(gradients.of(y))); }
+
+  void lower() const {
+    using K = kernels::Transpose;
+    const int64_t rows = y.shape().back();
+    const int64_t columns = x.shape().back();
+    const int64_t matrices = elements(x.shape()) / (rows * columns);
+    emit(x.graph(), K{.dtype = x.dtype(), .matrices = matrices, .rows = rows, .columns = columns})
+        .reads(&K::x, x)
+        .writes(&K::y, y);
+  }
+};
 
 }  // namespace
-
-Tensor result_of_reshape(Node& node) {
-  const auto copy = Call<Convert>::match(node);
-  return copy && (*copy)->from == (*copy)->to && (*copy)->factor == 1 ? (*copy)[&Convert::y] : Tensor();
-}
 
 Tensor reshape(Tensor x, const Shape& shape) {
   check_floating("reshape", x);
   x.graph().check(elements(shape) == elements(x.shape()), "cannot reshape {} to {}", to_string(x.shape()),
                   to_string(shape));
-  if (shape == x.shape()) return x;
-  const Tensor y = x.graph().temporary({x.dtype(), shape});
-  const Call<Convert> copy(copy_into(y, x));
-  copy.backward(
-      [x, y](Call<Convert>, Gradients& gradients) { gradients.add(x, reshape(gradients.of(y), x.shape())); });
-  copy.node().absorb = absorb_transpose;
-  return y;
+  return shape == x.shape() ? x : record(ReshapeOp{x, x.graph().temporary({x.dtype(), shape})}).y;
 }
 
 Tensor transpose(Tensor x) {
   check_floating("transpose", x);
   Shape shape = x.shape();
   x.graph().check(shape.size() >= 2, "transpose takes [..., rows, columns], not {}", to_string(shape));
-  const int64_t rows = shape.end()[-2];
-  const int64_t columns = shape.back();
   std::swap(shape.end()[-2], shape.back());
-  const Transpose kernel{
-      .dtype = x.dtype(), .matrices = elements(shape) / (rows * columns), .rows = rows, .columns = columns};
-  const auto call = emit(x.graph(), kernel).reads(&Transpose::x, x).backward(transpose_backward);
-  call.node().absorb = absorb_reshape<Transpose, &Transpose::y>;
-  return call.writes(&Transpose::y, {x.dtype(), shape});
+  return record(TransposeOp{x, x.graph().temporary({x.dtype(), shape})}).y;
+}
+
+Tensor pad_channels(Tensor x, int before, int after) {
+  check_floating("pad_channels", x);
+  x.graph().check(!x.shape().empty(), "pad_channels cannot pad a scalar");
+  Shape shape = x.shape();
+  shape.back() += before + after;
+  return record(ops::PadChannels{x, x.graph().temporary({x.dtype(), shape}), before}).y;
+}
+
+void ops::PadChannels::gradient(Gradients& gradients) const {
+  gradients.add(x, record(PadChannels{gradients.of(y), like(x), -before}).y);
+}
+
+void ops::PadChannels::lower() const {
+  using K = kernels::PadChannels;
+  const K kernel{.dtype = x.dtype(),
+                 .rows = elements(x.shape()) / x.channels(),
+                 .x_channels = x.channels(),
+                 .y_channels = y.channels(),
+                 .before = before};
+  emit(x.graph(), kernel).reads(&K::x, x).writes(&K::y, y);
 }
 
 Tensor upsample_nearest(Tensor x, int factor) {
   check_image("upsample_nearest", x);
   x.graph().check(factor >= 1, "upsample_nearest has the factor {}", factor);
-  const Upsample kernel{.dtype = x.dtype(),
-                        .batch = x.shape()[0],
-                        .height = static_cast<int>(x.shape()[1]) * factor,
-                        .width = static_cast<int>(x.shape()[2]) * factor,
-                        .channels = x.channels(),
-                        .factor = factor};
-  const auto call = emit(x.graph(), kernel).reads(&Upsample::x, x).backward(upsample_backward);
-  call.node().absorb = absorb_tail<Upsample>;
-  return call.writes(&Upsample::y, {x.dtype(), {kernel.batch, kernel.height, kernel.width, kernel.channels}});
+  const Shape shape{x.shape()[0], x.shape()[1] * factor, x.shape()[2] * factor, x.channels()};
+  return record(ops::Upsample{x, x.graph().temporary({x.dtype(), shape}), factor}).y;
+}
+
+void ops::Upsample::gradient(Gradients& gradients) const { gradients.add(x, sum_pool(gradients.of(y), factor)); }
+
+Call<kernels::Upsample> ops::Upsample::launch() const {
+  using K = kernels::Upsample;
+  const K kernel{.dtype = x.dtype(),
+                 .batch = y.shape()[0],
+                 .height = static_cast<int>(y.shape()[1]),
+                 .width = static_cast<int>(y.shape()[2]),
+                 .channels = y.channels(),
+                 .factor = factor};
+  return emit(x.graph(), kernel).reads(&K::x, x).writes(&K::y, y);
 }
 
 }  // namespace kiln

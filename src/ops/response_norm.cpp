@@ -3,10 +3,32 @@
 #include "ops/internal.h"
 
 namespace kiln {
+namespace {
+
+struct ResponseNormOp {
+  static constexpr const char* kName = "response_norm";
+  Tensor x, y;
+  kernels::ResponseWindow window;
+
+  Tensors inputs() const { return {x}; }
+  Tensors outputs() const { return {y}; }
+
+  void gradient(Gradients& gradients) const {
+    using K = kernels::ResponseNormGradient;
+    const Tensor dx = like(x);
+    record_launch(Draft(K{.window = window}).reads(&K::x, x).reads(&K::dy, gradients.of(y)).writes(&K::dx, dx));
+    gradients.add(x, dx);
+  }
+
+  void lower() const {
+    using K = kernels::ResponseNorm;
+    emit(x.graph(), K{.window = window}).reads(&K::x, x).writes(&K::y, y);
+  }
+};
+
+}  // namespace
 
 Tensor local_response_norm(Tensor x, const ResponseNormOptions& options) {
-  using kernels::ResponseNorm;
-  using kernels::ResponseNormGradient;
   constexpr int kMaxChannels = 2048;
   check_image("local_response_norm", x);
   x.graph().check(x.channels() <= kMaxChannels, "local_response_norm takes up to {} channels, not {}",
@@ -20,17 +42,7 @@ Tensor local_response_norm(Tensor x, const ResponseNormOptions& options) {
                                        .alpha = options.alpha,
                                        .beta = options.beta,
                                        .k = options.k};
-  const auto backward = [=](Call<ResponseNorm> forward, Gradients& gradients) {
-    const Tensor dy = gradients.of(forward[&ResponseNorm::y]);
-    gradients.add(x, emit(x.graph(), ResponseNormGradient{.window = window})
-                         .reads(&ResponseNormGradient::x, x)
-                         .reads(&ResponseNormGradient::dy, dy)
-                         .writes(&ResponseNormGradient::dx, type_of(x)));
-  };
-  return emit(x.graph(), ResponseNorm{.window = window})
-      .reads(&ResponseNorm::x, x)
-      .backward(backward)
-      .writes(&ResponseNorm::y, type_of(x));
+  return record(ResponseNormOp{x, like(x), window}).y;
 }
 
 }  // namespace kiln

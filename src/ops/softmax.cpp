@@ -3,27 +3,40 @@
 #include "ops/internal.h"
 
 namespace kiln {
+namespace {
+
+struct SoftmaxOp {
+  Tensor x, y;
+  float temperature;
+
+  std::string name() const { return temperature == 1 ? "softmax" : "softmax_with_temperature"; }
+  Tensors inputs() const { return {x}; }
+  Tensors outputs() const { return {y}; }
+
+  kernels::SoftmaxShape shape() const {
+    return {x.dtype(), elements(x.shape()) / x.channels(), x.channels(), 1 / temperature};
+  }
+
+  void gradient(Gradients& gradients) const {
+    using K = kernels::SoftmaxGradient;
+    const Tensor dx = like(x);
+    record_launch(Draft(K{.shape = shape()}).reads(&K::y, y).reads(&K::dy, gradients.of(y)).writes(&K::dx, dx));
+    gradients.add(x, dx);
+  }
+
+  void lower() const {
+    using K = kernels::Softmax;
+    emit(x.graph(), K{.shape = shape()}).reads(&K::x, x).writes(&K::y, y);
+  }
+};
+
+}  // namespace
 
 Tensor softmax(Tensor x, float temperature) {
-  using kernels::Softmax;
-  using kernels::SoftmaxGradient;
   check_floating("softmax", x);
   x.graph().check(!x.shape().empty(), "softmax cannot take a scalar");
   x.graph().check(temperature > 0, "softmax takes a positive temperature, not {}", temperature);
-  const kernels::SoftmaxShape shape{x.dtype(), elements(x.shape()) / x.channels(), x.channels(),
-                                    1 / temperature};
-  const auto backward = [=](Call<Softmax> forward, Gradients& gradients) {
-    const Tensor y = forward[&Softmax::y];
-    const Tensor dy = gradients.of(y);
-    gradients.add(x, emit(x.graph(), SoftmaxGradient{.shape = shape})
-                         .reads(&SoftmaxGradient::y, y)
-                         .reads(&SoftmaxGradient::dy, dy)
-                         .writes(&SoftmaxGradient::dx, type_of(x)));
-  };
-  return emit(x.graph(), Softmax{.shape = shape})
-      .reads(&Softmax::x, x)
-      .backward(backward)
-      .writes(&Softmax::y, type_of(x));
+  return record(SoftmaxOp{x, like(x), temperature}).y;
 }
 
 }  // namespace kiln

@@ -5,7 +5,7 @@
 #include <limits>
 #include <unordered_map>
 
-#include "graph/passes.h"
+#include "passes/passes.h"
 
 namespace kiln {
 namespace {
@@ -15,7 +15,7 @@ bool is_activation(Tensor tensor) { return tensor.shape().size() >= 2; }
 
 // A node of the forward pass.
 struct Stage {
-  const Node* node;
+  const LaunchNode* node;
   size_t bytes = 0;        // Of its results,
   size_t saved = 0;        // and of those that backward reads.
   size_t last_reader = 0;  // Among the stages.
@@ -26,12 +26,12 @@ struct Stage {
 class Recomputation {
  public:
   Recomputation(Graph& graph, Tensor loss)
-      : graph_(graph), backward_(std::next(producer_of(loss))), uses_(graph.value_count()) {
+      : graph_(graph), backward_(std::next(writer_of(graph.storage_of(loss)))), uses_(graph.value_count()) {
     bool forward = true;
-    for (auto node = graph.nodes().begin(); node != graph.nodes().end(); ++node) {
+    for (auto node = graph.launches().begin(); node != graph.launches().end(); ++node) {
       forward = forward && node != backward_;
       if (forward) stages_.push_back({&*node});
-      for (const Node::Operand& operand : node->operands) note(operand, forward);
+      for (const LaunchNode::Operand& operand : node->operands) note(operand, forward);
     }
     for (Stage& stage : stages_) measure(stage);
   }
@@ -62,8 +62,8 @@ class Recomputation {
   }
 
   void rewrite_backward() {
-    for (auto node = backward_; node != graph_.nodes().end(); ++node) {
-      for (Node::Operand& operand : node->operands) operand.tensor = restored(operand.tensor, node);
+    for (auto node = backward_; node != graph_.launches().end(); ++node) {
+      for (LaunchNode::Operand& operand : node->operands) operand.tensor = restored(operand.tensor, node);
     }
   }
 
@@ -76,7 +76,7 @@ class Recomputation {
     bool saved = false;
   };
 
-  void note(const Node::Operand& operand, bool forward) {
+  void note(const LaunchNode::Operand& operand, bool forward) {
     Use& use = uses_[operand.tensor.id()];
     use.changes += operand.access == Access::update ? 2 : operand.access == Access::write ? 1 : 0;
     if (!forward) {
@@ -90,7 +90,7 @@ class Recomputation {
 
   void measure(Stage& stage) const {
     bool pure = true;
-    for (const Node::Operand& operand : stage.node->operands) {
+    for (const LaunchNode::Operand& operand : stage.node->operands) {
       const Use& use = uses_[operand.tensor.id()];
       const Value& value = graph_.value(operand.tensor);
       pure = pure && use.changes <= 1 && (operand.access == Access::read || !value.home);
@@ -115,12 +115,12 @@ class Recomputation {
 
   bool is_cheap(const Stage& stage) const {
     size_t read = 0;
-    for (const Node::Operand& operand : stage.node->operands) {
+    for (const LaunchNode::Operand& operand : stage.node->operands) {
       if (operand.access != Access::read || !is_activation(operand.tensor)) continue;
       if (!uses_[operand.tensor.id()].saved || is_dropped(operand.tensor)) return false;
       read += type_of(operand.tensor).bytes();
     }
-    return stage.repeatable && stage.node->call.flops() == 0 && read > 0 && read <= stage.saved;
+    return stage.repeatable && !stage.node->call.is_library_call() && read > 0 && read <= stage.saved;
   }
 
   /// While backward is in a segment, it holds what the earlier ones kept, what this one saves, and about two
@@ -150,11 +150,11 @@ class Recomputation {
   }
 
   /// `tensor`, or its second making, which is put ahead of `reader` if there is none yet.
-  Tensor restored(Tensor tensor, NodeIterator reader) {
+  Tensor restored(Tensor tensor, LaunchIterator reader) {
     if (!is_dropped(tensor)) return tensor;
     if (!copies_.contains(tensor.id())) {
-      Node copy = *stages_[uses_[tensor.id()].stage].node;
-      for (Node::Operand& operand : copy.operands) {
+      LaunchNode copy = *stages_[uses_[tensor.id()].stage].node;
+      for (LaunchNode::Operand& operand : copy.operands) {
         const Tensor first = operand.tensor;
         if (operand.access == Access::write) {
           operand.tensor = copies_[first.id()] = graph_.temporary(type_of(first));
@@ -162,13 +162,13 @@ class Recomputation {
           operand.tensor = restored(first, reader);
         }
       }
-      graph_.nodes().insert(reader, std::move(copy));
+      graph_.launches().insert(reader, std::move(copy));
     }
     return copies_.at(tensor.id());
   }
 
   Graph& graph_;
-  NodeIterator backward_;
+  LaunchIterator backward_;
   std::vector<Use> uses_;
   std::vector<Stage> stages_;
   std::unordered_map<int, Tensor> copies_;
@@ -177,6 +177,7 @@ class Recomputation {
 }  // namespace
 
 void recompute_activations(Graph& graph, Tensor loss, bool sparingly) {
+  if (writer_of(graph.storage_of(loss)) == graph.launches().end()) return;  // The loss is a parameter.
   Recomputation recomputation(graph, loss);
   if (sparingly) {
     recomputation.drop_cheap_results(graph.options().target.repeated_share);

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "graph/call.h"
-#include "graph/passes.h"
+#include "passes/passes.h"
 #include "kernels/library.h"
 
 namespace kiln {
@@ -19,8 +19,8 @@ struct Block {
 std::vector<int> last_uses(Graph& graph) {
   std::vector<int> last(graph.value_count(), -1);
   int time = 0;
-  for (const Node& node : graph.nodes()) {
-    for (const Node::Operand& operand : node.operands) last[operand.tensor.id()] = time;
+  for (const LaunchNode& node : graph.launches()) {
+    for (const LaunchNode::Operand& operand : node.operands) last[operand.tensor.id()] = time;
     ++time;
   }
   return last;
@@ -31,11 +31,11 @@ std::vector<int> last_uses(Graph& graph) {
 void hold_for_side_stream(Graph& graph, std::vector<int>& last_use) {
   std::vector<Tensor> held;
   int time = 0;
-  for (const Node& node : graph.nodes()) {
+  for (const LaunchNode& node : graph.launches()) {
     for (const Tensor tensor : held) last_use[tensor.id()] = std::max(last_use[tensor.id()], time);
     if (node.stream == Stream::side) {
-      for (const Node::Operand& operand : node.operands) held.push_back(operand.tensor);
-    } else if (node.call.flops() > 0) {
+      for (const LaunchNode::Operand& operand : node.operands) held.push_back(operand.tensor);
+    } else if (node.call.is_library_call()) {
       held.clear();
     }
     ++time;
@@ -48,14 +48,15 @@ std::vector<Block> find_blocks(Graph& graph, bool overwrite) {
   std::vector<Block> blocks;
   std::vector<int> block_of(graph.value_count(), -1);
   int time = 0;
-  for (const Node& node : graph.nodes()) {
-    for (const Node::Operand& result : node.operands) {
+  for (const LaunchNode& node : graph.launches()) {
+    for (const LaunchNode::Operand& result : node.operands) {
       if (result.access != Access::write || graph.value(result.tensor).home) continue;
       int index = -1;
       if (overwrite && result.may_overwrite) {
         const Tensor input =
-            std::ranges::find(node.operands, *result.may_overwrite, &Node::Operand::field)->tensor;
-        index = block_of[input.id()];
+            std::ranges::find(node.operands, *result.may_overwrite, &LaunchNode::Operand::field)->tensor;
+        // Through another operand, the kernel might read an element that it has written over.
+        if (std::ranges::count(node.operands, input, &LaunchNode::Operand::tensor) == 1) index = block_of[input.id()];
       }
       if (index < 0 || blocks[index].last_use != time) {
         index = static_cast<int>(blocks.size());
@@ -100,12 +101,12 @@ void place_in_arena(Graph& graph, bool reuse_memory) {
 void poison_dead_values(Graph& graph) {
   constexpr uint8_t kNanInEveryPrecision = 0xFF;
   std::vector<int> last_use = last_uses(graph);
-  std::list<Node>& nodes = graph.nodes();
-  std::list<Node> original = std::exchange(nodes, {});
+  std::list<LaunchNode>& nodes = graph.launches();
+  std::list<LaunchNode> original = std::exchange(nodes, {});
   for (int time = 0; !original.empty(); ++time) {
     nodes.splice(nodes.end(), original, original.begin());
-    const Node& node = nodes.back();
-    for (const Node::Operand& operand : node.operands) {
+    const LaunchNode& node = nodes.back();
+    for (const LaunchNode::Operand& operand : node.operands) {
       const Value& value = graph.value(operand.tensor);
       if (value.home || last_use[operand.tensor.id()] != time) continue;
       emit(graph, kernels::Fill{.bytes = value.type.bytes(), .byte = kNanInEveryPrecision})

@@ -2,16 +2,16 @@
 #include <array>
 #include <utility>
 
-#include "graph/passes.h"
+#include "passes/passes.h"
 
 namespace kiln {
 namespace {
 
 bool both_read(Access a, Access b) { return a == Access::read && b == Access::read; }
 
-bool must_stay_in_order(Graph& graph, const Node& first, const Node& second) {
-  for (const Node::Operand& a : first.operands) {
-    for (const Node::Operand& b : second.operands) {
+bool must_stay_in_order(Graph& graph, const LaunchNode& first, const LaunchNode& second) {
+  for (const LaunchNode::Operand& a : first.operands) {
+    for (const LaunchNode::Operand& b : second.operands) {
       const auto& a_home = graph.value(a.tensor).home;
       const auto& b_home = graph.value(b.tensor).home;
       const bool shared = a.tensor == b.tensor || (a_home && b_home && a_home->overlaps(*b_home));
@@ -33,26 +33,27 @@ bool conflicts(const Step& step, const std::vector<Step::Operand>& pending) {
 
 void prune(Graph& graph) {
   std::vector<bool> used(graph.value_count());
-  const auto matters = [&](const Node::Operand& operand) {
+  const auto matters = [&](const LaunchNode::Operand& operand) {
     const auto& home = graph.value(operand.tensor).home;
     return operand.access != Access::read &&
            (used[operand.tensor.id()] || (home && home->region != Region::ticket));
   };
-  std::list<Node>& nodes = graph.nodes();
+  std::list<LaunchNode>& nodes = graph.launches();
   for (auto node = nodes.end(); node != nodes.begin();) {
     --node;
     if (std::ranges::none_of(node->operands, matters)) {
       node = nodes.erase(node);
       continue;
     }
-    for (const Node::Operand& operand : node->operands) {
+    std::erase_if(node->operands, [&](const LaunchNode::Operand& operand) { return operand.optional && !matters(operand); });
+    for (const LaunchNode::Operand& operand : node->operands) {
       if (operand.access != Access::write) used[operand.tensor.id()] = true;
     }
   }
 }
 
 void hoist_urgent(Graph& graph) {
-  std::list<Node>& nodes = graph.nodes();
+  std::list<LaunchNode>& nodes = graph.launches();
   for (auto next = nodes.begin(); next != nodes.end();) {
     const auto node = next++;
     if (!node->urgent) continue;
@@ -77,7 +78,7 @@ void order_streams(Program& program) {
       if (other == step.stream) continue;
       std::vector<Step::Operand>& theirs = unseen(step.stream, other);
       // The libraries share one workspace, so their calls on the compute and side streams take turns.
-      const bool takes_turn = step.call.flops() > 0 && other != Stream::comm && !theirs.empty() &&
+      const bool takes_turn = step.call.is_library_call() && other != Stream::comm && !theirs.empty() &&
                               (step.stream == Stream::side || other == Stream::side);
       if ((forks && other == Stream::compute) || takes_turn || conflicts(step, theirs)) {
         step.waits.push_back(other);

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "graph/passes.h"
+#include "passes/passes.h"
 
 namespace kiln {
 namespace {
@@ -12,18 +12,17 @@ bool holds_still(Region region) {
 }  // namespace
 
 void extract_setup(Graph& graph) {
-  prune(graph);  // A result with a home would look wanted.
   std::vector<bool> from_setup(graph.value_count());
-  const auto suits_setup = [&](const Node::Operand& operand) {
+  const auto suits_setup = [&](const LaunchNode::Operand& operand) {
     const std::optional<Span>& home = graph.value(operand.tensor).home;
     if (operand.access == Access::read)
       return from_setup[operand.tensor.id()] || (home && holds_still(home->region));
     return operand.access == Access::write && !home;
   };
   size_t derived_bytes = 0;
-  for (Node& node : graph.nodes()) {
+  for (LaunchNode& node : graph.launches()) {
     node.setup = std::ranges::all_of(node.operands, suits_setup);
-    for (const Node::Operand& operand : node.operands) {
+    for (const LaunchNode::Operand& operand : node.operands) {
       Value& value = graph.value(operand.tensor);
       if (node.setup && operand.access == Access::write) from_setup[operand.tensor.id()] = true;
       if (node.setup || !from_setup[operand.tensor.id()] || value.home) continue;
@@ -31,7 +30,7 @@ void extract_setup(Graph& graph) {
       derived_bytes = align_up(value.home->end());
     }
   }
-  graph.nodes().sort([](const Node& a, const Node& b) { return a.setup && !b.setup; });
+  graph.launches().sort([](const LaunchNode& a, const LaunchNode& b) { return a.setup && !b.setup; });
 }
 
 }  // namespace kiln

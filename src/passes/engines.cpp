@@ -1,6 +1,9 @@
-#include "ops/engines.h"
-
-#include "ops/channelwise.h"
+// Arranges a graph's convolutions for the GPU's libraries. An engine takes over some of the launches of a batch
+// norm and leaves it the others, so these patterns match launches and not ops.
+#include "graph/call.h"
+#include "kernels/channel_totals.h"
+#include "kernels/fused_convolution.h"
+#include "passes/passes.h"
 
 namespace kiln {
 namespace {
@@ -17,10 +20,10 @@ using Coefficients = kernels::BatchNormCoefficients;
 using Fused = kernels::FusedConvolution;
 using Sums = kernels::ChannelGradientSums;
 
-std::vector<Node*> readers_of(Tensor tensor) {
-  std::vector<Node*> readers;
-  for (Node& node : tensor.graph().nodes()) {
-    for (const Node::Operand& operand : node.operands) {
+std::vector<LaunchNode*> readers_of(Tensor tensor) {
+  std::vector<LaunchNode*> readers;
+  for (LaunchNode& node : tensor.graph().launches()) {
+    for (const LaunchNode::Operand& operand : node.operands) {
       if (operand.tensor == tensor && operand.access != Access::write) readers.push_back(&node);
     }
   }
@@ -29,16 +32,30 @@ std::vector<Node*> readers_of(Tensor tensor) {
 
 template <class Kernel>
 std::optional<Call<Kernel>> first_reader(Tensor tensor) {
-  for (Node* node : readers_of(tensor)) {
+  for (LaunchNode* node : readers_of(tensor)) {
     if (const auto call = Call<Kernel>::match(*node)) return call;
   }
   return std::nullopt;
 }
 
-bool is_pass(const Node& node, ConvPass pass) {
+bool is_pass(const LaunchNode& node, ConvPass pass) {
   if (const auto* fused = node.call.as<Fused>()) return fused->problem.pass == pass;
   const auto* plain = node.call.as<Convolution>();
   return plain != nullptr && plain->pass == pass;
+}
+
+// The launch that a batch norm's scale comes from, which knows all of its other vectors.
+Call<Coefficients> norm_of(Tensor scale) { return Call<Coefficients>(*writer_of(scale)); }
+
+// Turns a Convolution into a FusedConvolution with the same operands, for the caller to add the others.
+Call<Fused> fuse_convolution(LaunchNode& node, const ConvProblem& problem) {
+  LaunchNode before = std::exchange(node, {.call = KernelCall(Fused{.problem = problem}), .layer = node.layer});
+  const Call<Convolution> plain(before);
+  return Call<Fused>(node)
+      .reads(&Fused::x, plain[&Convolution::x])
+      .reads(&Fused::filter, plain[&Convolution::filter])
+      .reads(&Fused::y, plain[&Convolution::y])
+      .writes(&Fused::result, plain[&Convolution::result]);
 }
 
 // Has a kernel of channel_totals.h read an engine's finished sums, as the partials of a single row group.
@@ -52,17 +69,18 @@ void take_sums(Call<Totals> totals, Tensor sums) {
 // A batch norm and ReLU whose result only one convolution reads, in forward and for its filter gradient.
 struct Prologue {
   Call<ChannelAffine> affine;
-  Node* filter_gradient;  // Null if the filter is frozen.
+  LaunchNode* filter_gradient;  // Null if the filter is frozen.
 };
 
 std::optional<Prologue> prologue_of(Call<Convolution> conv) {
   const Tensor x = conv[&Convolution::x];
   Graph& graph = x.graph();
-  const auto producer = producer_of(x);
-  const auto affine = producer != graph.nodes().end() ? Call<ChannelAffine>::match(*producer) : std::nullopt;
-  if (!affine || graph.value(x).home || (*affine)->slope != 0) return std::nullopt;
+  const auto producer = writer_of(x);
+  const auto affine = producer != graph.launches().end() ? Call<ChannelAffine>::match(*producer) : std::nullopt;
+  if (!affine || graph.value(x).home || !is_relu((*affine)->activation)) return std::nullopt;
   if (!(*affine)[&ChannelAffine::scale] || (*affine)[&ChannelAffine::residual]) return std::nullopt;
-  const std::vector<Node*> readers = readers_of(x);
+  if ((*affine)->matrix.channels != conv->shape.in_channels) return std::nullopt;  // A reshape lies between.
+  const std::vector<LaunchNode*> readers = readers_of(x);
   if (readers.size() == 1) return Prologue{*affine, nullptr};
   if (readers.size() > 2 || !is_pass(*readers[1], ConvPass::filter_gradient)) return std::nullopt;
   return Prologue{*affine, readers[1]};
@@ -71,7 +89,7 @@ std::optional<Prologue> prologue_of(Call<Convolution> conv) {
 void take_prologue(const Prologue& prologue, Call<Fused> forward) {
   const Tensor x = prologue.affine[&ChannelAffine::x];
   const Call<Coefficients> norm = norm_of(prologue.affine[&ChannelAffine::scale]);
-  const Tensor scale = norm.writes(&Coefficients::narrow_scale, {x.dtype(), {x.channels()}});
+  const Tensor scale = norm.writes(&Coefficients::narrow_scale, {x.dtype(), {norm->matrix.channels}});
   const Tensor shift = norm.writes(&Coefficients::narrow_shift, type_of(scale));
   const auto normalize = [&](Call<Fused> call) {
     call.reads(&Fused::x, x).reads(&Fused::scale, scale).reads(&Fused::shift, shift);
@@ -86,7 +104,7 @@ void take_prologue(const Prologue& prologue, Call<Fused> forward) {
 // cuDNN has a prologue only together with the statistics.
 void fuse_forward(Call<Convolution> conv, EngineAdvisor& engines) {
   const auto moments = first_reader<ChannelMoments>(conv[&Convolution::result]);
-  if (!moments) return;
+  if (!moments || (*moments)->matrix.channels != conv->shape.out_channels) return;
   const ConvProblem measuring{.pass = ConvPass::forward, .shape = conv->shape, .sums = true};
   ConvProblem whole = measuring;
   whole.prologue = true;
@@ -107,7 +125,8 @@ void fuse_data_gradient(Call<Convolution> conv, EngineAdvisor& engines) {
   const auto sums = first_reader<Sums>(dy);
   const auto dx = first_reader<BatchNormGradient>(dy);
   // With no g of its own, a batch norm has neither a residual nor a second gradient.
-  if (!sums || !dx || readers_of(dy).size() > 2 || (*sums)->slope != 0 || (*sums)[&Sums::g]) return;
+  if (!sums || !dx || readers_of(dy).size() > 2 || !is_relu((*sums)->activation) || (*sums)[&Sums::g]) return;
+  if ((*sums)->matrix.channels != conv->shape.in_channels) return;
   const ConvProblem problem{.pass = ConvPass::data_gradient, .shape = conv->shape, .sums = true};
   if (!engines.recommends(problem)) return;
 
@@ -122,26 +141,15 @@ void fuse_data_gradient(Call<Convolution> conv, EngineAdvisor& engines) {
   const auto totals = first_reader<AffineGradients>((*sums)[&Sums::partials]).value();
   take_sums(totals, fused.writes(&Fused::sums, {DType::fp32, {2 * dy.channels()}}));
   totals->standardized = true;
-  (*dx)->slope = kernels::kNoActivation;
+  (*dx)->activation = {};
 }
 
 }  // namespace
 
-Call<Fused> fuse_convolution(Node& node, const ConvProblem& problem) {
-  Node before = std::exchange(node, {.call = KernelCall(Fused{.problem = problem}), .layer = node.layer});
-  const Call<Convolution> plain(before);
-  return Call<Fused>(node)
-      .reads(&Fused::x, plain[&Convolution::x])
-      .reads(&Fused::filter, plain[&Convolution::filter])
-      .reads(&Fused::y, plain[&Convolution::y])
-      .writes(&Fused::result, plain[&Convolution::result]);
-}
-
 void announce_convolutions(Graph& graph) {
   EngineAdvisor* engines = graph.options().target.engines;
   if (engines == nullptr) return;
-  prune(graph);
-  for (Node& node : graph.nodes()) {
+  for (LaunchNode& node : graph.launches()) {
     if (const auto conv = Call<Convolution>::match(node))
       engines->recommends({(*conv)->pass, (*conv)->shape});
   }
@@ -150,8 +158,7 @@ void announce_convolutions(Graph& graph) {
 void use_fused_engines(Graph& graph) {
   EngineAdvisor* engines = graph.options().target.engines;
   if (engines == nullptr) return;
-  prune(graph);
-  for (Node& node : graph.nodes()) {
+  for (LaunchNode& node : graph.launches()) {
     const auto conv = Call<Convolution>::match(node);
     if (!conv) continue;
     if (is_pass(node, ConvPass::forward))
@@ -163,8 +170,7 @@ void use_fused_engines(Graph& graph) {
 }
 
 void overlap_filter_gradients(Graph& graph) {
-  prune(graph);
-  std::list<Node>& nodes = graph.nodes();
+  std::list<LaunchNode>& nodes = graph.launches();
   for (auto node = nodes.begin(); node != nodes.end(); ++node) {
     if (!is_pass(*node, ConvPass::filter_gradient) || node->stream == Stream::side) continue;
     node->stream = Stream::side;

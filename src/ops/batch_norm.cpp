@@ -1,0 +1,175 @@
+#include "ops/batch_norm.h"
+
+namespace kiln {
+namespace {
+
+TensorType per_channel(Tensor x) { return {DType::fp32, {x.channels()}}; }
+
+void check_vectors(const char* op, Tensor x, std::initializer_list<Tensor> vectors) {
+  check_floating(op, x);
+  x.graph().check(x.shape().size() >= 2, "{} takes [batch, ..., channels], not {}", op, to_string(x.shape()));
+  for (const Tensor vector : vectors) {
+    x.graph().check(vector && type_of(vector) == per_channel(x), "{} of {} needs fp32 vectors of {} values", op,
+                    to_string(x.shape()), x.channels());
+  }
+}
+
+// For the update to move the running statistic toward.
+void observe(Tensor running, Tensor of_batch) {
+  if (TracedParameter* statistic = running.graph().find_parameter(running))
+    statistic->observations.push_back(of_batch);
+}
+
+// Emits the launches that measure the batch, and then `kernel` with what they leave.
+Call<kernels::BatchNormCoefficients> measure_batch(Tensor x, const kernels::BatchNormCoefficients& kernel) {
+  using kernels::ChannelMoments;
+  using kernels::RawMoments;
+  using K = kernels::BatchNormCoefficients;
+  Graph& graph = x.graph();
+  const Tensor pivot = graph.temporary(per_channel(x));
+  const Tensor partials = ops::partials_for(x);
+  emit(graph, ChannelMoments{.matrix = kernel.matrix})
+      .reads(&ChannelMoments::x, x)
+      .writes(&ChannelMoments::pivot, pivot)
+      .writes(&ChannelMoments::partials, partials);
+  if (graph.options().sync_bn_ranks == 0) return emit(graph, kernel).reads(&K::partials, partials).reads(&K::pivot, pivot);
+
+  const Tensor moments = emit(graph, RawMoments{.matrix = kernel.matrix})
+                             .reads(&RawMoments::partials, partials)
+                             .reads(&RawMoments::pivot, pivot)
+                             .writes(&RawMoments::moments, {DType::fp64, {2, x.channels()}});
+  all_reduce(moments, kernels::Traffic::statistics);
+  return emit(graph, kernel).reads(&K::moments, moments);
+}
+
+// Finishes the sums of a ChannelSums, over all ranks if they share statistics.
+struct ChannelTotals {
+  static constexpr const char* kName = "channel_totals";
+  kernels::ChannelMatrix matrix;
+  double count;
+  Tensor partials, inverse_deviation;
+  Tensor d_gamma, d_beta, corrections;
+
+  Tensors inputs() const { return {partials, inverse_deviation}; }
+  Tensors outputs() const { return {d_gamma, d_beta, corrections}; }
+
+  void lower() const {
+    using K = kernels::AffineGradients;
+    Graph& graph = partials.graph();
+    emit(graph, K{.matrix = matrix, .inverse_count = count > 0 ? 1 / count : 0})
+        .reads(&K::partials, partials)
+        .reads(&K::inverse_deviation, inverse_deviation)
+        .writes(&K::corrections, corrections)
+        .writes(&K::d_gamma, d_gamma)
+        .writes(&K::d_beta, d_beta);
+    if (count > 0 && graph.options().sync_bn_ranks > 0) all_reduce(corrections, kernels::Traffic::statistics);
+  }
+};
+
+}  // namespace
+
+Tensor add_bias(Tensor x, Tensor bias) {
+  check_vectors("add_bias", x, {bias});
+  return record(ops::ChannelAffine{{.x = x, .shift = bias}, like(x)}).y;
+}
+
+Tensor batch_norm(Tensor x, const BatchNormParameters& parameters) {
+  const auto& [gamma, beta, running_mean, running_var] = parameters;
+  check_vectors("batch_norm", x, {gamma, beta, running_mean, running_var});
+  Graph& graph = x.graph();
+  const TracedParameter* running = graph.find_parameter(running_mean);
+  ops::Affine norm{x, like(gamma), like(gamma), gamma, beta, like(gamma), like(gamma)};
+  if (graph.options().training && (running == nullptr || !running->frozen)) {
+    norm.count = static_cast<double>(ops::matrix_of(x).rows * std::max(1, graph.options().sync_bn_ranks));
+    graph.check(norm.count > 1, "batch norm sees one value a channel in {}; use a larger batch or image",
+                to_string(x.shape()));
+    observe(running_mean, norm.mean);
+    observe(running_var, record(ops::NormStatistics{.norm = norm, .unbiased_var = like(gamma)}).unbiased_var);
+  } else {
+    record(ops::NormStatistics{norm, running_mean, running_var});
+  }
+  return record(ops::ChannelAffine{norm, like(x)}).y;
+}
+
+namespace ops {
+
+void NormStatistics::lower() const {
+  using K = kernels::BatchNormCoefficients;
+  Graph& graph = norm.x.graph();
+  const K kernel{.matrix = matrix_of(norm.x), .count = norm.count, .epsilon = graph.options().bn_epsilon};
+  const Call<K> call = norm.count > 0 ? measure_batch(norm.x, kernel) : emit(graph, kernel);
+  call.reads(&K::running_mean, running_mean).reads(&K::running_var, running_var);
+  call.reads(&K::gamma, norm.gamma).reads(&K::beta, norm.beta);
+  call.writes(&K::mean, norm.mean).writes(&K::inverse_deviation, norm.inverse_deviation);
+  call.writes(&K::scale, norm.scale).writes(&K::shift, norm.shift).writes(&K::unbiased_var, unbiased_var);
+}
+
+void ChannelAffine::lower() const {
+  using K = kernels::ChannelAffine;
+  emit(y.graph(), K{.matrix = matrix_of(y)})
+      .reads(&K::x, affine.x)
+      .reads(&K::scale, affine.scale)
+      .reads(&K::shift, affine.shift)
+      .writes_over(&K::y, y, &K::x);
+}
+
+void ChannelAffine::gradient(Gradients& gradients) const {
+  const ChannelSums sums = record(ChannelSums::of(affine, gradients.terms_of(y)));
+  affine.add_dx(sums.g ? sums.g : sums.dy, {}, affine.finish_sums(y, sums.partials, gradients), gradients);
+}
+
+ChannelSums ChannelSums::of(const Affine& affine, std::pair<Tensor, Tensor> terms) {
+  const auto [dy, dy2] = terms;
+  ChannelSums sums{.dy = dy, .dy2 = dy2, .g = dy2 ? like(dy) : Tensor(), .partials = partials_for(dy)};
+  if (affine.is_norm()) std::tie(sums.x, sums.mean, sums.scale, sums.shift) = std::tie(affine.x, affine.mean, affine.scale, affine.shift);
+  return sums;
+}
+
+void ChannelSums::lower() const {
+  const auto connect = [&]<class K>(const K& kernel) {
+    const Call<K> call = emit(dy.graph(), kernel);
+    call.reads(&K::dy, dy).reads(&K::dy2, dy2).reads(&K::mask, mask).reads(&K::derivatives, derivatives);
+    call.reads(&K::x, x).reads(&K::mean, mean).writes_over(&K::g, g, &K::dy).writes(&K::partials, partials);
+    return call;
+  };
+  if (sampled.stride > 1 || x2) {
+    using K = kernels::ShortcutGradientSums;
+    connect(K{.matrix = matrix_of(dy), .activation = activation, .sampled = sampled})
+        .reads(&K::x2, x2)
+        .reads(&K::mean2, mean2)
+        .writes(&K::partials2, partials2);
+  } else {
+    using K = kernels::ChannelGradientSums;
+    connect(K{.matrix = matrix_of(dy), .activation = activation}).reads(&K::scale, scale).reads(&K::shift, shift);
+  }
+}
+
+Tensor Affine::finish_sums(Tensor summed, Tensor partials, Gradients& gradients) const {
+  ChannelTotals totals{matrix_of(summed), count, partials, inverse_deviation, {}, like(shift)};
+  if (is_norm()) {
+    totals.d_gamma = like(gamma);
+    totals.corrections = x.graph().temporary({DType::fp32, {2, x.channels()}});
+  }
+  record(totals);
+  gradients.add(gamma, totals.d_gamma);
+  gradients.add(is_norm() ? beta : shift, totals.d_beta);
+  return totals.corrections;
+}
+
+void Affine::add_dx(Tensor g, Activation activation, Tensor corrections, Gradients& gradients) const {
+  if (!is_norm()) return gradients.add(x, g);
+  using K = kernels::BatchNormGradient;
+  const Tensor dx = like(x);
+  record_launch(Draft(K{.matrix = matrix_of(x), .activation = activation})
+                    .reads(&K::dy, g)
+                    .reads(&K::x, x)
+                    .reads(&K::mean, mean)
+                    .reads(&K::scale, scale)
+                    .reads(&K::shift, shift)
+                    .reads(&K::corrections, corrections)
+                    .writes_over(&K::dx, dx, &K::x));
+  gradients.add(x, dx);
+}
+
+}  // namespace ops
+}  // namespace kiln

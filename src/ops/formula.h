@@ -1,0 +1,70 @@
+// Pointwise arithmetic as a list of instructions, and its derivatives.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "graph/op.h"
+#include "kernels/pointwise.h"
+
+namespace kiln {
+
+/// The value of one of a formula's instructions, or a number.
+struct Term {
+  Term(float value) : number(value) {}
+
+  static Term at(size_t step) {
+    Term term(0);
+    term.step = static_cast<uint16_t>(step);
+    return term;
+  }
+
+  bool is_number() const { return step == kernels::Instruction::kNumber; }
+  bool operator==(const Term&) const = default;
+
+  uint16_t step = kernels::Instruction::kNumber;
+  float number;
+};
+
+/// It holds each instruction once, so equal expressions are the same Term.
+class Formula {
+ public:
+  const std::vector<kernels::Instruction>& steps() const { return steps_; }
+  const Tensors& inputs() const { return inputs_; }
+  const kernels::OwnFunctor& own() const { return own_; }
+  /// The tensor that `term` loads, if that is all that it does.
+  Tensor loaded_by(Term term) const;
+
+  Term load(Tensor tensor);
+  /// One of `a` and `b` may be a number.
+  Term apply(kernels::Code code, Term a, Term b = 0);
+  Term apply(Activation activation, Term x);
+  /// A formula has room for one such functor.
+  Term apply(const kernels::OwnFunctor& functor, Term x);
+  Term power(Term x, float exponent);
+  Term round(Term x, DType dtype);
+
+  /// Copies in what `wanted` of `other` needs, and returns those terms' copies. `input` gives the value of
+  /// each tensor that `other` loads; by default it is loaded here too.
+  std::vector<Term> include(const Formula& other, const std::vector<Term>& wanted,
+                            const std::function<Term(Tensor)>& input = {});
+
+  /// Adds the instructions that take `seed`, the gradient of `result`, back to each of the inputs so far. They
+  /// compute again whatever they need, but for the result itself if it is `stored`.
+  std::vector<std::optional<Term>> differentiate(Term result, Tensor seed, Tensor stored = {});
+
+ private:
+  Term append(kernels::Instruction instruction);
+  std::pair<std::optional<Term>, std::optional<Term>> gradients_of(kernels::Instruction step, Term y, Term dy);
+
+  std::vector<kernels::Instruction> steps_;
+  Tensors inputs_;
+  kernels::OwnFunctor own_;
+};
+
+inline std::string name_of(Activation activation) { return is_relu(activation) ? "relu" : activation.name(); }
+
+/// Such as "multiply(#0, sigmoid(#1))", where the numbers are those of the inputs.
+std::string to_string(const Formula& formula, const std::vector<Term>& results);
+
+}  // namespace kiln

@@ -1,0 +1,2 @@
+kiln_layer(passes COLD
+  PUBLIC kiln_ops)

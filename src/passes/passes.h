@@ -1,0 +1,61 @@
+// The passes, a file each. pipeline.cpp has their order.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace kiln {
+
+// On ops.
+
+/// Gives a convolution zero channels, up to the least that the target takes.
+void pad_narrow_convolutions(Graph& graph);
+/// Has whatever makes the images write those channels too.
+void fuse_image_padding(Graph& graph);
+/// Joins a batch norm or a bias with the add and the activation after it, and with the residual's batch norm.
+void fuse_norm_tails(Graph& graph);
+void fuse_upsample_tails(Graph& graph);
+void fuse_norm_pools(Graph& graph);
+/// For a graph that will not be differentiated.
+void fold_into_convolutions(Graph& graph);
+/// If it `will_differentiate`, a chain grows only as long as its gradient is one launch too.
+void join_chains(Graph& graph, bool will_differentiate);
+void fuse_loss_gradients(Graph& graph);
+void skip_zero_pixels(Graph& graph);
+/// Turns each op into its launches, and drops those whose results are never used.
+void lower_ops(Graph& graph);
+
+// On launches.
+
+using LaunchIterator = std::list<LaunchNode>::iterator;
+
+/// The launch that writes `tensor`, or the list's end.
+LaunchIterator writer_of(Tensor tensor);
+
+/// Tells the target of each convolution that the graph needs, so that an engine is chosen before it runs.
+void announce_convolutions(Graph& graph);
+/// Moves batch norm's passes into the convolutions beside them, wherever the target recommends an engine for
+/// that: its statistics into the one before, its application into the one after and into that one's filter
+/// gradient, and its backward sums into that one's data gradient.
+void use_fused_engines(Graph& graph);
+/// Drops activations that backward reads, and repeats the launches that wrote them just before it does, to the
+/// same bits. The forward pass ends at `loss`. With `sparingly` it takes only the target's `repeated_share`;
+/// otherwise whatever makes the peak of memory lowest.
+void recompute_activations(Graph& graph, Tensor loss, bool sparingly);
+/// Moves each filter gradient to the side stream, behind its data gradient. It is bound by arithmetic, and
+/// there runs beside batch norm's backward passes, which are bound by memory.
+void overlap_filter_gradients(Graph& graph);
+/// Moves the launches that depend on the weights alone to the program's set-up.
+void extract_setup(Graph& graph);
+/// Drops the launches whose results are never used, and the optional results that nothing reads.
+void prune(Graph& graph);
+/// Moves each urgent launch up to just after the last one that it depends on.
+void hoist_urgent(Graph& graph);
+/// Fills each temporary with NaN after its last use.
+void poison_dead_values(Graph& graph);
+/// Gives each temporary a home in the arena, sharing memory among those that are never live together.
+void place_in_arena(Graph& graph, bool reuse_memory);
+
+/// Marks the steps that must wait for another stream, from the memory that they really touch.
+void order_streams(Program& program);
+
+}  // namespace kiln

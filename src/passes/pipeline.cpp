@@ -1,0 +1,104 @@
+#include "passes/pipeline.h"
+
+#include <limits>
+
+#include "passes/passes.h"
+
+namespace kiln {
+namespace {
+
+Program program_of(Graph& graph) {
+  Program program{.constants = graph.constants(), .input_checks = graph.input_checks()};
+  const auto span_of = [&](Tensor tensor) { return graph.value(graph.storage_of(tensor)).home.value(); };
+  for (const LaunchNode& node : graph.launches()) {
+    Step& step = (node.setup ? program.setup : program.steps)
+                     .emplace_back(Step{.call = node.call, .layer = node.layer, .stream = node.stream});
+    for (const LaunchNode::Operand& operand : node.operands) {
+      if (elements(operand.tensor.shape()) > std::numeric_limits<int32_t>::max()) {
+        throw TensorTooLarge(fmt::format("makes a tensor of 2^31 elements or more, {} in {}",
+                                         to_string(operand.tensor.shape()), node.layer));
+      }
+      step.operands.push_back({operand.field, span_of(operand.tensor), operand.access});
+    }
+  }
+  for (const Tensor input : graph.inputs()) program.inputs.push_back(span_of(input));
+  for (const Tensor output : graph.outputs()) program.outputs.push_back(span_of(output));
+  order_streams(program);
+  return program;
+}
+
+}  // namespace
+
+std::vector<Pass> forward_passes(const CompileOptions& options, const Goal& goal) {
+  const bool fuse = options.fuse;
+  const bool differentiates = bool(goal.differentiate);
+  return {
+      {"pad-channels", true, pad_narrow_convolutions},
+      {"image-padding", fuse, fuse_image_padding},
+      {"norm-tails", fuse, fuse_norm_tails},
+      {"upsample-tails", fuse, fuse_upsample_tails},
+      {"norm-pools", fuse && goal.kind != Goal::Kind::inference, fuse_norm_pools},
+      {"fold", fuse && goal.kind == Goal::Kind::inference, fold_into_convolutions},
+      {"chains", fuse, [=](Graph& graph) { join_chains(graph, differentiates); }},
+  };
+}
+
+std::vector<Pass> pipeline(const CompileOptions& options, const Goal& goal) {
+  const bool fuse = options.fuse;
+  const auto recompute = [loss = goal.loss, sparingly = !options.recompute](Graph& graph) {
+    recompute_activations(graph, loss, sparingly);
+  };
+  std::vector<Pass> passes = forward_passes(options, goal);
+  passes.insert(passes.end(), {
+      {"gradients", bool(goal.differentiate), goal.differentiate},
+      {"loss-gradients", fuse, fuse_loss_gradients},
+      {"zero-pixels", fuse, skip_zero_pixels},
+      {"gradient-chains", fuse, [](Graph& graph) { join_chains(graph, false); }},
+      {"lower", true, lower_ops},
+      {"announce", goal.kind != Goal::Kind::check, announce_convolutions},
+      {"fused-engines", fuse && goal.kind == Goal::Kind::training, use_fused_engines},
+      {"recompute", bool(goal.loss), recompute},
+      {"side-stream", options.side_stream, overlap_filter_gradients},
+      {"update", bool(goal.update), goal.update},
+      {"prune", true, prune},
+      {"set-up", fuse && goal.kind == Goal::Kind::inference, extract_setup},
+      {"hoist", true, hoist_urgent},
+      {"poison", options.poison, poison_dead_values},
+      {"arena", true, [reuse = options.reuse_memory](Graph& graph) { place_in_arena(graph, reuse); }},
+  });
+  return passes;
+}
+
+void verify(Graph& graph) {
+  std::vector<bool> written(graph.value_count());
+  for (const LaunchNode& node : graph.launches()) {
+    for (const LaunchNode::Operand& operand : node.operands) {
+      require(
+          operand.access == Access::write || written[operand.tensor.id()] || graph.value(operand.tensor).home,
+          "{} {} reads a {} tensor that nothing has written", node.layer, node.call.name(),
+          to_string(operand.tensor.shape()));
+    }
+    for (const LaunchNode::Operand& operand : node.operands) written[operand.tensor.id()] = true;
+  }
+  for (const OpNode& op : graph.ops()) {
+    for (const Tensor input : op.inputs()) {
+      require(written[input.id()] || graph.ops().producer(input) == nullptr,
+              "{} {} reads a {} tensor before it is written", op.layer(), op.name(), to_string(input.shape()));
+    }
+    for (const Tensor output : op.outputs()) written[output.id()] = true;
+  }
+}
+
+Program compile(Graph& graph, const CompileOptions& options, const Goal& goal) {
+  if (options.observe) options.observe("trace", graph);
+  for (const Pass& pass : pipeline(options, goal)) {
+    if (pass.applies) {
+      pass.run(graph);
+      verify(graph);
+    }
+    if (options.observe) options.observe(pass.name, graph);
+  }
+  return program_of(graph);
+}
+
+}  // namespace kiln

@@ -1,0 +1,96 @@
+// Batch norm, the residual add and the activation in one pass over memory, and their gradients in two.
+#include "passes/tails.h"
+
+#include "ops/chain.h"
+#include "passes/passes.h"
+#include "passes/pattern.h"
+
+namespace kiln {
+
+Tail Tail::after(Tensor x) {
+  Tail tail{.y = x};
+  if (const auto* add = sole_reader<ops::Chain>(x); add != nullptr && add->added_to(x))
+    tail = {.residual = add->added_to(x), .y = add->results[0]};
+  const auto* last = sole_reader<ops::Chain>(tail.y);
+  if (const std::optional<Activation> activation = last != nullptr ? last->as_activation() : std::nullopt)
+    tail = {tail.residual, *activation, last->results[0]};
+  return tail;
+}
+
+std::string Tail::suffix() const {
+  return (residual ? "+add" : "") + (is_identity(activation) ? "" : "+" + name_of(activation));
+}
+
+void fuse_norm_tails(Graph& graph) {
+  for_each_op<ops::ChannelAffine>(graph, [&](const ops::ChannelAffine& head) {
+    Tail tail = Tail::after(head.y);
+    if (tail.y == head.y) return;
+    // Inference does better by folding each batch norm into its own convolution.
+    const auto* other = producer<ops::ChannelAffine>(tail.residual);
+    const bool paired = graph.options().training && other != nullptr && has_one_use(other->y) &&
+                        head.affine.is_norm() && other->affine.is_norm();
+    if (paired) tail.residual = other->affine.x;
+    replace(ops::AffineTail::of(head.affine, tail, paired ? other->affine : ops::Affine()));
+  });
+}
+
+namespace ops {
+
+// Batch norm keeps x for backward anyway, and from that alone knows the activation's input.
+AffineTail AffineTail::of(const Affine& affine, const Tail& tail, const Affine& shortcut) {
+  AffineTail op{affine, tail, shortcut};
+  if (is_identity(tail.activation) || (affine.is_norm() && !tail.residual)) return op;
+  if (tail.activation.is<activations::Rectifier>()) {
+    op.mask = tail.y.graph().temporary({DType::uint8, {matrix_of(tail.y).mask_bytes()}});
+  } else {
+    op.derivatives = like(tail.y);
+  }
+  return op;
+}
+
+std::string AffineTail::name() const {
+  return ChannelAffine{affine}.name() + (shortcut.x ? "+batch_norm" : "") + tail.suffix();
+}
+
+Tensors AffineTail::inputs() const {
+  Tensors all = affine.tensors();
+  std::ranges::copy(shortcut.x ? shortcut.tensors() : Tensors{tail.residual}, std::back_inserter(all));
+  return all;
+}
+
+void AffineTail::lower() const {
+  using K = kernels::ChannelAffine;
+  const auto call = emit(tail.y.graph(), K{.matrix = matrix_of(tail.y), .activation = tail.activation});
+  call.reads(&K::x, affine.x).reads(&K::scale, affine.scale).reads(&K::shift, affine.shift);
+  call.reads(&K::residual, tail.residual);
+  call.reads(&K::residual_scale, shortcut.scale).reads(&K::residual_shift, shortcut.shift);
+  call.writes_over(&K::y, tail.y, &K::x).writes_if_read(&K::mask, mask).writes_if_read(&K::derivatives, derivatives);
+}
+
+void AffineTail::gradient(Gradients& gradients) const {
+  ChannelSums sums = ChannelSums::of(affine, gradients.terms_of(tail.y));
+  std::tie(sums.activation, sums.mask, sums.derivatives) = std::tie(tail.activation, mask, derivatives);
+  // Without a stored g, the second pass goes back through the activation for itself.
+  if (!sums.g && (mask || derivatives || shortcut.x)) sums.g = like(tail.y);
+  if (shortcut.x) std::tie(sums.x2, sums.mean2, sums.partials2) = std::tuple(shortcut.x, shortcut.mean, partials_for(tail.y));
+  record(sums);
+  const Tensor g = sums.g ? sums.g : sums.dy;
+  const Tensor corrections = affine.finish_sums(g, sums.partials, gradients);
+  if (!shortcut.x) {
+    gradients.add(tail.residual, g);
+    return affine.add_dx(g, sums.g ? Activation() : tail.activation, corrections, gradients);
+  }
+
+  using K = kernels::PairedNormGradient;
+  const Draft pair(K{.matrix = matrix_of(g)});
+  pair.reads(&K::g, g).reads(&K::x, affine.x).reads(&K::x2, shortcut.x);
+  pair.reads(&K::mean, affine.mean).reads(&K::scale, affine.scale).reads(&K::corrections, corrections);
+  pair.reads(&K::mean2, shortcut.mean).reads(&K::scale2, shortcut.scale);
+  pair.reads(&K::corrections2, shortcut.finish_sums(g, sums.partials2, gradients));
+  record_launch(pair.writes_over(&K::dx, like(g), &K::x).writes_over(&K::dx2, like(g), &K::x2));
+  gradients.add(affine.x, pair[&K::dx]);
+  gradients.add(shortcut.x, pair[&K::dx2]);
+}
+
+}  // namespace ops
+}  // namespace kiln
