@@ -4,11 +4,12 @@
 #include <compare>
 
 #include "kernels/common.h"
+#include "kiln/geometry.h"
 
 namespace kiln::kernels {
 
 /// x is [batch, height, width, in_channels] and the filter [out_channels, filter_height, filter_width,
-/// in_channels].
+/// in_channels / groups].
 struct ConvShape {
   DType dtype;
   int64_t batch;
@@ -18,11 +19,37 @@ struct ConvShape {
   int64_t out_channels;
   int64_t filter_height;
   int64_t filter_width;
-  int64_t stride;
-  int64_t padding;
+  PerAxis stride = 1;
+  Padding padding = 0;
+  PerAxis dilation = 1;
+  int groups = 1;
 
-  int64_t out_height() const { return (height + 2 * padding - filter_height) / stride + 1; }
-  int64_t out_width() const { return (width + 2 * padding - filter_width) / stride + 1; }
+  int64_t padded_height() const { return height + padding.top + padding.bottom; }
+  int64_t padded_width() const { return width + padding.left + padding.right; }
+  /// The pixels from the filter's first tap to its last.
+  int64_t reach_down() const { return (filter_height - 1) * dilation.height + 1; }
+  int64_t reach_across() const { return (filter_width - 1) * dilation.width + 1; }
+  int64_t out_height() const { return (padded_height() - reach_down()) / stride.height + 1; }
+  int64_t out_width() const { return (padded_width() - reach_across()) / stride.width + 1; }
+
+  int64_t in_pixels() const { return batch * height * width; }
+  int64_t out_pixels() const { return batch * out_height() * out_width(); }
+  int64_t taps() const { return filter_height * filter_width; }
+  int64_t filter_channels() const { return in_channels / groups; }
+  /// The inputs that one output is a sum over.
+  int64_t patch_size() const { return taps() * filter_channels(); }
+
+  /// Whether a patch is a solid block of x: adjacent pixels, and all their channels.
+  bool is_dense() const { return groups == 1 && dilation == 1; }
+  /// Whether y is x times a matrix, pixel for pixel.
+  bool is_matrix_product() const { return taps() == 1 && stride == 1 && padding == 0 && groups == 1; }
+  /// Whether it reads only every n-th pixel of every n-th row, from the first, for one n above 1.
+  bool subsamples() const {
+    return taps() == 1 && padding == 0 && stride.height == stride.width && stride.height > 1;
+  }
+  /// Whether zero channels can be appended to x and the filter. They would move the borders between groups.
+  bool can_pad_channels() const { return groups == 1; }
+
   auto operator<=>(const ConvShape&) const = default;
 };
 
@@ -49,9 +76,8 @@ struct Convolution {
   }
 
   double flops() const {
-    return 2.0 *
-           static_cast<double>(shape.batch * shape.out_height() * shape.out_width() * shape.out_channels) *
-           static_cast<double>(shape.filter_height * shape.filter_width * shape.in_channels);
+    return 2.0 * static_cast<double>(shape.out_pixels() * shape.out_channels) *
+           static_cast<double>(shape.patch_size());
   }
 
   /// An operand's address, whether this pass reads or writes it.
@@ -60,20 +86,29 @@ struct Convolution {
   }
 };
 
-/// c[m, n] = a[m, k] * b[k, n], all row-major and packed. A transposed operand is stored the other way round.
+/// c[m, n] = a[m, k] * b[k, n], `batch` times over. Matrices are row-major and packed, one after another.
+/// A transposed operand's are stored the other way round, and a shared operand has one for the whole batch.
 struct MatMul {
   static constexpr const char* kName = "matmul";
   DType dtype;
   int64_t m;
   int64_t n;
   int64_t k;
+  int64_t batch = 1;
   bool transpose_a = false;
   bool transpose_b = false;
+  bool shared_a = false;
+  bool shared_b = false;
   const void* a;
   const void* b;
   void* c;
 
-  double flops() const { return 2.0 * static_cast<double>(m * n * k); }
+  /// The elements from one product's matrix to the next one's.
+  int64_t a_stride() const { return shared_a ? 0 : m * k; }
+  int64_t b_stride() const { return shared_b ? 0 : k * n; }
+  int64_t c_stride() const { return m * n; }
+
+  double flops() const { return 2.0 * static_cast<double>(batch * m * n * k); }
 };
 
 /// Gradient buckets are large, and want bandwidth. Batch norm's statistics are tiny, and want low latency.

@@ -2,6 +2,7 @@
 // Input channels come from the tensor.
 #pragma once
 
+#include <limits>
 #include <optional>
 
 #include "kiln/ops.h"
@@ -12,17 +13,25 @@ namespace kiln {
 /// Schemes that scale a first weight by the layer's fan-in or fan-out.
 enum class FanInit { he_in, he_out, lecun, glorot_normal, glorot_uniform };
 
-/// The scheme's distribution for a weight that is [out, ..., in].
-Init init_for(FanInit scheme, const Shape& shape);
+/// The scheme's distribution for a weight that is [out, ..., in / groups]. An input reaches only the outputs
+/// of its own group, so only those count toward the fan-out.
+Init init_for(FanInit scheme, const Shape& shape, int groups = 1);
 
+/// `Conv{.channels = 64, .kernel = {1, 7}, .stride = 2}`. With as many groups as input channels, it is
+/// depthwise.
 struct Conv {
+  /// Half of the dilated kernel on each side, so that an odd kernel at stride 1 keeps the image's size.
+  static constexpr Padding kHalfKernel = std::numeric_limits<int>::min();
+
   int channels;
-  int kernel = 1;
-  int stride = 1;
-  int padding = kernel / 2;
+  PerAxis kernel = 1;
+  PerAxis stride = 1;
+  Padding padding = kHalfKernel;
   bool bias = false;
   FanInit init = FanInit::he_in;
   std::optional<double> deviation = {};  ///< Draws from this normal in place of `init`.
+  PerAxis dilation = 1;
+  int groups = 1;
 
   Tensor operator()(const Scope& scope, Tensor x) const;
 };

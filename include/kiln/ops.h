@@ -4,6 +4,7 @@
 #include <array>
 #include <vector>
 
+#include "kiln/geometry.h"
 #include "kiln/tensor.h"
 
 namespace kiln {
@@ -38,12 +39,7 @@ Tensor pad_channels(Tensor x, int before, int after);
 /// Adds the fp32 vector `bias` along the last axis.
 Tensor add_bias(Tensor x, Tensor bias);
 
-struct ConvGeometry {
-  int stride = 1;
-  int padding = 0;
-};
-
-/// Cross-correlates `x` with `filter`, which is [out, height, width, in].
+/// Cross-correlates `x` with `filter`, which is [out, height, width, in / groups].
 Tensor conv2d(Tensor x, Tensor filter, ConvGeometry geometry = {});
 
 /// x * transpose(weight), for `x` [batch, ...] and `weight` [out, ...], both taken as matrices.

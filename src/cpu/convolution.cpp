@@ -34,10 +34,10 @@ Launch prepare_convolution(const Convolution& call, Workspace& workspace) {
   const auto place = [&](const void* operand, int64_t count, DType wanted) {
     return stages.as_type(call.address(operand), count, s.dtype, wanted, operand == nullptr);
   };
-  const int64_t y_count = s.batch * s.out_height() * s.out_width() * s.out_channels;
-  const Place x = place(call.x, s.batch * s.height * s.width * s.in_channels, method->activations);
+  const int64_t y_count = s.out_pixels() * s.out_channels;
+  const Place x = place(call.x, s.in_pixels() * s.in_channels, method->activations);
   const Place filter =
-      place(call.filter, s.out_channels * s.filter_height * s.filter_width * s.in_channels, DType::fp32);
+      place(call.filter, s.out_channels * s.patch_size(), DType::fp32);
   const Place y = place(call.y, y_count, method->activations);
   const auto residual = call.residual != nullptr
                             ? std::optional(place(call.residual, y_count, method->activations))

@@ -7,11 +7,6 @@
 
 namespace kiln::cpu {
 
-/// Whether each output pixel comes from the input pixel at its place alone.
-inline bool is_pointwise(const kernels::ConvShape& s) {
-  return s.filter_height == 1 && s.filter_width == 1 && s.stride == 1 && s.padding == 0;
-}
-
 /// A kernels::Convolution's. The pass writes one of x, filter and y.
 struct Operands {
   void* x;
@@ -47,7 +42,7 @@ bool suits_winograd(const kernels::ConvShape& shape);
 Method winograd(kernels::ConvPass pass, const kernels::ConvShape& shape);
 Method winograd_filter_gradient(const kernels::ConvShape& shape);
 
-/// Whether patch_filter_gradient() would save time.
+/// Whether patch_filter_gradient() can take this shape, and would save time.
 bool suits_patches(const kernels::ConvShape& shape);
 /// The filter's gradient as one matrix product: y's gradient, transposed, times the patches of x.
 /// `activations` is fp32, or bf16 on a processor that computes in it.

@@ -1,11 +1,14 @@
 #include "cpu/onednn.h"
 
+#include <omp.h>
+
+#include <atomic>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <unordered_map>
 #include <utility>
 
 #include "base/check.h"
-#include "cpu/method.h"
+#include "cpu/parallel.h"
 #include "cpu/simd.h"
 #include "cpu/stages.h"
 
@@ -103,22 +106,29 @@ struct ConvPrimitive {
   int x_role = DNNL_ARG_SRC, y_role = DNNL_ARG_DIFF_DST, filter_role = DNNL_ARG_WEIGHTS;
 };
 
+// oneDNN takes groups as one more axis of the filter, which leaves the order in memory as it is.
+Desc filter_desc(const ConvShape& s, dnnl::memory::data_type type, Tag plain, Tag grouped) {
+  if (s.groups == 1) return {{s.out_channels, s.in_channels, s.filter_height, s.filter_width}, type, plain};
+  return {{s.groups, s.out_channels / s.groups, s.filter_channels(), s.filter_height, s.filter_width}, type, grouped};
+}
+
 ConvPrimitive make_primitive(const kernels::Convolution& call, DType dtype) {
   const ConvShape& s = call.shape;
   const auto type = library_type(dtype);
-  const dnnl::memory::dims filter_dims{s.out_channels, s.in_channels, s.filter_height, s.filter_width};
-  const dnnl::memory::dims strides{s.stride, s.stride};
-  const dnnl::memory::dims padding{s.padding, s.padding};
-  const Desc any_filter(filter_dims, type, Tag::any);
+  const dnnl::memory::dims strides{s.stride.height, s.stride.width};
+  const dnnl::memory::dims gaps{s.dilation.height - 1, s.dilation.width - 1};
+  const dnnl::memory::dims before{s.padding.top, s.padding.left};
+  const dnnl::memory::dims after{s.padding.bottom, s.padding.right};
+  const Desc any_filter = filter_desc(s, type, Tag::any, Tag::any);
   const auto direct = dnnl::algorithm::convolution_direct;
   ConvPrimitive conv{.x = Desc({s.batch, s.in_channels, s.height, s.width}, type, Tag::nhwc),
                      .y = Desc({s.batch, s.out_channels, s.out_height(), s.out_width()}, type, Tag::nhwc),
-                     .filter = Desc(filter_dims, type, Tag::ohwi)};
+                     .filter = filter_desc(s, type, Tag::ohwi, Tag::gohwi)};
   if (call.shift != nullptr) conv.shift = Desc({s.out_channels}, dnnl::memory::data_type::f32, Tag::x);
 
   const auto forward = describe<dnnl::convolution_forward>(
       nullptr, epilogue_of(call), dnnl::prop_kind::forward_training, direct, conv.x, any_filter, conv.shift,
-      conv.y, strides, padding, padding);
+      conv.y, strides, gaps, before, after);
   const auto adopt = [&](const auto& desc, const Desc& blocked_filter) {
     conv.primitive = dnnl::primitive(desc);
     conv.blocked_filter = blocked_filter;
@@ -129,12 +139,12 @@ ConvPrimitive make_primitive(const kernels::Convolution& call, DType dtype) {
     conv.y_role = DNNL_ARG_DST;
   } else if (call.pass == ConvPass::data_gradient) {
     const auto desc = describe<dnnl::convolution_backward_data>(&forward, {}, direct, conv.x, any_filter,
-                                                                conv.y, strides, padding, padding);
+                                                                conv.y, strides, gaps, before, after);
     adopt(desc, desc.weights_desc());
     conv.x_role = DNNL_ARG_DIFF_SRC;
   } else {
     const auto desc = describe<dnnl::convolution_backward_weights>(&forward, {}, direct, conv.x, any_filter,
-                                                                   conv.y, strides, padding, padding);
+                                                                   conv.y, strides, gaps, before, after);
     adopt(desc, desc.diff_weights_desc());
     conv.filter_role = DNNL_ARG_DIFF_WEIGHTS;
   }
@@ -150,6 +160,23 @@ ConvPrimitive make_transposed_primitive(kernels::Convolution call, DType dtype) 
   std::swap(conv.x, conv.y);
   std::swap(conv.x_role, conv.y_role);
   return conv;
+}
+
+void multiply(const kernels::MatMul& call, const float* a, const float* b, float* c) {
+  std::atomic failure = dnnl::status::success;  // An exception cannot leave a thread.
+  const auto product = [&](int64_t i) {
+    const auto status = dnnl::sgemm(call.transpose_a ? 'T' : 'N', call.transpose_b ? 'T' : 'N', call.m, call.n, call.k, 1,
+        a + i * call.a_stride(), call.transpose_a ? call.m : call.k, b + i * call.b_stride(),
+        call.transpose_b ? call.k : call.n, 0, c + i * call.c_stride(), call.n);
+    if (status != dnnl::status::success) failure = status;
+  };
+  // Called from one of several threads, oneDNN stays on it. Otherwise it shares each product among them all.
+  if (call.batch >= omp_get_max_threads()) {
+    parallel_for(call.batch, product);
+  } else {
+    for (int64_t i = 0; i < call.batch; ++i) product(i);
+  }
+  require(failure == dnnl::status::success, "oneDNN's sgemm failed with status {}", static_cast<int>(failure.load()));
 }
 
 }  // namespace
@@ -169,7 +196,7 @@ DType compute_type(DType storage) {
 
 Launch prepare_library_convolution(const kernels::Convolution& call, Workspace& workspace) {
   const DType dtype = compute_type(call.shape.dtype);
-  const bool transposed = call.pass == ConvPass::data_gradient && is_pointwise(call.shape);
+  const bool transposed = call.pass == ConvPass::data_gradient && call.shape.is_matrix_product();
   const ConvPrimitive conv =
       transposed ? make_transposed_primitive(call, dtype) : make_primitive(call, dtype);
   Stages stages(workspace);
@@ -204,16 +231,14 @@ Launch prepare_library_convolution(const kernels::Convolution& call, Workspace& 
 
 Launch prepare_matmul(const kernels::MatMul& call, Workspace& workspace) {
   Stages stages(workspace);
-  const Place a = stages.as_type(call.a, call.m * call.k, call.dtype, DType::fp32, false);
-  const Place b = stages.as_type(call.b, call.k * call.n, call.dtype, DType::fp32, false);
-  const Place c = stages.as_type(call.c, call.m * call.n, call.dtype, DType::fp32, true);
+  const auto place = [&](const void* data, int64_t size, bool shared, bool is_result) {
+    return stages.as_type(data, (shared ? 1 : call.batch) * size, call.dtype, DType::fp32, is_result);
+  };
+  const Place a = place(call.a, call.m * call.k, call.shared_a, false);
+  const Place b = place(call.b, call.k * call.n, call.shared_b, false);
+  const Place c = place(call.c, call.m * call.n, false, true);
   stages.then([=, at = stages.resolver()] {
-    const auto status = dnnl::sgemm(
-        call.transpose_a ? 'T' : 'N', call.transpose_b ? 'T' : 'N', call.m, call.n, call.k, 1,
-        static_cast<float*>(at(a)), call.transpose_a ? call.m : call.k, static_cast<float*>(at(b)),
-        call.transpose_b ? call.k : call.n, 0, static_cast<float*>(at(c)), call.n);
-    require(status == dnnl::status::success, "oneDNN's sgemm failed with status {}",
-            static_cast<int>(status));
+    multiply(call, static_cast<float*>(at(a)), static_cast<float*>(at(b)), static_cast<float*>(at(c)));
   });
   return stages.build();
 }

@@ -10,9 +10,6 @@ namespace {
 using kernels::ceil_div;
 using kernels::ConvShape;
 
-int64_t count_pixels(const ConvShape& s) { return s.batch * s.out_height() * s.out_width(); }
-int64_t patch_size(const ConvShape& s) { return s.filter_height * s.filter_width * s.in_channels; }
-
 struct Matrix {
   float* data;
   int64_t stride;
@@ -69,7 +66,8 @@ void gather_patches(const ConvShape& shape, const T* x, Range pixels, Range colu
     int64_t column = pixels.begin % width, row = pixels.begin / width % height;
     int64_t image = pixels.begin / width / height;
     for (int64_t pixel = 0; pixel < pixels.size(); ++pixel) {
-      const int64_t top = row * s.stride - s.padding, left = column * s.stride - s.padding;
+      const int64_t top = row * s.stride.height - s.padding.top;
+ const int64_t left = column * s.stride.width - s.padding.left;
       const bool padded =
           top < 0 || left < 0 || top + s.filter_height > s.height || left + s.filter_width > s.width;
       if (padded && pixel % kPixelsPerRow<T> == 0)
@@ -98,8 +96,8 @@ class FilterGradient {
   explicit FilterGradient(const ConvShape& shape)
       : shape_(shape),
         split_(Partition::of_about(kBlockSide, shape.out_channels, kLineFloats),
-               Partition::of_about(kBlockSide, patch_size(shape), kLineFloats), count_pixels(shape),
-               shape.out_channels * patch_size(shape)),
+               Partition::of_about(kBlockSide, shape.patch_size(), kLineFloats), shape.out_pixels(),
+               shape.out_channels * shape.patch_size()),
         dy_stride_(padded_stride(split_.rows().largest())),
         stride_(padded_stride(split_.columns().largest())),
         crew_(split_.items(), kDepthBlock * (dy_stride_ + stride_) + split_.rows().largest() * stride_) {}
@@ -151,9 +149,9 @@ class FilterGradient {
            .bf16_pairs = kPixelsPerRow<T> == 2,
            .accumulate = first > item.terms.begin,
            .upcoming = {next_of(dy, outputs, item.rows),
-                        is_pointwise(shape_) ? next_of(x, shape_.in_channels, item.columns) : Upcoming{}}});
+                        shape_.is_matrix_product() ? next_of(x, shape_.in_channels, item.columns) : Upcoming{}}});
     }
-    const int64_t size = patch_size(shape_);
+    const int64_t size = shape_.patch_size();
     copy_rows(sums.data, sums.stride, item.rows.size(), item.columns.size(),
               {item.sum + item.rows.begin * size + item.columns.begin, size});
   }
@@ -169,7 +167,7 @@ class FilterGradient {
 
 // Under a large filter that moves a pixel at a time, gathering would copy each input too often.
 bool suits_patches(const ConvShape& s) {
-  return s.in_channels >= kLineFloats && s.filter_height * s.filter_width <= 3 * s.stride * s.stride;
+  return s.is_dense() && s.in_channels >= kLineFloats && s.taps() <= int64_t{3} * s.stride.height * s.stride.width;
 }
 
 Method patch_filter_gradient(const ConvShape& shape, DType activations) {

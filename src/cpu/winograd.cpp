@@ -152,13 +152,14 @@ class Correlation {
 
 bool suits_winograd(const ConvShape& s) {
   if (s.filter_height != 3 || s.filter_width != 3 || s.stride != 1 || s.padding != 1) return false;
+  if (!s.is_dense()) return false;
   if (std::min(s.in_channels, s.out_channels) < kLineFloats) return false;
   // With only one vector of channels on both sides, the transforms cost all that is saved.
   const int64_t widest = std::max(s.in_channels, s.out_channels);
   if (widest == kLineFloats || widest > kMaxChannels) return false;
   // Transforming the filter takes about as long as multiplying this many tiles.
   constexpr int64_t kFilterCost = 32;
-  return kPlanes * (count_tiles(s) + kFilterCost) < kTaps * s.batch * s.height * s.width;
+  return kPlanes * (count_tiles(s) + kFilterCost) < kTaps * s.in_pixels();
 }
 
 Method winograd(ConvPass pass, const ConvShape& shape) {

@@ -86,7 +86,7 @@ class Operations {
       : problem_(problem),
         shape_(problem.shape),
         x_{shape_.batch, shape_.height, shape_.width, shape_.in_channels},
-        filter_{shape_.out_channels, shape_.filter_height, shape_.filter_width, shape_.in_channels},
+        filter_{shape_.out_channels, shape_.filter_height, shape_.filter_width, shape_.filter_channels()},
         y_{shape_.batch, shape_.out_height(), shape_.out_width(), shape_.out_channels} {
     require(!problem.sums || summed_channels(problem) * sizeof(float) % kTensorAlignment == 0,
             "the rows of sums would not be aligned");
@@ -139,16 +139,18 @@ class Operations {
     return result;
   }
 
+  // cuDNN infers the groups from the channels of x and of the filter.
   void convolve(const Descriptor& x, const Descriptor& filter, const Descriptor& y) {
+    using Pair = std::vector<int64_t>;
     const Descriptor window =
         Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
             .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_CROSS_CORRELATION)
             .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_DATA_FLOAT)
             .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, int64_t{2})
-            .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, std::vector{shape_.padding, shape_.padding})
-            .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, std::vector{shape_.padding, shape_.padding})
-            .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, std::vector{shape_.stride, shape_.stride})
-            .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, std::vector<int64_t>{1, 1})
+            .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, Pair{shape_.padding.top, shape_.padding.left})
+            .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, Pair{shape_.padding.bottom, shape_.padding.right})
+            .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, Pair{shape_.stride.height, shape_.stride.width})
+            .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, Pair{shape_.dilation.height, shape_.dilation.width})
             .finalize("describe a convolution");
     const PassAttributes& names = kPasses[static_cast<int>(problem_.pass)];
     append(Descriptor(names.operation)

@@ -54,12 +54,13 @@ std::string engine_name(int64_t id) {
 
 std::string problem_name(const kernels::ConvProblem& problem) {
   const kernels::ConvShape& s = problem.shape;
-  return fmt::format("{}{}{}{}{}{} {} {}x{}x{}x{} to {}, {}x{} stride {} pad {}",
+  return fmt::format("{}{}{}{}{}{} {} {}x{}x{}x{} to {}, {}x{} stride {} pad {}{}{}",
                      problem.prologue ? "norm+" : "", kernels::Convolution{.pass = problem.pass}.name(),
                      problem.sums ? "+sums" : "", problem.epilogue ? "+shift" : "",
                      problem.residual ? "+add" : "", problem.relu ? "+relu" : "", name_of(s.dtype), s.batch,
                      s.height, s.width, s.in_channels, s.out_channels, s.filter_height, s.filter_width,
-                     s.stride, s.padding);
+                     to_string(s.stride), to_string(s.padding),
+ s.dilation == 1 ? "" : " dilation " + to_string(s.dilation), s.groups == 1 ? "" : fmt::format(" groups {}", s.groups));
 }
 
 std::vector<Engine> find_engines(const kernels::ConvProblem& problem, const EngineRequest& request) {

@@ -28,7 +28,8 @@ struct Engine {
 
 /// "engine 7 (choice 2)".
 std::string engine_name(int64_t id);
-/// "conv_forward+sums bf16 256x56x56x64 to 256, 1x1 stride 1 pad 0".
+/// "conv_forward+sums bf16 256x56x56x64 to 256, 1x1 stride 1 pad 0". It is the key of the engine cache, so
+/// no two problems may share one.
 std::string problem_name(const kernels::ConvProblem& problem);
 
 /// In the order that cuDNN's heuristics rank them, except that a plain convolution's first does not compile.

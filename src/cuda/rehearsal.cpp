@@ -59,16 +59,16 @@ void Rehearsal::run_and_keep(const Kernel& kernel) {
 Rehearsal::Rehearsal(Device& device, const kernels::ConvProblem& problem)
     : device_(device), call_{.problem = problem} {
   const kernels::ConvShape& s = problem.shape;
-  const Matrix x{s.dtype, s.batch * s.height * s.width, static_cast<int>(s.in_channels)};
-  const Matrix filter{s.dtype, s.out_channels * s.filter_height * s.filter_width, x.channels};
-  const Matrix y{s.dtype, s.batch * s.out_height() * s.out_width(), static_cast<int>(s.out_channels)};
+  const Matrix x{s.dtype, s.in_pixels(), static_cast<int>(s.in_channels)};
+  const Matrix filter{s.dtype, s.out_channels * s.taps(), static_cast<int>(s.filter_channels())};
+  const Matrix y{s.dtype, s.out_pixels(), static_cast<int>(s.out_channels)};
   const bool forward = problem.pass == ConvPass::forward;
   const bool data_gradient = problem.pass == ConvPass::data_gradient;
   result_ = forward ? y : data_gradient ? x : filter;
 
   // The ranges keep every result well inside fp16's.
   const float filter_range =
-      3 / std::sqrt(static_cast<float>(s.filter_height * s.filter_width * s.in_channels));
+      3 / std::sqrt(static_cast<float>(s.patch_size()));
   const float dy_range = data_gradient ? 1 : 1 / std::sqrt(static_cast<float>(y.rows));
   if (!data_gradient || problem.sums) call_.x = random(x);
   if (forward || data_gradient) call_.filter = random(filter, -filter_range, filter_range);

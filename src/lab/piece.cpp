@@ -11,6 +11,7 @@
 #include "kernels/elementwise.h"
 #include "kernels/library.h"
 #include "kernels/softmax.h"
+#include "ops/conv_shape.h"
 #include "ops/internal.h"
 
 namespace kiln::lab {
@@ -126,11 +127,7 @@ std::string op_of(Node& node) {
     return (*add)[&AddActivate::b] ? "add" : (*add)->slope == 0 ? "relu" : "leaky_relu";
   if (const auto affine = Call<kernels::ChannelAffine>::match(node))
     return (*affine)[&kernels::ChannelAffine::scale] ? "batch_norm" : "bias";
-  if (const auto* conv = node.call.as<kernels::Convolution>()) {
-    const kernels::ConvShape& shape = conv->shape;
-    return fmt::format("conv{}x{}{}", shape.filter_height, shape.filter_width,
-                       shape.stride > 1 ? fmt::format("s{}", shape.stride) : "");
-  }
+  if (const auto* conv = node.call.as<kernels::Convolution>()) return conv_name(conv->shape);
   const auto* softmax = node.call.as<kernels::Softmax>();
   if (softmax != nullptr && softmax->shape.factor != 1) return "softmax_with_temperature";
   return std::string(node.call.name());

@@ -40,7 +40,7 @@ bool drop_zero_pixels(Tensor& term, kernels::Subsampling& sampled) {
   const auto strided = node != graph.nodes().end() ? Call<Convolution>::match(*node) : std::nullopt;
   if (!strided || (*strided)->pass != kernels::ConvPass::data_gradient) return false;
   const kernels::ConvShape whole = (*strided)->shape;
-  if (whole.stride == 1 || whole.filter_height * whole.filter_width > 1 || whole.padding > 0) return false;
+  if (!whole.subsamples()) return false;
 
   const Call<Convolution> dense(*graph.nodes().insert(node, *node));
   dense->shape.height = whole.out_height();
@@ -48,7 +48,7 @@ bool drop_zero_pixels(Tensor& term, kernels::Subsampling& sampled) {
   dense->shape.stride = 1;
   term = dense.writes(&Convolution::result,
                       {whole.dtype, {whole.batch, whole.out_height(), whole.out_width(), whole.in_channels}});
-  sampled = {static_cast<unsigned>(whole.stride), static_cast<unsigned>(whole.height),
+  sampled = {static_cast<unsigned>(whole.stride.height), static_cast<unsigned>(whole.height),
              static_cast<unsigned>(whole.width)};
   return true;
 }

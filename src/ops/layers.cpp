@@ -2,14 +2,15 @@
 
 #include <cmath>
 
+#include "ops/conv_shape.h"
 #include "ops/internal.h"
 
 namespace kiln {
 
-Init init_for(FanInit scheme, const Shape& shape) {
+Init init_for(FanInit scheme, const Shape& shape, int groups) {
   const auto count = static_cast<double>(elements(shape));
   const double fan_in = count / static_cast<double>(shape.front());
-  const double fan_out = count / static_cast<double>(shape.back());
+  const double fan_out = count / static_cast<double>(shape.back() * groups);
   switch (scheme) {
     case FanInit::he_in:
       return Init::normal(std::sqrt(2 / fan_in));
@@ -28,8 +29,8 @@ Init init_for(FanInit scheme, const Shape& shape) {
 namespace {
 
 template <class Layer>
-Tensor weight_of(const Layer& layer, const Scope& scope, const Shape& shape) {
-  const Init init = layer.deviation ? Init::normal(*layer.deviation) : init_for(layer.init, shape);
+Tensor weight_of(const Layer& layer, const Scope& scope, const Shape& shape, int groups = 1) {
+  const Init init = layer.deviation ? Init::normal(*layer.deviation) : init_for(layer.init, shape, groups);
   return scope.parameter("weight", shape, Role::weight, init);
 }
 
@@ -37,13 +38,23 @@ Tensor with_bias(const Scope& scope, Tensor y) {
   return add_bias(y, scope.parameter("bias", {y.channels()}, Role::affine, Init::constant(0)));
 }
 
+Padding padding_of(const Conv& conv) {
+  if (conv.padding != Conv::kHalfKernel) return conv.padding;
+  const auto half = [](int64_t taps, int dilation) { return static_cast<int>(((taps - 1) * dilation + 1) / 2); };
+  return {half(conv.kernel.height, conv.dilation.height), half(conv.kernel.width, conv.dilation.width)};
+}
+
 }  // namespace
 
 Tensor Conv::operator()(const Scope& scope, Tensor x) const {
   scope.enter();
   check_image("Conv", x);
-  const Shape shape{channels, kernel, kernel, x.channels()};
-  const Tensor y = conv2d(x, weight_of(*this, scope, shape), {stride, padding});
+  x.graph().check(channels > 0 && kernel.height > 0 && kernel.width > 0,
+                  "a Conv's channels and kernel must be positive, not {} and {}", channels, to_string(kernel));
+  check_groups(x, channels, groups);
+  const Shape shape{channels, kernel.height, kernel.width, x.channels() / groups};
+  const Tensor y =
+      conv2d(x, weight_of(*this, scope, shape, groups), {stride, padding_of(*this), dilation, groups});
   return bias ? with_bias(scope, y) : y;
 }
 

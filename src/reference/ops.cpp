@@ -147,22 +147,27 @@ Array add_bias(Array x, const Array& bias) {
 }
 
 Array conv2d(const Array& image, const Array& filter, ConvGeometry geometry) {
-  const auto extent = [&](int axis) {
-    return (image.shape[axis] + 2 * geometry.padding - filter.shape[axis]) / geometry.stride + 1;
+  const auto extent = [&](int axis, int padding, int dilation, int stride) {
+    return (image.shape[axis] + padding - dilation * (filter.shape[axis] - 1) - 1) / stride + 1;
   };
-  return generate({image.shape[0], extent(1), extent(2), filter.shape[0]},
-                  [&](int64_t n, int64_t row, int64_t column, int64_t k) {
-                    Real sum;
-                    for (int64_t r = 0; r < filter.shape[1]; ++r) {
-                      for (int64_t s = 0; s < filter.shape[2]; ++s) {
-                        const int64_t y = row * geometry.stride - geometry.padding + r;
-                        const int64_t x = column * geometry.stride - geometry.padding + s;
-                        for (int64_t c = 0; inside(image, y, x) && c < image.shape[3]; ++c)
-                          sum += image.at(n, y, x, c) * filter.at(k, r, s, c);
-                      }
-                    }
-                    return sum;
-                  });
+  const Padding padding = geometry.padding;
+  const int64_t height = extent(1, padding.top + padding.bottom, geometry.dilation.height, geometry.stride.height);
+  const int64_t width = extent(2, padding.left + padding.right, geometry.dilation.width, geometry.stride.width);
+  const int64_t depth = filter.shape[3];
+  const auto output = [&](int64_t n, int64_t row, int64_t column, int64_t k) {
+    const int64_t group = k / (filter.shape[0] / geometry.groups);
+    Real sum;
+    for (int64_t r = 0; r < filter.shape[1]; ++r) {
+      for (int64_t s = 0; s < filter.shape[2]; ++s) {
+        const int64_t y = row * geometry.stride.height - padding.top + r * geometry.dilation.height;
+        const int64_t x = column * geometry.stride.width - padding.left + s * geometry.dilation.width;
+        for (int64_t c = 0; inside(image, y, x) && c < depth; ++c)
+          sum += image.at(n, y, x, group * depth + c) * filter.at(k, r, s, c);
+      }
+    }
+    return sum;
+  };
+  return generate({image.shape[0], height, width, filter.shape[0]}, output);
 }
 
 Array linear(const Array& x, const Array& weight) {

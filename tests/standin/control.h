@@ -45,7 +45,7 @@ struct Faults {
   Occurrence drop_wait = kNever;  // KILN_STANDIN_DROP_WAIT
   /// A cuDNN tensor descriptor is finalized with W as the outer and H as the inner dimension.
   Occurrence swap_strides = kNever;  // KILN_STANDIN_SWAP_STRIDES
-  /// A cublasGemmEx reads A with the other transpose, as if it were packed that way.
+  /// A cuBLAS product reads A with the other transpose, as if it were packed that way.
   Occurrence flip_transpose = kNever;  // KILN_STANDIN_FLIP_TRANSPOSE
   /// A convolution's first output is infinite. Graph replays and runs that time an engine count too.
   Occurrence infinite_forward = kNever;          // KILN_STANDIN_INFINITE_FORWARD

@@ -31,16 +31,16 @@ Number number_of(cudaDataType type) {
   refuse(CUBLAS_STATUS_NOT_SUPPORTED, "data type {} is not modelled", int{type});
 }
 
-/// A rows x columns matrix, whose packed form goes row by row.
-struct Matrix {
+/// `count` matrices of rows x columns, `stride` elements apart. The packed form of each goes row by row.
+struct Matrices {
   Layout layout;
   Operand operand;
 
-  Matrix(const char* name, const void* data, cudaDataType type, int rows, int columns, int leading,
-         bool transposed)
+  Matrices(const char* name, const void* data, cudaDataType type, int rows, int columns, int leading,
+         bool transposed, int count, int64_t stride)
       : layout{number_of(type),
-               {1, 1, rows, columns},
-               {0, 0, transposed ? leading : 1, transposed ? 1 : leading}},
+               {1, count, rows, columns},
+               {0, stride, transposed ? leading : 1, transposed ? 1 : leading}},
         operand{name, data, layout.span_bytes()} {
     const int least = std::max(1, transposed ? columns : rows);
     expect(leading >= least, CUBLAS_STATUS_INVALID_VALUE, "the leading dimension of {} is {}, below {}", name,
@@ -52,9 +52,9 @@ struct Matrix {
 
 /// c = alpha * a * transpose(b) + beta * c, so that every sum runs along two packed rows.
 struct Product {
-  Matrix a;
-  Matrix b;
-  Matrix c;
+  Matrices a;
+  Matrices b;
+  Matrices c;
   float alpha;
   float beta;
   bool tf32;
@@ -67,11 +67,13 @@ struct Product {
       round_to_tf32(right);
     }
     const int64_t depth = a.layout.sizes[3];
+    const int64_t rows = c.layout.sizes[2];
     const int64_t columns = c.layout.sizes[3];
     std::vector<float> sums(c.layout.count());
     for (int64_t i = 0; i < std::ssize(sums); ++i) {
       const float* row = left.data() + i / columns * depth;
-      sums[i] = std::transform_reduce(row, row + depth, right.data() + i % columns * depth, 0.0f);
+      const float* column = right.data() + (i / (rows * columns) * columns + i % columns) * depth;
+      sums[i] = std::transform_reduce(row, row + depth, column, 0.0f);
     }
     scatter(sums, alpha, beta, c.layout, const_cast<void*>(c.operand.data));
   }
@@ -159,17 +161,19 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t
   });
 }
 
-cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m,
-                            int n, int k, const void* alpha, const void* a, cudaDataType a_type, int lda,
-                            const void* b, cudaDataType b_type, int ldb, const void* beta, void* c,
-                            cudaDataType c_type, int ldc, cublasComputeType_t compute,
+cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m,
+                            int n, int k, const void* alpha, const void* a, cudaDataType a_type, int lda, long long a_stride,
+                            const void* b, cudaDataType b_type, int ldb, long long b_stride, const void* beta, void* c,
+                            cudaDataType c_type, int ldc, long long c_stride, int count, cublasComputeType_t compute,
                             cublasGemmAlgo_t /*algorithm*/) {
   return cublas_call(__func__, [&](Runtime& runtime) {
     runtime.require_device();
     const CublasHandle& state = handles[handle];
     runtime.require_stream_on(state.device, state.stream);
     runtime.require_stream_on(current_device, state.stream);
-    expect(m >= 0 && n >= 0 && k >= 0, CUBLAS_STATUS_INVALID_VALUE, "a size is negative");
+    expect(m >= 0 && n >= 0 && k >= 0 && count >= 0, CUBLAS_STATUS_INVALID_VALUE, "a size is negative");
+    // Stricter than cuBLAS, which leaves the result undefined.
+    expect(count <= 1 || c_stride >= int64_t{ldc} * (n - 1) + m, CUBLAS_STATUS_INVALID_VALUE, "the matrices of C overlap");
     check_types(runtime, a_type, b_type, c_type, compute);
 
     bool a_transposed = op_a != CUBLAS_OP_N;
@@ -177,12 +181,12 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cubla
       a_transposed = !a_transposed;
       lda = a_transposed ? k : m;
     }
-    const Product product{.a = {"A", a, a_type, m, k, lda, a_transposed},
-                          .b = {"B", b, b_type, n, k, ldb, op_b == CUBLAS_OP_N},
-                          .c = {"C", c, c_type, m, n, ldc, false},
+    const Product product{.a = {"A", a, a_type, m, k, lda, a_transposed, count, a_stride},
+                          .b = {"B", b, b_type, n, k, ldb, op_b == CUBLAS_OP_N, count, b_stride},
+                          .c = {"C", c, c_type, m, n, ldc, false, count, c_stride},
                           .alpha = host_scalar(runtime, alpha),
                           .beta = host_scalar(runtime, beta),
                           .tf32 = compute == CUBLAS_COMPUTE_32F_FAST_TF32};
-    if (m > 0 && n > 0) runtime.streams.enqueue(state.stream, product_work(product, state));
+    if (m > 0 && n > 0 && count > 0) runtime.streams.enqueue(state.stream, product_work(product, state));
   });
 }

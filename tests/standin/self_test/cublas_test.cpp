@@ -16,6 +16,8 @@ struct Linear {
   float beta = 0;
   cudaDataType input_type = CUDA_R_32F;
   cublasComputeType_t compute = CUBLAS_COMPUTE_32F;
+  int batch = 1;  ///< Of x and y. All share w.
+  int y_stride = 8;
 };
 
 class Cublas : public Fresh {
@@ -23,8 +25,8 @@ class Cublas : public Fresh {
   Cublas() { ok(cublasCreate(&handle_)); }
 
   cublasStatus_t run(const Linear& call) {
-    return cublasGemmEx(handle_, call.op_w, CUBLAS_OP_N, 4, 2, 3, &call.alpha, w_, call.input_type, call.ldw,
-                        x_, call.input_type, 3, &call.beta, y_, CUDA_R_32F, call.ldy, call.compute,
+    return cublasGemmStridedBatchedEx(handle_, call.op_w, CUBLAS_OP_N, 4, 2, 3, &call.alpha, w_, call.input_type, call.ldw, 0,
+                        x_, call.input_type, 3, 6, &call.beta, y_, CUDA_R_32F, call.ldy, call.y_stride, call.batch, call.compute,
                         CUBLAS_GEMM_DEFAULT);
   }
 
@@ -52,6 +54,14 @@ TEST_F(Cublas, FollowsLeadingDimensions) {
   y_ = upload(Floats(9, 7));
   ok(run({.ldy = 5}));
   EXPECT_EQ(download(y_, 9), (Floats{1, 2, 6, -1, 7, 4, 5, 15, 2}));
+}
+
+TEST_F(Cublas, StepsThroughABatchWhoseResultsLieApart) {
+  x_ = upload({1, 2, 3, 4, 5, 6, 0, 0, 1, 1, 0, 0});
+  y_ = upload(Floats(17, 7));
+  ok(run({.batch = 2, .y_stride = 9}));
+  EXPECT_EQ(download(y_, 17), (Floats{1, 2, 6, -1, 4, 5, 15, 2, 7, 0, 0, 1, -1, 1, 0, 1, 2}));
+  EXPECT_EQ(run({.batch = 2, .y_stride = 7}), CUBLAS_STATUS_INVALID_VALUE);
 }
 
 TEST_F(Cublas, AWrongTransposeIsRefusedOrGivesOtherNumbers) {
