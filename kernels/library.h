@@ -21,8 +21,8 @@ struct ConvShape {
   int64_t filter_width;
   PerAxis stride = 1;
   Padding padding = 0;
-  PerAxis dilation = 1;
   int groups = 1;
+  PerAxis dilation = 1;
 
   int64_t padded_height() const { return height + padding.top + padding.bottom; }
   int64_t padded_width() const { return width + padding.left + padding.right; }
@@ -43,12 +43,6 @@ struct ConvShape {
   bool is_dense() const { return groups == 1 && dilation == 1; }
   /// Whether y is x times a matrix, pixel for pixel.
   bool is_matrix_product() const { return taps() == 1 && stride == 1 && padding == 0 && groups == 1; }
-  /// Whether it reads only every n-th pixel of every n-th row, from the first, for one n above 1.
-  bool subsamples() const {
-    return taps() == 1 && padding == 0 && stride.height == stride.width && stride.height > 1;
-  }
-  /// Whether zero channels can be appended to x and the filter. They would move the borders between groups.
-  bool can_pad_channels() const { return groups == 1; }
 
   auto operator<=>(const ConvShape&) const = default;
 };

@@ -36,9 +36,9 @@ struct Padding {
 struct ConvGeometry {
   PerAxis stride = 1;
   Padding padding = 0;
-  PerAxis dilation = 1;  ///< From one tap of the filter to the next, in pixels.
   /// Cuts the input and output channels into this many runs. Each run of outputs sees its own run of inputs.
   int groups = 1;
+  PerAxis dilation = 1;  ///< From one tap of the filter to the next, in pixels.
 };
 
 /// "2", or "2x1" if the axes differ.

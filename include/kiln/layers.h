@@ -30,8 +30,8 @@ struct Conv {
   bool bias = false;
   FanInit init = FanInit::he_in;
   std::optional<double> deviation = {};  ///< Draws from this normal in place of `init`.
-  PerAxis dilation = 1;
   int groups = 1;
+  PerAxis dilation = 1;
 
   Tensor operator()(const Scope& scope, Tensor x) const;
 };

@@ -36,8 +36,7 @@ Launch prepare_convolution(const Convolution& call, Workspace& workspace) {
   };
   const int64_t y_count = s.out_pixels() * s.out_channels;
   const Place x = place(call.x, s.in_pixels() * s.in_channels, method->activations);
-  const Place filter =
-      place(call.filter, s.out_channels * s.patch_size(), DType::fp32);
+  const Place filter = place(call.filter, s.out_channels * s.patch_size(), DType::fp32);
   const Place y = place(call.y, y_count, method->activations);
   const auto residual = call.residual != nullptr
                             ? std::optional(place(call.residual, y_count, method->activations))

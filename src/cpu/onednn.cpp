@@ -109,7 +109,9 @@ struct ConvPrimitive {
 // oneDNN takes groups as one more axis of the filter, which leaves the order in memory as it is.
 Desc filter_desc(const ConvShape& s, dnnl::memory::data_type type, Tag plain, Tag grouped) {
   if (s.groups == 1) return {{s.out_channels, s.in_channels, s.filter_height, s.filter_width}, type, plain};
-  return {{s.groups, s.out_channels / s.groups, s.filter_channels(), s.filter_height, s.filter_width}, type, grouped};
+  return {{s.groups, s.out_channels / s.groups, s.filter_channels(), s.filter_height, s.filter_width},
+          type,
+          grouped};
 }
 
 ConvPrimitive make_primitive(const kernels::Convolution& call, DType dtype) {
@@ -165,9 +167,10 @@ ConvPrimitive make_transposed_primitive(kernels::Convolution call, DType dtype) 
 void multiply(const kernels::MatMul& call, const float* a, const float* b, float* c) {
   std::atomic failure = dnnl::status::success;  // An exception cannot leave a thread.
   const auto product = [&](int64_t i) {
-    const auto status = dnnl::sgemm(call.transpose_a ? 'T' : 'N', call.transpose_b ? 'T' : 'N', call.m, call.n, call.k, 1,
-        a + i * call.a_stride(), call.transpose_a ? call.m : call.k, b + i * call.b_stride(),
-        call.transpose_b ? call.k : call.n, 0, c + i * call.c_stride(), call.n);
+    const auto status =
+        dnnl::sgemm(call.transpose_a ? 'T' : 'N', call.transpose_b ? 'T' : 'N', call.m, call.n, call.k, 1,
+                    a + i * call.a_stride(), call.transpose_a ? call.m : call.k, b + i * call.b_stride(),
+                    call.transpose_b ? call.k : call.n, 0, c + i * call.c_stride(), call.n);
     if (status != dnnl::status::success) failure = status;
   };
   // Called from one of several threads, oneDNN stays on it. Otherwise it shares each product among them all.
@@ -176,7 +179,8 @@ void multiply(const kernels::MatMul& call, const float* a, const float* b, float
   } else {
     for (int64_t i = 0; i < call.batch; ++i) product(i);
   }
-  require(failure == dnnl::status::success, "oneDNN's sgemm failed with status {}", static_cast<int>(failure.load()));
+  require(failure == dnnl::status::success, "oneDNN's sgemm failed with status {}",
+          static_cast<int>(failure.load()));
 }
 
 }  // namespace

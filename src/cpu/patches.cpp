@@ -67,7 +67,7 @@ void gather_patches(const ConvShape& shape, const T* x, Range pixels, Range colu
     int64_t image = pixels.begin / width / height;
     for (int64_t pixel = 0; pixel < pixels.size(); ++pixel) {
       const int64_t top = row * s.stride.height - s.padding.top;
- const int64_t left = column * s.stride.width - s.padding.left;
+      const int64_t left = column * s.stride.width - s.padding.left;
       const bool padded =
           top < 0 || left < 0 || top + s.filter_height > s.height || left + s.filter_width > s.width;
       if (padded && pixel % kPixelsPerRow<T> == 0)
@@ -135,21 +135,21 @@ class FilterGradient {
         if (next.size() == 0) return {};
         return {tensor + next.begin * stride + part.begin, part.size() * kSize, next.size(), stride * kSize};
       };
-      multiply(
-          {.rows = item.rows.size(),
-           .columns = item.columns.size(),
-           .depth = ceil_div(pixels.size(), kPixelsPerRow<T>),
-           .a = gradients.data,
-           .a_stride = gradients.stride,
-           .a_transposed = true,
-           .b = patches.data,
-           .b_stride = patches.stride,
-           .c = sums.data,
-           .c_stride = sums.stride,
-           .bf16_pairs = kPixelsPerRow<T> == 2,
-           .accumulate = first > item.terms.begin,
-           .upcoming = {next_of(dy, outputs, item.rows),
-                        shape_.is_matrix_product() ? next_of(x, shape_.in_channels, item.columns) : Upcoming{}}});
+      multiply({.rows = item.rows.size(),
+                .columns = item.columns.size(),
+                .depth = ceil_div(pixels.size(), kPixelsPerRow<T>),
+                .a = gradients.data,
+                .a_stride = gradients.stride,
+                .a_transposed = true,
+                .b = patches.data,
+                .b_stride = patches.stride,
+                .c = sums.data,
+                .c_stride = sums.stride,
+                .bf16_pairs = kPixelsPerRow<T> == 2,
+                .accumulate = first > item.terms.begin,
+                .upcoming = {
+                    next_of(dy, outputs, item.rows),
+                    shape_.is_matrix_product() ? next_of(x, shape_.in_channels, item.columns) : Upcoming{}}});
     }
     const int64_t size = shape_.patch_size();
     copy_rows(sums.data, sums.stride, item.rows.size(), item.columns.size(),
@@ -167,7 +167,8 @@ class FilterGradient {
 
 // Under a large filter that moves a pixel at a time, gathering would copy each input too often.
 bool suits_patches(const ConvShape& s) {
-  return s.is_dense() && s.in_channels >= kLineFloats && s.taps() <= int64_t{3} * s.stride.height * s.stride.width;
+  return s.is_dense() && s.in_channels >= kLineFloats &&
+         s.taps() <= int64_t{3} * s.stride.height * s.stride.width;
 }
 
 Method patch_filter_gradient(const ConvShape& shape, DType activations) {

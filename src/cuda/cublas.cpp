@@ -27,9 +27,11 @@ Launch Cublas::prepare(const kernels::MatMul& call) const {
     const auto k = static_cast<int>(call.k);
     // cuBLAS is column-major, so it sees each matrix transposed, and is asked for c' = b' * a'.
     check(cublasGemmStridedBatchedEx(handle, call.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N,
-                       call.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N, n, m, k, &one, call.b, type,
-                       call.transpose_b ? k : n, call.b_stride(), call.a, type, call.transpose_a ? m : k, call.a_stride(), &zero, call.c, type,
-                       n, call.c_stride(), static_cast<int>(call.batch), compute, CUBLAS_GEMM_DEFAULT),
+                                     call.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N, n, m, k, &one, call.b,
+                                     type, call.transpose_b ? k : n, call.b_stride(), call.a, type,
+                                     call.transpose_a ? m : k, call.a_stride(), &zero, call.c, type, n,
+                                     call.c_stride(), static_cast<int>(call.batch), compute,
+                                     CUBLAS_GEMM_DEFAULT),
           "multiply matrices");
   };
 }

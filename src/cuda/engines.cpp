@@ -60,7 +60,8 @@ std::string problem_name(const kernels::ConvProblem& problem) {
                      problem.residual ? "+add" : "", problem.relu ? "+relu" : "", name_of(s.dtype), s.batch,
                      s.height, s.width, s.in_channels, s.out_channels, s.filter_height, s.filter_width,
                      to_string(s.stride), to_string(s.padding),
- s.dilation == 1 ? "" : " dilation " + to_string(s.dilation), s.groups == 1 ? "" : fmt::format(" groups {}", s.groups));
+                     s.groups == 1 ? "" : fmt::format(" groups {}", s.groups),
+                     s.dilation == 1 ? "" : " dilation " + to_string(s.dilation));
 }
 
 std::vector<Engine> find_engines(const kernels::ConvProblem& problem, const EngineRequest& request) {

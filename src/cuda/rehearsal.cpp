@@ -67,8 +67,7 @@ Rehearsal::Rehearsal(Device& device, const kernels::ConvProblem& problem)
   result_ = forward ? y : data_gradient ? x : filter;
 
   // The ranges keep every result well inside fp16's.
-  const float filter_range =
-      3 / std::sqrt(static_cast<float>(s.patch_size()));
+  const float filter_range = 3 / std::sqrt(static_cast<float>(s.patch_size()));
   const float dy_range = data_gradient ? 1 : 1 / std::sqrt(static_cast<float>(y.rows));
   if (!data_gradient || problem.sums) call_.x = random(x);
   if (forward || data_gradient) call_.filter = random(filter, -filter_range, filter_range);

@@ -45,8 +45,7 @@ ConvProblem without_prologue(ConvProblem problem) {
 
 // The roofline's time for one pass, in elements moved. A recent card multiplies 500 times as fast.
 double cost_of(const kernels::ConvShape& s) {
-  const int64_t elements = s.in_pixels() * s.in_channels +
-                           s.out_pixels() * s.out_channels;
+  const int64_t elements = s.in_pixels() * s.in_channels + s.out_pixels() * s.out_channels;
   return std::max(static_cast<double>(elements), kernels::Convolution{.shape = s}.flops() / 500);
 }
 

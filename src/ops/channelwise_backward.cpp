@@ -1,6 +1,7 @@
 // Batch norm's gradient takes two passes over the activations: one for two sums a channel, and one for dx.
 #include "kernels/library.h"
 #include "ops/channelwise.h"
+#include "ops/conv_shape.h"
 
 namespace kiln {
 namespace {
@@ -40,12 +41,10 @@ bool drop_zero_pixels(Tensor& term, kernels::Subsampling& sampled) {
   const auto strided = node != graph.nodes().end() ? Call<Convolution>::match(*node) : std::nullopt;
   if (!strided || (*strided)->pass != kernels::ConvPass::data_gradient) return false;
   const kernels::ConvShape whole = (*strided)->shape;
-  if (!whole.subsamples()) return false;
+  if (!subsamples(whole)) return false;
 
   const Call<Convolution> dense(*graph.nodes().insert(node, *node));
-  dense->shape.height = whole.out_height();
-  dense->shape.width = whole.out_width();
-  dense->shape.stride = 1;
+  dense->shape = over_sampled_pixels(whole);
   term = dense.writes(&Convolution::result,
                       {whole.dtype, {whole.batch, whole.out_height(), whole.out_width(), whole.in_channels}});
   sampled = {static_cast<unsigned>(whole.stride.height), static_cast<unsigned>(whole.height),

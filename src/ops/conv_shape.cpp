@@ -1,64 +1,94 @@
 #include "ops/conv_shape.h"
 
-#include <algorithm>
+#include <fmt/core.h>
 
-#include "ops/internal.h"
+#include <algorithm>
 
 namespace kiln {
 namespace {
 
-void check_geometry(const Graph& graph, const ConvGeometry& geometry) {
-  const auto& [stride, padding, dilation, groups] = geometry;
-  graph.check(std::min(stride.height, stride.width) > 0, "a convolution's stride must be positive, not {}",
-              to_string(stride));
-  graph.check(std::min(dilation.height, dilation.width) > 0,
-              "a convolution's dilation must be positive, not {}", to_string(dilation));
-  graph.check(std::min({padding.top, padding.bottom, padding.left, padding.right}) >= 0,
-              "a convolution's padding cannot be negative, and is {} above, {} below, {} left and {} right",
-              padding.top, padding.bottom, padding.left, padding.right);
+std::string geometry_objection(const ConvGeometry& geometry) {
+  const auto& [stride, padding, groups, dilation] = geometry;
+  if (std::min(stride.height, stride.width) < 1)
+    return "a convolution's stride must be positive, not " + to_string(stride);
+  if (std::min(dilation.height, dilation.width) < 1)
+    return "a convolution's dilation must be positive, not " + to_string(dilation);
+  if (std::min({padding.top, padding.bottom, padding.left, padding.right}) >= 0) return "";
+  return fmt::format(
+      "a convolution's padding cannot be negative, and is {} above, {} below, {} left and {} right",
+      padding.top, padding.bottom, padding.left, padding.right);
 }
 
 }  // namespace
 
-void check_groups(Tensor x, int64_t out_channels, int groups) {
-  x.graph().check(groups > 0 && x.channels() % groups == 0 && out_channels % groups == 0,
-                  "a convolution from {} to {} channels cannot have {} groups, which must divide both",
-                  x.channels(), out_channels, groups);
+std::string groups_objection(int64_t in_channels, int64_t out_channels, int groups) {
+  if (groups > 0 && in_channels % groups == 0 && out_channels % groups == 0) return "";
+  return fmt::format("a convolution from {} to {} channels cannot have {} groups, which must divide both",
+                     in_channels, out_channels, groups);
 }
 
-kernels::ConvShape conv_shape(Tensor x, Tensor filter, const ConvGeometry& geometry) {
-  check_image("conv2d", x);
-  check_floating("conv2d", filter);
-  const Graph& graph = x.graph();
-  const Shape& taps = filter.shape();
-  check_geometry(graph, geometry);
-  graph.check(taps.size() == 4, "conv2d needs a filter [out, height, width, in / groups], not {}",
-              to_string(taps));
-  check_groups(x, taps[0], geometry.groups);
-  const int depth = x.channels() / geometry.groups;
-  graph.check(filter.channels() == depth && filter.dtype() == x.dtype(),
-              "conv2d of {} {} in {} group(s) needs a filter [out, height, width, {}] of that type, not {} {}",
-              name_of(x.dtype()), to_string(x.shape()), geometry.groups, depth, name_of(filter.dtype()),
-              to_string(taps));
+std::string conv_objection(const Shape& x, const Shape& filter, const ConvGeometry& geometry) {
+  if (x.size() != 4 || filter.size() != 4) {
+    return fmt::format(
+        "conv2d takes [batch, height, width, in] and a filter [out, height, width, in / groups], not {} and "
+        "{}",
+        to_string(x), to_string(filter));
+  }
+  if (std::string why = geometry_objection(geometry); !why.empty()) return why;
+  if (std::string why = groups_objection(x[3], filter[0], geometry.groups); !why.empty()) return why;
+  const kernels::ConvShape shape = conv_shape(DType::fp32, x, filter, geometry);
+  if (filter[3] != shape.filter_channels()) {
+    return fmt::format("conv2d of {}{} needs a filter [out, height, width, {}], not {}", to_string(x),
+                       shape.groups == 1 ? "" : fmt::format(" in {} groups", shape.groups),
+                       shape.filter_channels(), to_string(filter));
+  }
+  if (shape.reach_down() <= shape.padded_height() && shape.reach_across() <= shape.padded_width()) return "";
+  return fmt::format(
+      "the filter {} spans {}x{} pixels, and is larger than the image {}, which is {}x{} when padded",
+      to_string(filter), shape.reach_down(), shape.reach_across(), to_string(x), shape.padded_height(),
+      shape.padded_width());
+}
 
-  const kernels::ConvShape shape{
-      .dtype = x.dtype(),
-      .batch = x.shape()[0],
-      .height = x.shape()[1],
-      .width = x.shape()[2],
-      .in_channels = x.channels(),
-      .out_channels = taps[0],
-      .filter_height = taps[1],
-      .filter_width = taps[2],
-      .stride = geometry.stride,
-      .padding = geometry.padding,
-      // A single tap has nothing to be apart from, and the fast paths are for filters with no dilation.
-      .dilation = {taps[1] > 1 ? geometry.dilation.height : 1, taps[2] > 1 ? geometry.dilation.width : 1},
-      .groups = geometry.groups};
-  graph.check(shape.reach_down() <= shape.padded_height() && shape.reach_across() <= shape.padded_width(),
-              "the filter {} spans {}x{} pixels, and is larger than the image {}, which is {}x{} when padded",
-              to_string(taps), shape.reach_down(), shape.reach_across(), to_string(x.shape()),
-              shape.padded_height(), shape.padded_width());
+kernels::ConvShape conv_shape(DType dtype, const Shape& x, const Shape& filter,
+                              const ConvGeometry& geometry) {
+  return {.dtype = dtype,
+          .batch = x[0],
+          .height = x[1],
+          .width = x[2],
+          .in_channels = x[3],
+          .out_channels = filter[0],
+          .filter_height = filter[1],
+          .filter_width = filter[2],
+          .stride = geometry.stride,
+          .padding = geometry.padding,
+          .groups = geometry.groups,
+          // A single tap has nothing to be apart from, and the fast paths are for filters with no dilation.
+          .dilation = {filter[1] > 1 ? geometry.dilation.height : 1,
+                       filter[2] > 1 ? geometry.dilation.width : 1}};
+}
+
+Shape conv_result_shape(const kernels::ConvShape& shape) {
+  return {shape.batch, shape.out_height(), shape.out_width(), shape.out_channels};
+}
+
+Padding half_kernel(PerAxis kernel, PerAxis dilation) {
+  const auto half = [](int64_t taps, int apart) { return static_cast<int>(((taps - 1) * apart + 1) / 2); };
+  return {half(kernel.height, dilation.height), half(kernel.width, dilation.width)};
+}
+
+int missing_channels(const kernels::ConvShape& shape, int least) {
+  return shape.groups == 1 && shape.in_channels < least ? least - static_cast<int>(shape.in_channels) : 0;
+}
+
+bool subsamples(const kernels::ConvShape& shape) {
+  return shape.taps() == 1 && shape.padding == 0 && shape.stride.height == shape.stride.width &&
+         shape.stride.height > 1;
+}
+
+kernels::ConvShape over_sampled_pixels(kernels::ConvShape shape) {
+  shape.height = shape.out_height();
+  shape.width = shape.out_width();
+  shape.stride = 1;
   return shape;
 }
 
@@ -66,8 +96,9 @@ std::string conv_name(const kernels::ConvShape& shape) {
   const auto unless_one = [](char letter, PerAxis value) {
     return value == 1 ? std::string() : letter + to_string(value);
   };
-  return fmt::format("conv{}x{}{}{}{}", shape.filter_height, shape.filter_width, unless_one('s', shape.stride),
-                     unless_one('d', shape.dilation), unless_one('g', shape.groups));
+  return fmt::format("conv{}x{}{}{}{}", shape.filter_height, shape.filter_width,
+                     unless_one('s', shape.stride), unless_one('g', shape.groups),
+                     unless_one('d', shape.dilation));
 }
 
 }  // namespace kiln

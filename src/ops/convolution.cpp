@@ -32,10 +32,14 @@ void conv2d_backward(Call<Convolution> forward, Gradients& gradients) {
 }  // namespace
 
 Tensor conv2d(Tensor x, Tensor filter, ConvGeometry geometry) {
+  check_image("conv2d", x);
   Graph& graph = x.graph();
-  ConvShape shape = conv_shape(x, filter, geometry);
-  const int missing = graph.options().target.min_conv_channels - x.channels();
-  if (missing > 0 && shape.can_pad_channels()) {
+  graph.check(filter.dtype() == x.dtype(), "conv2d of {} needs a filter of that type, not {}",
+              name_of(x.dtype()), name_of(filter.dtype()));
+  const std::string objection = conv_objection(x.shape(), filter.shape(), geometry);
+  graph.check(objection.empty(), "{}", objection);
+  ConvShape shape = conv_shape(x.dtype(), x.shape(), filter.shape(), geometry);
+  if (const int missing = missing_channels(shape, graph.options().target.min_conv_channels); missing > 0) {
     x = pad_channels(x, 0, missing);
     filter = pad_channels(filter, 0, missing);
     shape.in_channels = x.channels();
@@ -44,8 +48,7 @@ Tensor conv2d(Tensor x, Tensor filter, ConvGeometry geometry) {
       .reads(&Convolution::x, x)
       .reads(&Convolution::filter, filter)
       .backward(conv2d_backward)
-      .writes(&Convolution::result,
-              {x.dtype(), {shape.batch, shape.out_height(), shape.out_width(), shape.out_channels}});
+      .writes(&Convolution::result, {x.dtype(), conv_result_shape(shape)});
 }
 
 }  // namespace kiln

@@ -38,23 +38,19 @@ Tensor with_bias(const Scope& scope, Tensor y) {
   return add_bias(y, scope.parameter("bias", {y.channels()}, Role::affine, Init::constant(0)));
 }
 
-Padding padding_of(const Conv& conv) {
-  if (conv.padding != Conv::kHalfKernel) return conv.padding;
-  const auto half = [](int64_t taps, int dilation) { return static_cast<int>(((taps - 1) * dilation + 1) / 2); };
-  return {half(conv.kernel.height, conv.dilation.height), half(conv.kernel.width, conv.dilation.width)};
-}
-
 }  // namespace
 
 Tensor Conv::operator()(const Scope& scope, Tensor x) const {
   scope.enter();
   check_image("Conv", x);
   x.graph().check(channels > 0 && kernel.height > 0 && kernel.width > 0,
-                  "a Conv's channels and kernel must be positive, not {} and {}", channels, to_string(kernel));
-  check_groups(x, channels, groups);
+                  "a Conv's channels and kernel must be positive, not {} and {}", channels,
+                  to_string(kernel));
+  const std::string objection = groups_objection(x.channels(), channels, groups);
+  x.graph().check(objection.empty(), "{}", objection);
   const Shape shape{channels, kernel.height, kernel.width, x.channels() / groups};
-  const Tensor y =
-      conv2d(x, weight_of(*this, scope, shape, groups), {stride, padding_of(*this), dilation, groups});
+  const Padding zeros = padding == kHalfKernel ? half_kernel(kernel, dilation) : padding;
+  const Tensor y = conv2d(x, weight_of(*this, scope, shape, groups), {stride, zeros, groups, dilation});
   return bias ? with_bias(scope, y) : y;
 }
 

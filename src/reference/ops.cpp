@@ -151,8 +151,10 @@ Array conv2d(const Array& image, const Array& filter, ConvGeometry geometry) {
     return (image.shape[axis] + padding - dilation * (filter.shape[axis] - 1) - 1) / stride + 1;
   };
   const Padding padding = geometry.padding;
-  const int64_t height = extent(1, padding.top + padding.bottom, geometry.dilation.height, geometry.stride.height);
-  const int64_t width = extent(2, padding.left + padding.right, geometry.dilation.width, geometry.stride.width);
+  const int64_t height =
+      extent(1, padding.top + padding.bottom, geometry.dilation.height, geometry.stride.height);
+  const int64_t width =
+      extent(2, padding.left + padding.right, geometry.dilation.width, geometry.stride.width);
   const int64_t depth = filter.shape[3];
   const auto output = [&](int64_t n, int64_t row, int64_t column, int64_t k) {
     const int64_t group = k / (filter.shape[0] / geometry.groups);
@@ -181,6 +183,43 @@ Array linear(const Array& x, const Array& weight) {
     }
   }
   return y;
+}
+
+Array matmul(const Array& a, const Array& b) {
+  const size_t rank = std::max(a.shape.size(), b.shape.size());
+  const auto widened = [&](Shape shape) {
+    shape.insert(shape.begin(), rank - shape.size(), 1);
+    return shape;
+  };
+  const Shape left = widened(a.shape);
+  const Shape right = widened(b.shape);
+  const int64_t rows = left[rank - 2];
+  const int64_t depth = left.back();
+  const int64_t columns = right.back();
+  Shape shape(rank - 2);
+  for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = std::max(left[axis], right[axis]);
+  const int64_t batch = elements(shape);
+  shape.insert(shape.end(), {rows, columns});
+
+  // Which of an operand's matrices product `n` takes.
+  const auto matrix = [&](const Shape& operand, int64_t n) {
+    int64_t index = 0;
+    int64_t step = 1;
+    for (size_t axis = rank - 2; axis-- > 0; n /= shape[axis]) {
+      index += n % shape[axis] % operand[axis] * step;
+      step *= operand[axis];
+    }
+    return index;
+  };
+  const auto product = [&](int64_t n, int64_t, int64_t row, int64_t column) {
+    Real sum;
+    for (int64_t k = 0; k < depth; ++k) {
+      sum += a.values[(matrix(left, n) * rows + row) * depth + k] *
+             b.values[(matrix(right, n) * depth + k) * columns + column];
+    }
+    return sum;
+  };
+  return reshape(generate({batch, 1, rows, columns}, product), shape);
 }
 
 Array local_response_norm(const Array& x, const ResponseNormOptions& options) {

@@ -40,6 +40,8 @@ Array pad_channels(const Array& x, int before, int after);
 Array add_bias(Array x, const Array& bias);
 Array conv2d(const Array& x, const Array& filter, ConvGeometry geometry = {});
 Array linear(const Array& x, const Array& weight);
+/// The last two axes are the matrices. Those before them are broadcast, as in NumPy.
+Array matmul(const Array& a, const Array& b);
 Array local_response_norm(const Array& x, const ResponseNormOptions& options = {});
 Array max_pool(const Array& x, PoolWindow window);
 Array avg_pool(const Array& x, PoolWindow window);

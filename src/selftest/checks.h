@@ -40,6 +40,8 @@ inline DeviceOptions fast_path_options() {
 std::vector<Check> op_checks();
 /// The loss, the input kernel, conversions and batch statistics against the oracle.
 std::vector<Check> kernel_checks();
+/// Batches of matrix products against the oracle.
+std::vector<Check> product_checks();
 /// The keypoint losses, their gradients and the colour map against the oracle.
 std::vector<Check> keypoint_checks();
 std::vector<Check> counting_checks();

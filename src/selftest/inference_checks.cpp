@@ -1,4 +1,5 @@
 #include "engine/synthetic.h"
+#include "ops/conv_shape.h"
 #include "ops/fold.h"
 #include "selftest/checks.h"
 #include "selftest/op_cases.h"
@@ -24,15 +25,18 @@ struct Convolved {
 };
 
 template <class Tail>
-OpCase after_conv(const char* name, int channels, int kernel, Tail tail) {
+OpCase after_conv(const char* name, int channels, PerAxis kernel, Tail tail, int groups = 1,
+                  PerAxis dilation = 1) {
+  const ConvGeometry geometry{
+      .padding = half_kernel(kernel, dilation), .groups = groups, .dilation = dilation};
   const Shape vector{channels};
   const auto formula = [=]<class Operand>(const std::vector<Operand>& in) {
     const auto x = in[0] * 2;  // A temporary, whose memory a result may take.
-    return tail(Convolved<Operand>{in, x, conv2d(x, in[1], {.padding = kernel / 2})}) * 2;
+    return tail(Convolved<Operand>{in, x, conv2d(x, in[1], geometry)}) * 2;
   };
   return {.name = name,
           .inputs = {{{3, 9, 7, channels}},
-                     {{channels, kernel, kernel, channels}, Kind::activation, 0, 0.2},
+                     {{channels, kernel.height, kernel.width, channels / groups}, Kind::activation, 0, 0.2},
                      {vector, Kind::vector, 1, 0.5},
                      {vector, Kind::vector, 0, 0.5},
                      {vector, Kind::constant, 0.5, 0.5},
@@ -43,10 +47,14 @@ OpCase after_conv(const char* name, int channels, int kernel, Tail tail) {
 }
 
 std::vector<OpCase> folding_cases() {
+  const auto block = [](const auto& c) { return relu(c.norm(c.y) + c.x * 0.5F); };
   return {
+      after_conv("fold_grouped", 24, 3, block, 3),
+      after_conv("fold_depthwise", 18, 5, block, 18),
+      after_conv("fold_dilated", 8, {3, 5}, block, 1, {3, 2}),
       after_conv("fold_bn", 3, 3, [](const auto& c) { return c.norm(c.y); }),
       after_conv("fold_bn_leaky_relu", 18, 3, [](const auto& c) { return leaky_relu(c.norm(c.y), 0.1F); }),
-      after_conv("fold_bn_add_relu", 32, 1, [](const auto& c) { return relu(c.norm(c.y) + c.x * 0.5F); }),
+      after_conv("fold_bn_add_relu", 32, 1, block),
       after_conv("fold_bn_add_own_input", 16, 3, [](const auto& c) { return relu(c.norm(c.y) + c.x); }),
       after_conv("fold_bias_then_bn", 8, 1, [](const auto& c) { return c.norm(c.biased()); }),
       after_conv("fold_not_a_residual", 8, 3, [](const auto& c) { return c.norm(c.x) + c.y; }),

@@ -158,6 +158,21 @@ void add_shortcuts(std::vector<OpCase>& cases) {
   }));
 }
 
+// Only the first one's gradient is zero on all but an even grid of pixels, which the tail's kernel can skip.
+void add_uneven_shortcuts(std::vector<OpCase>& cases) {
+  const auto add = [&](const char* name, ConvGeometry geometry) {
+    std::vector<CaseInput> inputs = norm_inputs({2, 9, 7, 8});
+    inputs.insert(inputs.end(), 2, {{8, 1, 1, 8 / geometry.groups}, Kind::activation, 0, 0.2});
+    cases.push_back(make(fmt::format("bn_add_relu_shortcut_{}", name), inputs, [geometry](const auto& in) {
+      const auto y = relu(norm(in[0], in) + in[5]);
+      return conv2d(y, in[6], geometry) + conv2d(y, in[7], geometry);
+    }));
+  };
+  add("grouped", {.stride = 2, .groups = 2});
+  add("uneven_stride", {.stride = {2, 3}});
+  add("padded_on_one_side", {.stride = 2, .padding = {0, 0, 1, 0}});
+}
+
 void add_norm_pools(std::vector<OpCase>& cases) {
   const PoolWindow window{.size = 3, .stride = 2, .padding = 1};
   for (const int channels : {3, 18, 24}) {
@@ -213,6 +228,17 @@ void add_products(std::vector<OpCase>& cases) {
   conv("conv_1x1", {3, 5, 7, 32}, {16, 1, 1, 32}, {});
   conv("conv_1x1_stride_2", {2, 8, 7, 16}, {40, 1, 1, 16}, {.stride = 2});
   conv("conv_1x3", {2, 5, 9, 1}, {6, 1, 3, 1}, {});
+  conv("conv_grouped", {2, 7, 5, 24}, {36, 3, 3, 8}, {.padding = 1, .groups = 3});
+  conv("conv_grouped_1x1", {2, 5, 7, 32}, {48, 1, 1, 16}, {.groups = 2});
+  conv("conv_grouped_2_channels", {2, 7, 5, 2}, {6, 3, 3, 1}, {.groups = 2});  // Too few for a GPU's liking.
+  conv("conv_depthwise", {2, 9, 6, 18}, {18, 5, 5, 1}, {.padding = 2, .groups = 18});
+  conv("conv_depthwise_stride_2", {2, 8, 6, 24}, {24, 3, 3, 1},
+       {.stride = 2, .padding = {0, 1, 0, 1}, .groups = 24});
+  conv("conv_dilated", {2, 9, 7, 16}, {8, 3, 3, 16}, {.padding = 2, .dilation = 2});
+  conv("conv_dilated_stem", {2, 9, 11, 3}, {8, 3, 3, 3}, {.stride = 2, .dilation = {3, 2}});
+  conv("conv_7x1", {2, 9, 6, 16}, {8, 7, 1, 16}, {.stride = {1, 2}, .padding = {3, 0}});
+  conv("conv_uneven_in_every_way", {2, 11, 10, 6}, {4, 3, 2, 3},
+       {.stride = {2, 3}, .padding = {1, 2, 3, 0}, .groups = 2, .dilation = {3, 2}});
   cases.push_back(
       make("linear", {{{5, 37}}, {{11, 37}}}, [](const auto& in) { return linear(in[0], in[1]); }));
   cases.push_back(make("linear_flatten", {{{3, 2, 5, 8}}, {{16, 80}}},
@@ -236,6 +262,7 @@ std::vector<OpCase> op_cases() {
   add_routing(cases);
   add_channelwise(cases);
   add_shortcuts(cases);
+  add_uneven_shortcuts(cases);
   add_norm_pools(cases);
   add_response_norms(cases);
   add_pools(cases);

@@ -98,8 +98,8 @@ std::vector<Check> op_checks() {
 
 std::vector<Check> all_checks() {
   std::vector<Check> checks;
-  for (const auto family : {op_checks, kernel_checks, counting_checks, histogram_checks, keypoint_checks,
-                            update_checks, rule_checks, training_checks, inference_checks}) {
+  for (const auto family : {op_checks, kernel_checks, product_checks, counting_checks, histogram_checks,
+                            keypoint_checks, update_checks, rule_checks, training_checks, inference_checks}) {
     for (Check& check : family()) checks.push_back(std::move(check));
   }
   return checks;

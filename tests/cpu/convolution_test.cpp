@@ -36,7 +36,8 @@ struct Problem {
   explicit Problem(const ConvShape& s)
       : shape(s),
         x(noise(s.batch * s.height * s.width * s.in_channels, 1, s.dtype)),
-        filter(noise(s.out_channels * s.filter_height * s.filter_width * s.in_channels, 2, s.dtype)),
+        filter(
+            noise(s.out_channels * s.filter_height * s.filter_width * s.in_channels / s.groups, 2, s.dtype)),
         y(noise(s.batch * s.out_height() * s.out_width() * s.out_channels, 3, s.dtype)) {}
 
   Convolution call(ConvPass pass) const {
@@ -55,17 +56,21 @@ struct Problem {
     const ConvShape& s = shape;
     std::vector<double> sums(result_size(pass));
     const int64_t taps = s.filter_height * s.filter_width;
+    const int64_t depth = s.in_channels / s.groups;
     for (int64_t pixel = 0; pixel < s.batch * s.out_height() * s.out_width(); ++pixel) {
       for (int64_t tap = 0; tap < taps; ++tap) {
         const int64_t line = pixel / s.out_width();
-        const int64_t row = line % s.out_height() * s.stride + tap / s.filter_width - s.padding;
-        const int64_t column = pixel % s.out_width() * s.stride + tap % s.filter_width - s.padding;
+        const int64_t row = line % s.out_height() * s.stride.height +
+                            tap / s.filter_width * s.dilation.height - s.padding.top;
+        const int64_t column =
+            pixel % s.out_width() * s.stride.width + tap % s.filter_width * s.dilation.width - s.padding.left;
         if (row < 0 || row >= s.height || column < 0 || column >= s.width) continue;
-        const int64_t in = ((line / s.out_height() * s.height + row) * s.width + column) * s.in_channels;
+        const int64_t start = ((line / s.out_height() * s.height + row) * s.width + column) * s.in_channels;
         for (int64_t k = 0; k < s.out_channels; ++k) {
           const int64_t out = pixel * s.out_channels + k;
-          const int64_t weight = (k * taps + tap) * s.in_channels;
-          for (int64_t c = 0; c < s.in_channels; ++c) {
+          const int64_t weight = (k * taps + tap) * depth;
+          const int64_t in = start + k / (s.out_channels / s.groups) * depth;
+          for (int64_t c = 0; c < depth; ++c) {
             if (pass == ConvPass::forward) sums[out] += double{x[in + c]} * filter[weight + c];
             if (pass == ConvPass::data_gradient) sums[in + c] += double{y[out]} * filter[weight + c];
             if (pass == ConvPass::filter_gradient) sums[weight + c] += double{y[out]} * x[in + c];
@@ -127,9 +132,10 @@ void expect_close(const Floats& actual, const std::vector<double>& expected, DTy
     ASSERT_NEAR(actual[i], expected[i], tolerance + rounding * std::abs(expected[i])) << "at " << i;
 }
 
-ConvShape shape_of(int batch, int height, int width, int inputs, int outputs, int side, int stride,
-                   int padding) {
-  return {DType::fp32, batch, height, width, inputs, outputs, side, side, stride, padding};
+ConvShape shape_of(int batch, int height, int width, int inputs, int outputs, PerAxis kernel, PerAxis stride,
+                   Padding padding, int groups = 1, PerAxis dilation = 1) {
+  return {DType::fp32,   batch,        height, width,   inputs, outputs,
+          kernel.height, kernel.width, stride, padding, groups, dilation};
 }
 
 ConvShape in_type(DType dtype, ConvShape shape) {
@@ -214,8 +220,47 @@ TEST_P(Patches, SumBf16InFp32) {
 INSTANTIATE_TEST_SUITE_P(
     Shapes, Patches,
     testing::Values(shape_of(3, 19, 21, 18, 7, 1, 1, 0), shape_of(2, 5, 7, 530, 550, 1, 1, 0),
-                    shape_of(2, 15, 22, 40, 24, 1, 2, 0), shape_of(3, 21, 18, 75, 19, 3, 2, 1),
+                    shape_of(2, 15, 22, 40, 24, 1, 2, 0),
+                    shape_of(2, 15, 22, 20, 24, {2, 3}, {3, 2}, {0, 2, 1, 0}),
+                    shape_of(2, 9, 11, 20, 24, {1, 3}, 1, {0, 1}),
+                    shape_of(2, 9, 11, 20, 24, 1, 1, {0, 1, 0, 2}), shape_of(3, 21, 18, 75, 19, 3, 2, 1),
                     shape_of(1, 2, 2, 16, 16, 3, 2, 3)));  // Windows wholly in the padding.
+
+// Each differs in one way from a shape that one of kiln's own methods takes.
+class NearMisses : public testing::TestWithParam<ConvShape> {};
+
+ConvShape near_winograd(PerAxis stride, Padding padding, int groups = 1, PerAxis dilation = 1) {
+  return shape_of(2, 21, 18, 32, 64, 3, stride, padding, groups, dilation);
+}
+
+ConvShape near_patches(PerAxis kernel, int groups = 1, PerAxis dilation = 1) {
+  return shape_of(2, 15, 12, 32, 64, kernel, kernel == 1 ? 1 : 2, 0, groups, dilation);
+}
+
+TEST(OwnMethods, TakeTheShapesThatTheNearMissesComeFrom) {
+  EXPECT_TRUE(suits_winograd(near_winograd(1, 1)));
+  EXPECT_TRUE(suits_patches(near_patches(1)));
+  EXPECT_TRUE(suits_patches(near_patches(3)));
+}
+
+TEST_P(NearMisses, AreLeftToTheLibraryAndMatchDirectSums) {
+  EXPECT_FALSE(suits_winograd(GetParam()));
+  EXPECT_FALSE(suits_patches(GetParam()));
+  const Problem problem(GetParam());
+  for (const ConvPass pass : kPasses) {
+    SCOPED_TRACE(problem.call(pass).name());
+    expect_close(result_on(3, problem, pass), problem.direct(pass));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Shapes, NearMisses,
+                         testing::Values(near_winograd({1, 2}, 1), near_winograd({2, 1}, 1),
+                                         near_winograd(1, {1, 0}), near_winograd(1, {1, 0, 1, 1}),
+                                         near_winograd(1, {1, 1, 1, 2}), near_winograd(1, 1, 2),
+                                         near_winograd(1, 1, 32), near_winograd(1, 1, 1, {1, 2}),
+                                         near_winograd(1, 1, 1, {2, 1}), near_patches(1, 2),
+                                         near_patches(3, 2), near_patches(3, 1, {1, 2}),
+                                         near_patches(3, 1, {2, 1})));
 
 }  // namespace
 }  // namespace kiln::cpu

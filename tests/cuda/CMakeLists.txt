@@ -14,8 +14,9 @@ endfunction()
 kiln_on_standin(kiln_standin_program)
 set_target_properties(kiln_standin_program PROPERTIES OUTPUT_NAME kiln_standin)
 
-kiln_test(cuda SOURCES device_test.cpp engines_test.cpp faults_test.cpp logging_test.cpp tuning_test.cpp
-          LINK kiln_selftest kiln_train kiln_standin)
+kiln_test(cuda SOURCES device_test.cpp engines_test.cpp faults_test.cpp geometry_test.cpp logging_test.cpp
+                        tuning_test.cpp
+          LINK kiln_cuda kiln_nvidia_headers kiln_selftest kiln_train kiln_standin)
 set_target_properties(cuda_test PROPERTIES KILN_GPU emulated_kernels)
 
 if(KILN_MPI)

@@ -23,6 +23,7 @@ class Checks : public OnStandin {
 
 TEST_F(Checks, OpsMatchTheOracle) { expect_all_pass(op_checks()); }
 TEST_F(Checks, KernelsMatchTheOracle) { expect_all_pass(kernel_checks()); }
+TEST_F(Checks, ProductsMatchTheOracle) { expect_all_pass(product_checks()); }
 TEST_F(Checks, KeypointKernelsMatchTheOracle) { expect_all_pass(keypoint_checks()); }
 TEST_F(Checks, UpdateMatchesTheOracle) { expect_all_pass(update_checks()); }
 TEST_F(Checks, EveryRuleMatchesItsPlainLoop) { expect_all_pass(rule_checks()); }

@@ -28,6 +28,7 @@ class OnCpu : public ::testing::Test {
 
 TEST_F(OnCpu, OpsMatchTheOracle) { expect_all_pass(op_checks()); }
 TEST_F(OnCpu, KernelsMatchTheOracle) { expect_all_pass(kernel_checks()); }
+TEST_F(OnCpu, ProductsMatchTheOracle) { expect_all_pass(product_checks()); }
 TEST_F(OnCpu, KeypointKernelsMatchTheOracle) { expect_all_pass(keypoint_checks()); }
 TEST_F(OnCpu, UpdateMatchesTheOracle) { expect_all_pass(update_checks()); }
 TEST_F(OnCpu, OptimisationsLeaveTrainingAsItIs) { expect_all_pass(training_checks()); }

@@ -37,7 +37,7 @@ struct Matrices {
   Operand operand;
 
   Matrices(const char* name, const void* data, cudaDataType type, int rows, int columns, int leading,
-         bool transposed, int count, int64_t stride)
+           bool transposed, int count, int64_t stride)
       : layout{number_of(type),
                {1, count, rows, columns},
                {0, stride, transposed ? leading : 1, transposed ? 1 : leading}},
@@ -161,11 +161,13 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t
   });
 }
 
-cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m,
-                            int n, int k, const void* alpha, const void* a, cudaDataType a_type, int lda, long long a_stride,
-                            const void* b, cudaDataType b_type, int ldb, long long b_stride, const void* beta, void* c,
-                            cudaDataType c_type, int ldc, long long c_stride, int count, cublasComputeType_t compute,
-                            cublasGemmAlgo_t /*algorithm*/) {
+cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t op_a,
+                                          cublasOperation_t op_b, int m, int n, int k, const void* alpha,
+                                          const void* a, cudaDataType a_type, int lda, long long a_stride,
+                                          const void* b, cudaDataType b_type, int ldb, long long b_stride,
+                                          const void* beta, void* c, cudaDataType c_type, int ldc,
+                                          long long c_stride, int count, cublasComputeType_t compute,
+                                          cublasGemmAlgo_t /*algorithm*/) {
   return cublas_call(__func__, [&](Runtime& runtime) {
     runtime.require_device();
     const CublasHandle& state = handles[handle];
@@ -173,7 +175,8 @@ cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation
     runtime.require_stream_on(current_device, state.stream);
     expect(m >= 0 && n >= 0 && k >= 0 && count >= 0, CUBLAS_STATUS_INVALID_VALUE, "a size is negative");
     // Stricter than cuBLAS, which leaves the result undefined.
-    expect(count <= 1 || c_stride >= int64_t{ldc} * (n - 1) + m, CUBLAS_STATUS_INVALID_VALUE, "the matrices of C overlap");
+    expect(count <= 1 || c_stride >= int64_t{ldc} * (n - 1) + m, CUBLAS_STATUS_INVALID_VALUE,
+           "the matrices of C overlap");
     check_types(runtime, a_type, b_type, c_type, compute);
 
     bool a_transposed = op_a != CUBLAS_OP_N;

@@ -25,9 +25,10 @@ class Cublas : public Fresh {
   Cublas() { ok(cublasCreate(&handle_)); }
 
   cublasStatus_t run(const Linear& call) {
-    return cublasGemmStridedBatchedEx(handle_, call.op_w, CUBLAS_OP_N, 4, 2, 3, &call.alpha, w_, call.input_type, call.ldw, 0,
-                        x_, call.input_type, 3, 6, &call.beta, y_, CUDA_R_32F, call.ldy, call.y_stride, call.batch, call.compute,
-                        CUBLAS_GEMM_DEFAULT);
+    return cublasGemmStridedBatchedEx(handle_, call.op_w, CUBLAS_OP_N, 4, 2, 3, &call.alpha, w_,
+                                      call.input_type, call.ldw, 0, x_, call.input_type, 3, 6, &call.beta, y_,
+                                      CUDA_R_32F, call.ldy, call.y_stride, call.batch, call.compute,
+                                      CUBLAS_GEMM_DEFAULT);
   }
 
   Floats result(const Linear& call) {
