@@ -24,14 +24,7 @@ constexpr int vector_width(DType dtype, int channels) {
   return width;
 }
 
-// An activation is its slope below zero: 0 is ReLU, 1 is none, and leaky ReLU lies between.
-// Multiplying, where a maximum would do for ReLU, lets a NaN through to the overflow check.
+/// The slope of the rectifier that changes nothing.
 inline constexpr float kNoActivation = 1.0F;
-
-KILN_HOST_DEVICE inline float leak(float value, bool positive, float slope) {
-  return positive ? value : value * slope;
-}
-
-KILN_HOST_DEVICE inline float activate(float value, float slope) { return leak(value, value > 0, slope); }
 
 }  // namespace kiln::kernels

@@ -1,10 +1,12 @@
 // Kernels that treat each element alike. Storage is `dtype`, arithmetic fp32. Outputs may alias inputs.
 #pragma once
 
-#include "kernels/common.h"
+#include "kernels/activation.h"
 #include "kernels/noise.h"
 
 namespace kiln::kernels {
+
+KILN_HOST_DEVICE inline float activate(float x, float slope) { return Rectifier{slope}(x); }
 
 /// y = activate(a + b); `b` may be left out.
 struct AddActivate {

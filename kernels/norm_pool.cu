@@ -1,4 +1,5 @@
-// Launch: a thread for each vector of the tensor that is written. Overlapping windows meet in the cache.
+// What each kernel computes, moves and requires is stated with its arguments, in norm_pool.h.
+#include "kernels/activation.cuh"
 #include "kernels/norm_gradient.cuh"
 #include "kernels/norm_pool.h"
 #include "kernels/pixel.cuh"
@@ -9,7 +10,7 @@ namespace {
 // Left to itself, ptxas spills registers to fit more blocks on an SM than these kernels need.
 constexpr int kMinBlocks = 3;
 
-template <class T, int Width>
+template <class T, int Width, Form kForm>
 __global__ void __launch_bounds__(kBlockSize, kMinBlocks) norm_pool_kernel(NormPool k) {
   PixelVector at;
   if (!pixel_vector<Width>(k.shape.rows.output, k.shape.columns.output, k.shape.channels, at)) return;
@@ -19,21 +20,24 @@ __global__ void __launch_bounds__(kBlockSize, kMinBlocks) norm_pool_kernel(NormP
   float chosen[Width] = {};
   Pack<uint8_t, Width> winners = {};
   bool first = true;
-  // An activation keeps the order of its inputs, so it is applied to the winner alone.
+  // A rectifier keeps the order of its inputs, so it is applied to the winner alone. SiLU and GELU do not.
   k.shape.for_inputs_of({at.image, at.row, at.column}, [&](int64_t pixel, int place, float) {
     const auto x = load<T, Width>(k.x, pixel + at.channel);
+    auto values = lanes<Width>([&](int i) { return scale_shift(x[i], scale[i], shift[i]); });
+    if constexpr (kForm == Form::any) values = activated(k.activation, values);
 #pragma unroll
     for (int i = 0; i < Width; ++i) {
-      const float value = scale_shift(x[i], scale[i], shift[i]);
-      if (first || beats(value, best[i])) {
-        best[i] = value;
+      if (first || beats(values[i], best[i])) {
+        best[i] = values[i];
         chosen[i] = x[i];
         winners.items[i] = static_cast<uint8_t>(place);
       }
     }
     first = false;
   });
-  store_each<T, Width>(k.y, at.offset, [&](int i) { return activate(best[i], k.slope); });
+  store_each<T, Width>(k.y, at.offset, [&](int i) {
+    return kForm == Form::rectifier ? Rectifier{k.activation.parameter}(best[i]) : best[i];
+  });
   if (k.winners == nullptr) return;
   store(k.winners, at.offset, winners);
   store_each<T, Width>(k.chosen, at.offset, [&](int i) { return chosen[i]; });
@@ -60,8 +64,9 @@ __global__ void __launch_bounds__(kBlockSize, kMinBlocks) norm_pool_gradient_ker
 void enqueue(const NormPool& kernel, CudaStream stream) {
   const PoolShape& shape = kernel.shape;
   const int64_t per_image = shape.output_pixels() / shape.batch * shape.channels;
-  with_vector(shape.dtype, shape.channels, [&]<class T, int Width>() {
-    launch(norm_pool_kernel<T, Width>, thread_per_vector(shape.batch, per_image / Width), stream, kernel);
+  with_form(shape.dtype, shape.channels, kernel.activation, [&]<class T, int Width, Form kForm>() {
+    launch(norm_pool_kernel<T, Width, kForm>, thread_per_vector(shape.batch, per_image / Width), stream,
+           kernel);
   });
 }
 

@@ -3,17 +3,23 @@
 // a stride of 2.
 #pragma once
 
+#include "kernels/activation.h"
 #include "kernels/pool.h"
 
 namespace kiln::kernels {
 
-/// y = max_pool(activate(x * scale + shift)). For backward, `winners` gets each maximum's place in its window
-/// and `chosen` the x that it came from. No other x has a gradient, so ChannelGradientSums can run on
-/// `chosen`, at the pooled size. Bytes: 3.25, where separate kernels move 6.75.
+/// Forward.
+///
+/// Computes  y = max_pool(f(x * scale + shift)). For backward, `winners` gets each maximum's place in its
+///           window and `chosen` the x that it came from. No other x has a gradient, so ChannelGradientSums
+///           can run on `chosen`, at the pooled size.
+/// Bytes     2 read + 1.25 written (y, chosen, winners), where separate kernels move 6.75.
+/// Launch    256 threads a block, a thread for each vector of y. Overlapping windows meet in the cache.
+/// Requires  At most 256 places in a window. `winners` and `chosen` are given or left out together.
 struct NormPool {
   static constexpr const char* kName = "norm_pool";
   PoolShape shape;
-  float slope = kNoActivation;
+  Activation activation;
   const void* x;
   const float* scale;
   const float* shift;
@@ -22,8 +28,14 @@ struct NormPool {
   void* chosen;
 };
 
-/// BatchNormGradient, with a pixel's g gathered from the windows that it won. dx may alias x. Bytes: 4.75,
-/// where separate kernels move 8.75.
+/// BatchNormGradient, behind the pool.
+///
+/// Computes  dx = scale * (G - g_mean - (x - mean) * x_weight), where a pixel's G is the sum of g over the
+///           windows that it won. g is the pooled gradient, already taken back through the activation.
+/// Bytes     2.75 read (x, g, winners) + 2 written, where separate kernels move 8.75.
+/// Launch    256 threads a block, a thread for each vector of dx. It gathers from the windows over its pixel,
+///           so there are no atomics and nothing to clear first.
+/// Requires  Every operand. dx may alias x.
 struct NormPoolGradient {
   static constexpr const char* kName = "norm_pool_gradient";
   PoolShape shape;

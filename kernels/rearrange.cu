@@ -1,3 +1,5 @@
+// What each kernel computes, moves and requires is stated with its arguments, in rearrange.h.
+#include "kernels/activation.cuh"
 #include "kernels/pixel.cuh"
 #include "kernels/rearrange.h"
 
@@ -6,7 +8,6 @@ namespace {
 
 constexpr int kSide = 32;
 
-// Launch: a block a square tile, which turns in shared memory so that loads and stores both coalesce.
 template <class T>
 __global__ void __launch_bounds__(kBlockSize) transpose_kernel(Transpose k) {
   __shared__ float tile[kSide][kSide + 1];  // The spare column spreads a column over the banks.
@@ -30,14 +31,18 @@ __global__ void __launch_bounds__(kBlockSize) transpose_kernel(Transpose k) {
   }
 }
 
-// Launch: a thread for each vector of y.
-template <class T, int Width>
+template <class T, int Width, Form kForm>
 __global__ void __launch_bounds__(kBlockSize) upsample_kernel(Upsample k) {
   PixelVector at;
   if (!pixel_vector<Width>(k.height, k.width, k.channels, at)) return;
   const auto x = load<T, Width>(k.x, k.in_x(at.image, at.row, at.column) + at.channel);
   const auto residual = load_or<T, Width>(k.residual, at.offset, 0);
-  store_each<T, Width>(k.y, at.offset, [&](int i) { return activate(x[i] + residual[i], k.slope); });
+  const auto z = lanes<Width>([&](int i) { return x[i] + residual[i]; });
+  if constexpr (kForm == Form::rectifier) {
+    store_each<T, Width>(k.y, at.offset, [&](int i) { return Rectifier{k.activation.parameter}(z[i]); });
+  } else {
+    store_activated<T>(k.activation, z, k.y, k.derivatives, at.offset);
+  }
 }
 
 }  // namespace
@@ -50,8 +55,9 @@ void enqueue(const Transpose& kernel, CudaStream stream) {
 
 void enqueue(const Upsample& kernel, CudaStream stream) {
   const int64_t per_image = int64_t{kernel.height} * kernel.width * kernel.channels;
-  with_vector(kernel.dtype, kernel.channels, [&]<class T, int Width>() {
-    launch(upsample_kernel<T, Width>, thread_per_vector(kernel.batch, per_image / Width), stream, kernel);
+  with_form(kernel.dtype, kernel.channels, kernel.activation, [&]<class T, int Width, Form kForm>() {
+    launch(upsample_kernel<T, Width, kForm>, thread_per_vector(kernel.batch, per_image / Width), stream,
+           kernel);
   });
 }
 

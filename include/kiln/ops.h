@@ -4,14 +4,13 @@
 #include <array>
 #include <vector>
 
+#include "kiln/activations.h"
 #include "kiln/tensor.h"
 
 namespace kiln {
 
 Tensor operator+(Tensor a, Tensor b);
 Tensor operator*(Tensor x, float factor);
-Tensor relu(Tensor x);
-Tensor leaky_relu(Tensor x, float slope);
 Tensor cast(Tensor x, DType dtype);
 
 /// In training, zeroes each element with probability `rate` and scales the others up to keep the mean.

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "cpu/activation.h"
 #include "cpu/panel.h"
 #include "kernels/channel_totals.h"
 
@@ -22,6 +23,15 @@ void total_by_channel(const Kernel& k) {
     }
     for (int c = 0; c < count; ++c) k.finish(first + c, {sums[0][c], sums[1][c]});
   });
+}
+
+// Fills `d` with f'(x * scale + shift), and returns it.
+const float* derivatives_at(Activation activation, const float* x, const float* scale, const float* shift,
+                            int length, float* d) {
+#pragma omp simd
+  for (int i = 0; i < length; ++i) d[i] = kernels::scale_shift(x[i], scale[i], shift[i]);
+  derivative(activation, d, d, length);
+  return d;
 }
 
 }  // namespace
@@ -59,7 +69,7 @@ void run(const kernels::ChannelAffine& k) {
     TileReader read_x(k.matrix.dtype, k.x);
     TileReader read_residual(k.matrix.dtype, k.residual);
     TileWriter write_y(k.matrix.dtype, k.y);
-    const float slope = k.slope;
+    const kernels::Rectifier rectify{built_in_slope(k.activation)};
     panel.for_runs([&](int64_t offset, int length) {
       const float* x = read_x(offset, length);
       const float* residual = read_residual(offset, length);
@@ -67,9 +77,10 @@ void run(const kernels::ChannelAffine& k) {
 #pragma omp simd
         for (int i = 0; i < length; ++i) {
           const float shortcut = kernels::scale_shift(residual[i], residual_scale[i], residual_shift[i]);
-          y[i] = kernels::activate(kernels::scale_shift(x[i], scale[i], shift[i]) + shortcut, slope);
+          y[i] = rectify(kernels::scale_shift(x[i], scale[i], shift[i]) + shortcut);
         }
         if (k.mask != nullptr) pack_signs(y, length, width, k.mask + offset / width);
+        finish_activation(k.activation, y, length, k.matrix.dtype, k.derivatives, offset);
       });
     });
   });
@@ -78,7 +89,7 @@ void run(const kernels::ChannelAffine& k) {
 void run(const kernels::ChannelGradientSums& k) {
   const int width = k.matrix.width();
   for_panels(k.matrix, [&](const Panel& panel) {
-    alignas(64) Panel::Vector mean, scale, shift, sum, weighted, unpacked;
+    alignas(64) Panel::Vector mean, scale, shift, sum, weighted, scratch;
     // Unpacked mask bits stand in for x where the signs are formed, under a scale of 1 and no shift.
     const bool masked = k.mask != nullptr;
     panel.repeat(scale, masked ? nullptr : k.scale, 1);
@@ -89,21 +100,33 @@ void run(const kernels::ChannelGradientSums& k) {
     TileReader read_x(k.matrix.dtype, k.x);
     TileReader read_dy(k.matrix.dtype, k.dy);
     TileReader read_dy2(k.matrix.dtype, k.dy2);
+    TileReader read_derivatives(k.matrix.dtype, k.derivatives);
     TileWriter write_g(k.matrix.dtype, k.g);
-    const float slope = k.slope;
+    const float slope = k.activation.parameter;
     panel.for_runs([&](int64_t offset, int length) {
       const float* x = read_x(offset, length);
       const float* dy = read_dy(offset, length);
       const float* dy2 = read_dy2(offset, length);
-      if (masked) unpack_signs(k.mask + offset / width, length, width, unpacked);
-      const float* sign = masked ? unpacked : x;
-      write_g.each(offset, length, [&](int i) {
-        const float g =
-            kernels::leak(dy[i] + dy2[i], kernels::scale_shift(sign[i], scale[i], shift[i]) > 0, slope);
-        sum[i] += g;
-        weighted[i] += g * (x[i] - mean[i]);
-        return g;
-      });
+      const auto add_run = [&](const auto& g_of) {
+        write_g.each(offset, length, [&](int i) {
+          const float g = g_of(i);
+          sum[i] += g;
+          weighted[i] += g * (x[i] - mean[i]);
+          return g;
+        });
+      };
+      if (k.activation.is<kernels::Rectifier>()) {
+        if (masked) unpack_signs(k.mask + offset / width, length, width, scratch);
+        const float* sign = masked ? scratch : x;
+        add_run([&](int i) {
+          return kernels::leak(dy[i] + dy2[i], kernels::scale_shift(sign[i], scale[i], shift[i]) > 0, slope);
+        });
+      } else {
+        const float* d = k.derivatives != nullptr
+                             ? read_derivatives(offset, length)
+                             : derivatives_at(k.activation, x, scale, shift, length, scratch);
+        add_run([&](int i) { return (dy[i] + dy2[i]) * d[i]; });
+      }
     });
     panel.store_partial(sum, 0, k.partials);
     panel.store_partial(weighted, 1, k.partials);
@@ -112,7 +135,7 @@ void run(const kernels::ChannelGradientSums& k) {
 
 void run(const kernels::BatchNormGradient& k) {
   for_panels(k.matrix, [&](const Panel& panel) {
-    alignas(64) Panel::Vector mean, scale, shift, g_mean, x_weight;
+    alignas(64) Panel::Vector mean, scale, shift, g_mean, x_weight, scratch;
     panel.repeat(mean, k.mean);
     panel.repeat(scale, k.scale);
     panel.repeat(shift, k.shift);
@@ -121,14 +144,23 @@ void run(const kernels::BatchNormGradient& k) {
     TileReader read_x(k.matrix.dtype, k.x);
     TileReader read_dy(k.matrix.dtype, k.dy);
     TileWriter write_dx(k.matrix.dtype, k.dx);
-    const float slope = k.slope;
+    const float slope = k.activation.parameter;
     panel.for_runs([&](int64_t offset, int length) {
       const float* x = read_x(offset, length);
       const float* dy = read_dy(offset, length);
-      write_dx.each(offset, length, [&](int i) {
-        const float g = kernels::leak(dy[i], kernels::scale_shift(x[i], scale[i], shift[i]) > 0, slope);
-        return kernels::batch_norm_dx(g, x[i], mean[i], scale[i], g_mean[i], x_weight[i]);
-      });
+      const auto write_run = [&](const auto& g_of) {
+        write_dx.each(offset, length, [&](int i) {
+          return kernels::batch_norm_dx(g_of(i), x[i], mean[i], scale[i], g_mean[i], x_weight[i]);
+        });
+      };
+      if (k.activation.is<kernels::Rectifier>()) {
+        write_run([&](int i) {
+          return kernels::leak(dy[i], kernels::scale_shift(x[i], scale[i], shift[i]) > 0, slope);
+        });
+      } else {
+        const float* d = derivatives_at(k.activation, x, scale, shift, length, scratch);
+        write_run([&](int i) { return dy[i] * d[i]; });
+      }
     });
   });
 }

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "cpu/activation.h"
 #include "cpu/pixels.h"
 #include "kernels/channelwise.h"
 
@@ -10,6 +11,7 @@ namespace kiln::cpu {
 void run(const kernels::NormPool& k) {
   const auto body = [&](kernels::Pixel window, int first, int count, float* y, int64_t offset) {
     TileReader read(k.shape.dtype, k.x);
+    alignas(64) float activated[kTile];
     alignas(64) float best[kTile];
     alignas(64) float chosen[kTile];
     alignas(64) int winners[kTile];
@@ -18,28 +20,38 @@ void run(const kernels::NormPool& k) {
     bool started = false;
     k.shape.for_inputs_of(window, [&](int64_t pixel, int place, float) {
       const float* x = read(pixel + first, count);
-      if (!std::exchange(started, true)) {
+      const auto z_of = [&](int c) { return kernels::scale_shift(x[c], scale[c], shift[c]); };
+      const auto compete = [&](const auto& value_of) {
+        if (!std::exchange(started, true)) {
+#pragma omp simd
+          for (int c = 0; c < count; ++c) {
+            best[c] = value_of(c);
+            chosen[c] = x[c];
+            winners[c] = place;
+          }
+          return;
+        }
 #pragma omp simd
         for (int c = 0; c < count; ++c) {
-          best[c] = kernels::scale_shift(x[c], scale[c], shift[c]);
-          chosen[c] = x[c];
-          winners[c] = place;
+          const float candidate = x[c];
+          const float value = value_of(c);
+          const bool wins = kernels::beats(value, best[c]);
+          winners[c] = wins ? place : winners[c];
+          chosen[c] = wins ? candidate : chosen[c];
+          best[c] = wins ? value : best[c];
         }
-        return;
-      }
+      };
+      // A rectifier keeps the order of its inputs, so it is applied to the winner alone. SiLU and GELU do
+      // not.
+      if (k.activation.is<kernels::Rectifier>()) return compete(z_of);
 #pragma omp simd
-      for (int c = 0; c < count; ++c) {
-        const float candidate = x[c];
-        const float value = kernels::scale_shift(candidate, scale[c], shift[c]);
-        const bool wins = kernels::beats(value, best[c]);
-        winners[c] = wins ? place : winners[c];
-        chosen[c] = wins ? candidate : chosen[c];
-        best[c] = wins ? value : best[c];
-      }
+      for (int c = 0; c < count; ++c) activated[c] = z_of(c);
+      activate(k.activation, activated, activated, count);
+      compete([&](int c) { return activated[c]; });
     });
-    const float slope = k.slope;
+    const kernels::Rectifier rectify{built_in_slope(k.activation)};
 #pragma omp simd
-    for (int c = 0; c < count; ++c) y[c] = kernels::activate(best[c], slope);
+    for (int c = 0; c < count; ++c) y[c] = rectify(best[c]);
     if (k.winners == nullptr) return;
     std::copy_n(winners, count, k.winners + offset);
     TileWriter(k.shape.dtype, k.chosen).each(offset, count, [&](int c) { return chosen[c]; });

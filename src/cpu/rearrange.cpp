@@ -1,5 +1,6 @@
 #include "kernels/rearrange.h"
 
+#include "cpu/activation.h"
 #include "cpu/tile.h"
 #include "cpu/transpose.h"
 
@@ -17,7 +18,7 @@ void run(const kernels::Upsample& k) {
     TileReader read_x(k.dtype, k.x);
     TileReader read_residual(k.dtype, k.residual);
     TileWriter write(k.dtype, k.y);
-    const float slope = k.slope;
+    const kernels::Rectifier rectify{built_in_slope(k.activation)};
     for (int column = 0; column < k.width; ++column) {
       const int64_t source = k.in_x(line / k.height, static_cast<int>(line % k.height), column);
       for (int first = 0; first < k.channels; first += kTile) {
@@ -25,7 +26,11 @@ void run(const kernels::Upsample& k) {
         const int64_t offset = (line * k.width + column) * k.channels + first;
         const float* x = read_x(source + first, count);
         const float* residual = read_residual(offset, count);
-        write.each(offset, count, [=](int c) { return kernels::activate(x[c] + residual[c], slope); });
+        write(offset, count, [&](float* y) {
+#pragma omp simd
+          for (int c = 0; c < count; ++c) y[c] = rectify(x[c] + residual[c]);
+          finish_activation(k.activation, y, count, k.dtype, k.derivatives, offset);
+        });
       }
     }
   });

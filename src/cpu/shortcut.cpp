@@ -77,21 +77,30 @@ void run(const kernels::ShortcutGradientSums& k) {
     TileReader read_x2(k.matrix.dtype, k.x2);
     TileReader read_dy(k.matrix.dtype, k.dy);
     SampledReader read_dy2(k);
+    TileReader read_derivatives(k.matrix.dtype, k.derivatives);
     TileWriter write_g(k.matrix.dtype, k.g);
-    const float slope = k.slope;
+    const float slope = k.activation.parameter;
     panel.for_runs([&](int64_t offset, int length) {
       const float* x = read_x(offset, length);
       const float* x2 = read_x2(offset, length);
       const float* dy = read_dy(offset, length);
       const float* dy2 = read_dy2(offset, length);
-      if (k.mask != nullptr) unpack_signs(k.mask + offset / width, length, width, signs);
-      write_g.each(offset, length, [&](int i) {
-        const float g = kernels::leak(dy[i] + dy2[i], signs[i] > 0, slope);
-        sum[i] += g;
-        weighted[i] += g * (x[i] - mean[i]);
-        weighted2[i] += g * (x2[i] - mean2[i]);
-        return g;
-      });
+      const auto add_run = [&](const auto& g_of) {
+        write_g.each(offset, length, [&](int i) {
+          const float g = g_of(i);
+          sum[i] += g;
+          weighted[i] += g * (x[i] - mean[i]);
+          weighted2[i] += g * (x2[i] - mean2[i]);
+          return g;
+        });
+      };
+      if (k.activation.is<kernels::Rectifier>()) {
+        if (k.mask != nullptr) unpack_signs(k.mask + offset / width, length, width, signs);
+        add_run([&](int i) { return kernels::leak(dy[i] + dy2[i], signs[i] > 0, slope); });
+      } else {
+        const float* d = read_derivatives(offset, length);
+        add_run([&](int i) { return (dy[i] + dy2[i]) * d[i]; });
+      }
     });
     panel.store_partial(sum, 0, k.partials);
     panel.store_partial(weighted, 1, k.partials);

@@ -83,7 +83,7 @@ Rehearsal::Rehearsal(Device& device, const kernels::ConvProblem& problem)
     call_.scale = random({s.dtype, 1, x.channels}, -2, 2);
     call_.shift = random({s.dtype, 1, x.channels});
     const ChannelAffine affine{.matrix = x,
-                               .slope = 0,
+                               .activation = kernels::Rectifier{0},
                                .x = call_.x,
                                .scale = widened(call_.scale, x.channels),
                                .shift = widened(call_.shift, x.channels),
@@ -102,7 +102,7 @@ Rehearsal::Rehearsal(Device& device, const kernels::ConvProblem& problem)
     call_.shift = random({s.dtype, 1, y.channels});
     if (problem.residual) call_.residual = random(y);
     run_and_keep(ChannelAffine{.matrix = y,
-                               .slope = problem.relu ? 0 : kernels::kNoActivation,
+                               .activation = problem.relu ? kernels::Rectifier{0} : Activation(),
                                .x = expected_,
                                .shift = widened(call_.shift, y.channels),
                                .residual = call_.residual,
@@ -139,7 +139,7 @@ void Rehearsal::expect_gradient_sums() {
   call_.beta = norm.beta;
   call_.spare = allocate<float>(floats(3, result_.channels));
   ChannelGradientSums sums{.matrix = result_,
-                           .slope = 0,
+                           .activation = kernels::Rectifier{0},
                            .dy = unfused_result_,
                            .x = call_.x,
                            .mean = norm.mean,

@@ -12,7 +12,6 @@ using kernels::BatchNormCoefficients;
 using kernels::ChannelAffine;
 using kernels::ChannelMatrix;
 using kernels::ChannelMoments;
-using kernels::kNoActivation;
 using kernels::MaxPool;
 using kernels::NormPool;
 using kernels::RawMoments;
@@ -39,7 +38,7 @@ bool join_other_branch(Node& self, Node& consumer) {
   const Call<ChannelAffine> own(self);
   const auto other = Call<ChannelAffine>::match(consumer);
   const Tensor x = own[&ChannelAffine::x];
-  if (!other || own->slope != kNoActivation || (*other)[&ChannelAffine::residual] != own[&ChannelAffine::y])
+  if (!other || !is_identity(own->activation) || (*other)[&ChannelAffine::residual] != own[&ChannelAffine::y])
     return false;
   if (!(*other)[&ChannelAffine::scale] || (*other)[&ChannelAffine::residual_scale]) return false;
   if ((*other)[&ChannelAffine::x] == x) return false;  // Each gradient is written over its own x.
@@ -54,7 +53,8 @@ bool absorb_max_pool(Node& self, Node& consumer) {
   const Call<ChannelAffine> norm(self);
   const auto pool = Call<MaxPool>::match(consumer);
   if (!pool) return false;
-  Node both{.call = KernelCall(NormPool{.shape = (*pool)->shape, .slope = norm->slope}), .layer = self.layer};
+  Node both{.call = KernelCall(NormPool{.shape = (*pool)->shape, .activation = norm->activation}),
+            .layer = self.layer};
   Call<NormPool>(both)
       .reads(&NormPool::x, norm[&ChannelAffine::x])
       .reads(&NormPool::scale, norm[&ChannelAffine::scale])

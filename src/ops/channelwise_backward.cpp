@@ -10,7 +10,6 @@ using kernels::BatchNormGradient;
 using kernels::ChannelAffine;
 using kernels::ChannelMatrix;
 using kernels::Convolution;
-using kernels::kNoActivation;
 using kernels::NormPool;
 using kernels::NormPoolGradient;
 using kernels::PairedNormGradient;
@@ -21,8 +20,13 @@ using ShortcutSums = kernels::ShortcutGradientSums;
 Tensor mean_of(Tensor scale) { return scale ? norm_of(scale)[&Coefficients::mean] : Tensor(); }
 
 Tensor mask_of(Call<ChannelAffine> forward) {
-  if (forward->slope == kNoActivation) return {};
+  if (is_identity(forward->activation) || !forward->activation.is<kernels::Rectifier>()) return {};
   return forward.writes(&ChannelAffine::mask, {DType::uint8, {forward->matrix.mask_bytes()}});
+}
+
+Tensor derivatives_of(Call<ChannelAffine> forward) {
+  if (forward->activation.is<kernels::Rectifier>()) return {};
+  return forward.writes(&ChannelAffine::derivatives, type_of(forward[&ChannelAffine::y]));
 }
 
 // The gradient of a tail, as one or two terms, of which the second may hold only some of the pixels.
@@ -63,22 +67,24 @@ Terms terms_of_tail(Call<ChannelAffine> forward, Gradients& gradients) {
 }
 
 struct FirstPass {
-  Tensor g;     ///< The gradient of x * scale + shift,
-  float slope;  ///< once this activation's gradient has been applied to it.
+  Tensor g;               ///< The gradient of x * scale + shift,
+  Activation activation;  ///< once this activation's gradient has been applied to it.
   Tensor partials;
   Tensor partials2 = {};  ///< Of the residual's batch norm.
 };
 
 FirstPass sum_beside_shortcut(Call<ChannelAffine> forward, const Terms& terms) {
   const ChannelMatrix matrix = forward->matrix;
-  const auto sums = emit(terms.dy.graph(),
-                         ShortcutSums{.matrix = matrix, .slope = forward->slope, .sampled = terms.sampled});
+  const auto sums =
+      emit(terms.dy.graph(),
+           ShortcutSums{.matrix = matrix, .activation = forward->activation, .sampled = terms.sampled});
   sums.reads(&ShortcutSums::dy, terms.dy)
       .reads(&ShortcutSums::dy2, terms.dy2)
       .reads(&ShortcutSums::mask, mask_of(forward))
+      .reads(&ShortcutSums::derivatives, derivatives_of(forward))
       .reads(&ShortcutSums::x, forward[&ChannelAffine::x])
       .reads(&ShortcutSums::mean, mean_of(forward[&ChannelAffine::scale]));
-  FirstPass result{sums.writes_over(&ShortcutSums::g, &ShortcutSums::dy), kNoActivation,
+  FirstPass result{sums.writes_over(&ShortcutSums::g, &ShortcutSums::dy), Activation(),
                    sums.writes(&ShortcutSums::partials, partials_of(matrix))};
   if (const Tensor mean2 = mean_of(forward[&ChannelAffine::residual_scale])) {
     sums.reads(&ShortcutSums::x2, forward[&ChannelAffine::residual]).reads(&ShortcutSums::mean2, mean2);
@@ -95,16 +101,21 @@ FirstPass sum_by_channel(Call<ChannelAffine> forward, Gradients& gradients) {
     return sum_beside_shortcut(forward, terms);
 
   const Tensor scale = forward[&ChannelAffine::scale];
-  const Tensor mask = forward[&ChannelAffine::residual] || !scale ? mask_of(forward) : Tensor();
-  const auto sums = emit(terms.dy.graph(), Sums{.matrix = forward->matrix, .slope = forward->slope});
+  const bool keeps = forward[&ChannelAffine::residual] || !scale;
+  const Tensor mask = keeps ? mask_of(forward) : Tensor();
+  const Tensor derivatives = keeps ? derivatives_of(forward) : Tensor();
+  const auto sums =
+      emit(terms.dy.graph(), Sums{.matrix = forward->matrix, .activation = forward->activation});
   sums.reads(&Sums::dy, terms.dy).reads(&Sums::dy2, terms.dy2).reads(&Sums::mask, mask);
+  sums.reads(&Sums::derivatives, derivatives);
   if (scale) {
     sums.reads(&Sums::x, forward[&ChannelAffine::x]).reads(&Sums::mean, mean_of(scale));
     sums.reads(&Sums::scale, scale).reads(&Sums::shift, forward[&ChannelAffine::shift]);
   }
   const Tensor partials = sums.writes(&Sums::partials, partials_of(forward->matrix));
-  if (mask || terms.dy2) return {sums.writes_over(&Sums::g, &Sums::dy), kNoActivation, partials};
-  return {terms.dy, forward->slope, partials};
+  if (mask || derivatives || terms.dy2)
+    return {sums.writes_over(&Sums::g, &Sums::dy), Activation(), partials};
+  return {terms.dy, forward->activation, partials};
 }
 
 // Finishes the sums over `summed`: adds the gradients of gamma and beta, and returns the corrections for dx.
@@ -160,14 +171,15 @@ void batch_norm_backward(Call<ChannelAffine> forward, Gradients& gradients) {
   if (first.partials2) return paired_backward(forward, first, corrections, gradients);
 
   gradients.add(forward[&ChannelAffine::residual], first.g);
-  gradients.add(x, emit(x.graph(), BatchNormGradient{.matrix = forward->matrix, .slope = first.slope})
-                       .reads(&BatchNormGradient::dy, first.g)
-                       .reads(&BatchNormGradient::x, x)
-                       .reads(&BatchNormGradient::mean, mean_of(scale))
-                       .reads(&BatchNormGradient::scale, scale)
-                       .reads(&BatchNormGradient::shift, forward[&ChannelAffine::shift])
-                       .reads(&BatchNormGradient::corrections, corrections)
-                       .writes_over(&BatchNormGradient::dx, &BatchNormGradient::x));
+  gradients.add(x,
+                emit(x.graph(), BatchNormGradient{.matrix = forward->matrix, .activation = first.activation})
+                    .reads(&BatchNormGradient::dy, first.g)
+                    .reads(&BatchNormGradient::x, x)
+                    .reads(&BatchNormGradient::mean, mean_of(scale))
+                    .reads(&BatchNormGradient::scale, scale)
+                    .reads(&BatchNormGradient::shift, forward[&ChannelAffine::shift])
+                    .reads(&BatchNormGradient::corrections, corrections)
+                    .writes_over(&BatchNormGradient::dx, &BatchNormGradient::x));
 }
 
 void norm_pool_backward(Call<NormPool> forward, Gradients& gradients) {
@@ -176,7 +188,7 @@ void norm_pool_backward(Call<NormPool> forward, Gradients& gradients) {
   const Tensor scale = forward[&NormPool::scale];
   const ChannelMatrix pooled = matrix_of(y);
   const auto [dy, dy2] = gradients.terms_of(y);
-  const auto sums = emit(x.graph(), Sums{.matrix = pooled, .slope = forward->slope});
+  const auto sums = emit(x.graph(), Sums{.matrix = pooled, .activation = forward->activation});
   sums.reads(&Sums::dy, dy).reads(&Sums::dy2, dy2);
   sums.reads(&Sums::x, forward.writes(&NormPool::chosen, type_of(y))).reads(&Sums::mean, mean_of(scale));
   sums.reads(&Sums::scale, scale).reads(&Sums::shift, forward[&NormPool::shift]);

@@ -1,5 +1,6 @@
 #include "kernels/elementwise.h"
 
+#include "ops/channelwise.h"
 #include "ops/tail.h"
 
 namespace kiln {
@@ -69,6 +70,15 @@ Tensor gradient_before_activation(Tensor y, float slope, Gradients& gradients) {
       .writes_over(&ActivationGradient::dx, &ActivationGradient::dy);
 }
 
+Tensor gradient_before_activation(Tensor y, Activation activation, Tensor derivatives, Gradients& gradients) {
+  using Sums = kernels::ChannelGradientSums;
+  const auto [dy, dy2] = gradients.terms_of(y);
+  const auto sums = emit(y.graph(), Sums{.matrix = matrix_of(y), .activation = activation});
+  sums.reads(&Sums::dy, dy).reads(&Sums::dy2, dy2).reads(&Sums::derivatives, derivatives);
+  sums.writes(&Sums::partials, partials_of(sums->matrix));
+  return sums.writes_over(&Sums::g, &Sums::dy);
+}
+
 void check_floating(const char* op, Tensor x) {
   require(bool(x), "{} was given no tensor", op);
   x.graph().check(std::ranges::count(kPrecisions, x.dtype()) > 0, "{} takes fp32, bf16 or fp16, not {}", op,
@@ -93,12 +103,24 @@ Tensor operator*(Tensor x, float factor) { return convert(x, x.dtype(), factor);
 
 Tensor cast(Tensor x, DType dtype) { return x.dtype() == dtype ? x : convert(x, dtype, 1); }
 
-Tensor relu(Tensor x) { return leaky_relu(x, 0); }
-
-Tensor leaky_relu(Tensor x, float slope) {
-  check_floating("leaky_relu", x);
-  x.graph().check(slope >= 0 && slope <= 1, "leaky_relu takes a slope from 0 to 1, not {}", slope);
-  return add_activate(x, {}, slope);
+Tensor activate(Tensor x, Activation activation) {
+  using kernels::ChannelAffine;
+  check_floating(activation.name(), x);
+  if (activation.is<kernels::Rectifier>()) {
+    const float slope = activation.parameter;
+    x.graph().check(slope >= 0 && slope <= 1, "leaky_relu takes a slope from 0 to 1, not {}", slope);
+    return add_activate(x, {}, slope);
+  }
+  x.graph().check(!x.shape().empty(), "{} cannot take a scalar", activation.name());
+  return emit(x.graph(), ChannelAffine{.matrix = matrix_of(x), .activation = activation})
+      .reads(&ChannelAffine::x, x)
+      .backward([](Call<ChannelAffine> forward, Gradients& gradients) {
+        const Tensor y = forward[&ChannelAffine::y];
+        const Tensor derivatives = forward.writes(&ChannelAffine::derivatives, type_of(y));
+        gradients.add(forward[&ChannelAffine::x],
+                      gradient_before_activation(y, forward->activation, derivatives, gradients));
+      })
+      .writes_over(&ChannelAffine::y, &ChannelAffine::x);
 }
 
 Tensor dropout(Tensor x, float rate) {

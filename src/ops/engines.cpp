@@ -60,7 +60,7 @@ std::optional<Prologue> prologue_of(Call<Convolution> conv) {
   Graph& graph = x.graph();
   const auto producer = producer_of(x);
   const auto affine = producer != graph.nodes().end() ? Call<ChannelAffine>::match(*producer) : std::nullopt;
-  if (!affine || graph.value(x).home || (*affine)->slope != 0) return std::nullopt;
+  if (!affine || graph.value(x).home || !is_relu((*affine)->activation)) return std::nullopt;
   if (!(*affine)[&ChannelAffine::scale] || (*affine)[&ChannelAffine::residual]) return std::nullopt;
   const std::vector<Node*> readers = readers_of(x);
   if (readers.size() == 1) return Prologue{*affine, nullptr};
@@ -107,7 +107,7 @@ void fuse_data_gradient(Call<Convolution> conv, EngineAdvisor& engines) {
   const auto sums = first_reader<Sums>(dy);
   const auto dx = first_reader<BatchNormGradient>(dy);
   // With no g of its own, a batch norm has neither a residual nor a second gradient.
-  if (!sums || !dx || readers_of(dy).size() > 2 || (*sums)->slope != 0 || (*sums)[&Sums::g]) return;
+  if (!sums || !dx || readers_of(dy).size() > 2 || !is_relu((*sums)->activation) || (*sums)[&Sums::g]) return;
   const ConvProblem problem{.pass = ConvPass::data_gradient, .shape = conv->shape, .sums = true};
   if (!engines.recommends(problem)) return;
 
@@ -122,7 +122,7 @@ void fuse_data_gradient(Call<Convolution> conv, EngineAdvisor& engines) {
   const auto totals = first_reader<AffineGradients>((*sums)[&Sums::partials]).value();
   take_sums(totals, fused.writes(&Fused::sums, {DType::fp32, {2 * dy.channels()}}));
   totals->standardized = true;
-  (*dx)->slope = kernels::kNoActivation;
+  (*dx)->activation = {};
 }
 
 }  // namespace

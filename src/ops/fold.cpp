@@ -25,7 +25,7 @@ Tensor scaled(Tensor filter, Tensor scale) {
 
 void take_epilogue(Call<Convolution> conv, Call<ChannelAffine> affine) {
   const Tensor residual = affine[&ChannelAffine::residual];
-  conv->slope = affine->slope;
+  conv->slope = affine->activation.parameter;
   conv.reads(&Convolution::shift, affine[&ChannelAffine::shift]).reads(&Convolution::residual, residual);
   conv.writes(&Convolution::result, affine[&ChannelAffine::y]);
   // A convolution reads a pixel of x after it has written that pixel's neighbours.
@@ -42,9 +42,9 @@ bool take_epilogue_by_engine(NodeIterator node, Call<ChannelAffine> affine) {
                                      .shape = Call<Convolution>(*node)->shape,
                                      .epilogue = true,
                                      .residual = bool(residual),
-                                     .relu = affine->slope == 0};
+                                     .relu = is_relu(affine->activation)};
   EngineAdvisor* engines = graph.options().target.engines;
-  if (engines == nullptr || (!problem.relu && affine->slope != kernels::kNoActivation)) return false;
+  if (engines == nullptr || (!problem.relu && !is_identity(affine->activation))) return false;
   if (!engines->recommends(problem)) return false;
 
   graph.set_layer(node->layer);
@@ -78,6 +78,7 @@ void fold_into_convolutions(Graph& graph) {
       affine->reads(&ChannelAffine::scale, {});
     }
     nodes.splice(consumer, nodes, node);  // The scale and the residual are ready by then.
+    if (!(*affine)->activation.is<kernels::Rectifier>()) continue;
     if (graph.options().target.conv_epilogue) {
       take_epilogue(conv, *affine);
       nodes.erase(consumer);

@@ -28,7 +28,12 @@ void transpose_backward(Call<Transpose> forward, Gradients& gradients) {
 }
 
 void upsample_backward(Call<Upsample> forward, Gradients& gradients) {
-  const Tensor g = gradient_before_activation(forward[&Upsample::y], forward->slope, gradients);
+  const Tensor y = forward[&Upsample::y];
+  const Activation activation = forward->activation;
+  const Tensor g = activation.is<kernels::Rectifier>()
+                       ? gradient_before_activation(y, activation.parameter, gradients)
+                       : gradient_before_activation(
+                             y, activation, forward.writes(&Upsample::derivatives, type_of(y)), gradients);
   gradients.add(forward[&Upsample::residual], g);
   gradients.add(forward[&Upsample::x], sum_pool(g, forward->factor));
 }

@@ -229,7 +229,7 @@ void add_products(std::vector<OpCase>& cases) {
 }  // namespace
 
 std::vector<OpCase> op_cases() {
-  std::vector<OpCase> cases;
+  std::vector<OpCase> cases = named_activation_cases();
   add_elementwise(cases);
   add_dropouts(cases);
   add_rearrangements(cases);

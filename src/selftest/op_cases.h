@@ -30,6 +30,11 @@ struct OpCase {
 };
 
 std::vector<OpCase> op_cases();
+/// Each public activation against its own formula. They are among op_cases().
+std::vector<OpCase> named_activation_cases();
+/// Every activation in every kernel that it joins. Their oracle has the functor's own fp32 values, which are
+/// too coarse to take finite differences of.
+std::vector<OpCase> fused_activation_cases();
 
 /// The result, then the gradient of its weighted sum by each input that has one.
 using CaseResults = std::vector<Values>;

@@ -87,7 +87,9 @@ CaseResults run_kiln(const OpCase& op, const std::vector<Values>& inputs, DType 
 
 std::vector<Check> op_checks() {
   std::vector<Check> checks;
-  for (const OpCase& op : op_cases()) {
+  std::vector<OpCase> cases = op_cases();
+  for (OpCase& op : fused_activation_cases()) cases.push_back(std::move(op));
+  for (const OpCase& op : cases) {
     for (const DType precision : kPrecisions) {
       if (precision == DType::fp32 || op.any_precision) checks.push_back(against_oracle(op, precision, true));
     }

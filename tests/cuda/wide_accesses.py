@@ -30,6 +30,16 @@ KERNELS = {
     "pool_gradient": {access for access in WINNERS if access[0] == "ld"},
     "upsample": set(),
 }
+# These come in a second form, for any activation but a rectifier. It has no mask.
+ANY_FORM = "4FormE1E"
+ACTIVATING = [
+    "channel_affine",
+    "channel_gradient_sums",
+    "shortcut_gradient_sums",
+    "batch_norm_gradient",
+    "norm_pool",
+    "upsample",
+]
 # These end in a scalar tail, or read scalars, so only the presence of wide accesses can be checked.
 WITH_SCALARS = ["ConvertOp", "AddActivateOp", "ActivationGradientOp", "update_kernel"]
 
@@ -63,20 +73,25 @@ def main():
         print("this nvcc does not embed PTX as zstd, or the build has none")
         return SKIPPED
 
-    def narrow_in(kernel, storage, width):
+    def narrow_in(kernel, any_form, storage, width):
         name = f"{kernel}_kernel"
+        mangled = f"{len(name)}{name}I{storage}Li{width}E"
         (accesses,) = (
-            found for entry, found in kernels.items() if f"{len(name)}{name}I{storage}Li{width}E" in entry
+            found for entry, found in kernels.items() if mangled in entry and (ANY_FORM in entry) == any_form
         )
-        return {access for access in accesses if access[1] < 16} - KERNELS[kernel]
+        allowed = KERNELS[kernel] - MASK if any_form else KERNELS[kernel]
+        return {access for access in accesses if access[1] < 16} - allowed
 
     faults = []
-    for kernel in KERNELS:
+    for kernel, any_form in [(kernel, False) for kernel in KERNELS] + [
+        (kernel, True) for kernel in ACTIVATING
+    ]:
+        label = f"{kernel} of any activation" if any_form else kernel
         for storage, width in TYPES.items():
-            if narrow := narrow_in(kernel, storage, width):
-                faults.append(f"{kernel} for {storage} has narrow accesses: {sorted(narrow)}")
-        if not narrow_in(kernel, "6__half", 1):
-            faults.append(f"the scalar {kernel} passes too, so this check sees nothing")
+            if narrow := narrow_in(kernel, any_form, storage, width):
+                faults.append(f"{label} for {storage} has narrow accesses: {sorted(narrow)}")
+        if not narrow_in(kernel, any_form, "6__half", 1):
+            faults.append(f"the scalar {label} passes too, so this check sees nothing")
     for part in WITH_SCALARS:
         entries = [entry for entry in kernels if part in entry]
         if not entries or any(not {("ld", 16), ("st", 16)} <= kernels[entry] for entry in entries):

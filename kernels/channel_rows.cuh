@@ -1,0 +1,90 @@
+// How a kernel walks a ChannelMatrix. Thread x and grid y run along the channels, so a warp reads whole
+// 128-byte lines at any channel count; grid x, which has no 65,535 limit, runs along the rows.
+#pragma once
+
+#include "kernels/channelwise.h"
+#include "kernels/vector.cuh"
+
+namespace kiln::kernels {
+
+/// The grid is the matrix's row groups at any width, as the partial sums are counted by those.
+template <int Width>
+LaunchShape down_the_rows(const ChannelMatrix& matrix) {
+  const int vectors = matrix.channels / Width;
+  const int columns = std::min(vectors, ChannelMatrix::kMaxColumns);
+  return {dim3(matrix.row_groups(), static_cast<unsigned>(ceil_div(vectors, columns))),
+          dim3(columns, ChannelMatrix::kThreads / columns)};
+}
+
+template <int Width>
+__device__ int first_channel() {
+  return static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x) * Width;
+}
+
+__device__ inline int64_t first_offset(const ChannelMatrix& matrix, int channel) {
+  return (static_cast<int64_t>(blockIdx.x) * blockDim.y + threadIdx.y) * matrix.channels + channel;
+}
+
+__device__ inline int64_t row_step(const ChannelMatrix& matrix) {
+  return static_cast<int64_t>(gridDim.x) * blockDim.y * matrix.channels;
+}
+
+/// Calls use(offset, fetch(offset)) for this thread's rows. Fetching `Depth` rows before using any keeps
+/// enough bytes in flight to fill the memory bus. The compiler cannot do that itself: outputs may alias
+/// inputs.
+template <int Depth, class Fetch, class Use>
+__device__ void for_rows(const ChannelMatrix& matrix, int channel, Fetch fetch, Use use) {
+  const int64_t step = row_step(matrix);
+  const int64_t end = matrix.rows * matrix.channels;
+  int64_t offset = first_offset(matrix, channel);
+  for (; offset + (Depth - 1) * step < end; offset += Depth * step) {
+    decltype(fetch(offset)) fetched[Depth];
+#pragma unroll
+    for (int i = 0; i < Depth; ++i) fetched[i] = fetch(offset + i * step);
+#pragma unroll
+    for (int i = 0; i < Depth; ++i) use(offset + i * step, fetched[i]);
+  }
+  for (; offset < end; offset += step) use(offset, fetch(offset));
+}
+
+/// The same for a `use` that is too long to repeat: each row is fetched while the one before it is used.
+template <class Fetch, class Use>
+__device__ void for_rows_one_ahead(const ChannelMatrix& matrix, int channel, Fetch fetch, Use use) {
+  const int64_t step = row_step(matrix);
+  const int64_t end = matrix.rows * matrix.channels;
+  int64_t offset = first_offset(matrix, channel);
+  if (offset >= end) return;
+  for (auto next = fetch(offset); offset < end; offset += step) {
+    const auto current = next;
+    if (offset + step < end) next = fetch(offset + step);
+    use(offset, current);
+  }
+}
+
+/// Adds the threads' sums down the block into this row group's partials, in row order so that the result
+/// repeats. Every thread of the block must call it, even one beyond the last channel, for it has a barrier.
+template <int Width>
+__device__ void store_partials(const float (&sums)[2][Width], int channels, float* partials) {
+  __shared__ float staged[2][ChannelMatrix::kThreads * Width];
+  const int thread = static_cast<int>(threadIdx.y * blockDim.x + threadIdx.x);
+#pragma unroll
+  for (int i = 0; i < Width; ++i) {
+    staged[0][thread * Width + i] = sums[0][i];
+    staged[1][thread * Width + i] = sums[1][i];
+  }
+  __syncthreads();  // A column is added up by one thread, from what the others have staged.
+
+  const int tile = static_cast<int>(blockDim.x) * Width;
+  const int rows = static_cast<int>(blockDim.y);
+  for (int item = thread; item < 2 * tile; item += static_cast<int>(blockDim.x) * rows) {
+    const int which = item / tile;
+    const int column = item % tile;
+    const int channel = static_cast<int>(blockIdx.y) * tile + column;
+    float total = 0;
+    for (int row = 0; row < rows; ++row) total += staged[which][row * tile + column];
+    if (channel < channels)
+      partials[(static_cast<int64_t>(blockIdx.x) * 2 + which) * channels + channel] = total;
+  }
+}
+
+}  // namespace kiln::kernels

@@ -1,0 +1,90 @@
+// An activation gets the cases of every fused kernel by being in the list.
+#include "reference/activations.h"
+#include "selftest/op_cases.h"
+
+namespace kiln::selftest {
+namespace {
+
+using Kind = CaseInput::Kind;
+
+// Which of `inputs_of` is which.
+enum Input { kX, kResidual, kGamma, kBeta, kGamma2, kBeta2, kRunningMean, kRunningVar, kFilter, kCoarse };
+
+// The gammas are large enough to reach ReLU6's upper kink, and some of the second are negative.
+std::vector<CaseInput> inputs_of(int channels) {
+  const Shape image{2, 9, 3, channels};
+  const Shape vector{channels};
+  return {{image, Kind::activation, 0.5, 2},
+          {image},
+          {vector, Kind::vector, 3, 0.5},
+          {vector, Kind::vector, 0, 0.5},
+          {vector, Kind::vector},
+          {vector, Kind::vector},
+          {vector, Kind::constant, 0.5, 0.5},
+          {vector, Kind::constant, 4, 0.5},
+          {{channels, 1, 1, channels}, Kind::activation, 0, 0.2},
+          {{2, 3, 1, channels}, Kind::activation, 0, 3}};
+}
+
+template <class Operand>
+Operand norm(const std::vector<Operand>& in, Input x, Input gamma, Input beta) {
+  return batch_norm(in[x], {in[gamma], in[beta], in[kRunningMean], in[kRunningVar]});
+}
+
+void add_fused(std::vector<OpCase>& cases, Activation f, int channels) {
+  const auto add = [&](const char* before, const char* after, auto formula) {
+    cases.push_back({fmt::format("act_{}_{}{}_c{}", before, f.name(), after, channels), inputs_of(channels),
+                     formula, formula});
+  };
+  const auto first = [](const auto& in) { return norm(in, kX, kGamma, kBeta); };
+  const auto second = [](const auto& in) { return norm(in, kResidual, kGamma2, kBeta2); };
+  const auto tail = [=](const auto& in) { return activate(first(in) + in[kResidual], f); };
+
+  add("bn", "", [=](const auto& in) { return activate(first(in), f); });
+  add("bn_add", "", tail);
+  add("bn_pair", "", [=](const auto& in) { return activate(first(in) + second(in), f); });
+  add("bn_add", "_strided_shortcut", [=](const auto& in) {
+    const auto y = tail(in);
+    return conv2d(y, in[kFilter], {.stride = 2}) + avg_pool(y, {.size = 2, .ceil_mode = true});
+  });
+  // Under the second norm many windows are all negative, where the largest input need not win.
+  add("bn", "_max_pool", [=](const auto& in) {
+    return max_pool(activate(second(in), f), {.size = 3, .stride = 2, .padding = 1});
+  });
+  add("bias", "", [=](const auto& in) { return activate(add_bias(in[kX], in[kBeta]), f); });
+  add("upsample_add", "",
+      [=](const auto& in) { return activate(in[kX] + upsample_nearest(in[kCoarse], 3), f); });
+}
+
+}  // namespace
+
+std::vector<OpCase> named_activation_cases() {
+  std::vector<OpCase> cases;
+  const auto add = [&](const char* name, auto formula) {
+    cases.push_back({name, {{{3, 7, 11, 13}, Kind::activation, 0, 4}}, formula, formula});
+  };
+  add("relu6", [](const auto& in) { return relu6(in[0]); });
+  add("sigmoid", [](const auto& in) { return sigmoid(in[0]); });
+  add("tanh", [](const auto& in) { return tanh(in[0]); });
+  add("softplus", [](const auto& in) { return softplus(in[0]); });
+  add("silu", [](const auto& in) { return silu(in[0]); });
+  add("gelu", [](const auto& in) { return gelu(in[0]); });
+  add("hard_sigmoid", [](const auto& in) { return hard_sigmoid(in[0]); });
+  add("hard_swish", [](const auto& in) { return hard_swish(in[0]); });
+  return cases;
+}
+
+std::vector<OpCase> fused_activation_cases() {
+  std::vector<OpCase> cases;
+  Activation::for_each([&](Activation listed) {
+    const Activation f = is_identity(listed) ? activations::Rectifier{0.1F} : listed;
+    // 16 bytes at a time, and one element at a time in two ragged tiles. Either way a thread has several
+    // rows.
+    for (const int channels : {40, 35}) add_fused(cases, f, channels);
+    // Half a vector, which only a rectifier has a kernel for, so the grid is not the one that it would have.
+    if (f.is<activations::Silu>()) add_fused(cases, f, 38);
+  });
+  return cases;
+}
+
+}  // namespace kiln::selftest
