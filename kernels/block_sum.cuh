@@ -12,7 +12,7 @@ __device__ T across_warps(T of_own_warp, Combine combine) {
   constexpr int kWarps = kBlockSize / kWarpSize;
   __shared__ T of_warp[kWarps];
   if (threadIdx.x % kWarpSize == 0) of_warp[threadIdx.x / kWarpSize] = of_own_warp;
-  __syncthreads();
+  __syncthreads();  // Every thread reads every warp's slot.
   T result = of_warp[0];
 #pragma unroll
   for (int warp = 1; warp < kWarps; ++warp) result = combine(result, of_warp[warp]);

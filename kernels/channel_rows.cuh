@@ -61,30 +61,4 @@ __device__ void for_rows_one_ahead(const ChannelMatrix& matrix, int channel, Fet
   }
 }
 
-/// Adds the threads' sums down the block into this row group's partials, in row order so that the result
-/// repeats. Every thread of the block must call it, even one beyond the last channel, for it has a barrier.
-template <int Width>
-__device__ void store_partials(const float (&sums)[2][Width], int channels, float* partials) {
-  __shared__ float staged[2][ChannelMatrix::kThreads * Width];
-  const int thread = static_cast<int>(threadIdx.y * blockDim.x + threadIdx.x);
-#pragma unroll
-  for (int i = 0; i < Width; ++i) {
-    staged[0][thread * Width + i] = sums[0][i];
-    staged[1][thread * Width + i] = sums[1][i];
-  }
-  __syncthreads();  // A column is added up by one thread, from what the others have staged.
-
-  const int tile = static_cast<int>(blockDim.x) * Width;
-  const int rows = static_cast<int>(blockDim.y);
-  for (int item = thread; item < 2 * tile; item += static_cast<int>(blockDim.x) * rows) {
-    const int which = item / tile;
-    const int column = item % tile;
-    const int channel = static_cast<int>(blockIdx.y) * tile + column;
-    float total = 0;
-    for (int row = 0; row < rows; ++row) total += staged[which][row * tile + column];
-    if (channel < channels)
-      partials[(static_cast<int64_t>(blockIdx.x) * 2 + which) * channels + channel] = total;
-  }
-}
-
 }  // namespace kiln::kernels

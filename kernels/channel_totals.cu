@@ -1,5 +1,4 @@
-// Launch: bound by latency, not bandwidth, so a block takes only 8 channels (one 32-byte sector of each
-// partial) and spreads their row groups over 32 threads.
+// The second stage of the sums in channelwise.cu: one kernel, with three ways to finish.
 #include "kernels/channel_totals.h"
 #include "kernels/vector.cuh"
 
@@ -19,6 +18,20 @@ __device__ void store_narrow(DType dtype, void* vector, int channel, float& valu
   }
 }
 
+// totals: adds up each channel's partial sums, and makes per-channel vectors of them.
+//
+// Computes  A and B, the sums over the row groups of partials[group, 0, c] and partials[group, 1, c], in fp64
+//           and in a fixed order. Then Kernel::finish gives one of:
+//           RawMoments: the sums of x and x * x, from those of x - pivot and its square.
+//           BatchNormCoefficients: mean = pivot + A / count, variance = B / count - (A / count)^2,
+//           scale = gamma / sqrt(variance + epsilon) and shift = beta - mean * scale.
+//           AffineGradients: d_beta = A, d_gamma = B * inverse_deviation, g_mean = A / count and
+//           x_weight = d_gamma * inverse_deviation / count.
+// Bytes     Per channel, 8 read for each of at most 792 row groups, and a few scalars. At 256 channels that
+//           is 1.6 MB, just written and so in the L2 cache. Bound by latency.
+// Launch    A block of 8 x 32 threads takes only 8 channels, one 32-byte sector of each partial, and spreads
+//           their row groups over 32 threads.
+// Barriers  One, between staging the 32 threads' sums and the first of them adding those up.
 template <class Kernel>
 __global__ void __launch_bounds__(kChannels* kLanes) totals_kernel(Kernel k, int groups) {
   __shared__ double staged[2][kLanes][kChannels];

@@ -1,4 +1,9 @@
-// What each kernel computes, moves and requires is stated with its arguments, in channelwise.h.
+// The passes over an NHWC tensor, as a matrix of N*H*W rows, that batch norm and biases are made of. All are
+// bound by memory. Bytes are per element, for 16-bit storage; arithmetic is fp32. f is the activation.
+//
+// They share one launch, "down the rows" (channel_rows.cuh): a block has at most 256 threads and is up to 32
+// vectors of channels across, and the grid is row_groups() by as many blocks as span a row. A thread keeps
+// one vector's coefficients and sums in registers, and strides down the rows.
 #include "kernels/activation.cuh"
 #include "kernels/channel_rows.cuh"
 #include "kernels/norm_gradient.cuh"
@@ -8,6 +13,39 @@ namespace {
 
 constexpr int kThreads = ChannelMatrix::kThreads;
 
+// Adds the threads' sums down the block into this row group's partials, in row order so that the result
+// repeats. Every thread of the block must call it, even one beyond the last channel, for it has a barrier.
+template <int Width>
+__device__ void store_partials(const float (&sums)[2][Width], int channels, float* partials) {
+  __shared__ float staged[2][kThreads * Width];
+  const int thread = static_cast<int>(threadIdx.y * blockDim.x + threadIdx.x);
+#pragma unroll
+  for (int i = 0; i < Width; ++i) {
+    staged[0][thread * Width + i] = sums[0][i];
+    staged[1][thread * Width + i] = sums[1][i];
+  }
+  __syncthreads();  // A column is added up by one thread, from what the others have staged.
+
+  const int tile = static_cast<int>(blockDim.x) * Width;
+  const int rows = static_cast<int>(blockDim.y);
+  for (int item = thread; item < 2 * tile; item += static_cast<int>(blockDim.x) * rows) {
+    const int which = item / tile;
+    const int column = item % tile;
+    const int channel = static_cast<int>(blockIdx.y) * tile + column;
+    float total = 0;
+    for (int row = 0; row < rows; ++row) total += staged[which][row * tile + column];
+    if (channel < channels)
+      partials[(static_cast<int64_t>(blockIdx.x) * 2 + which) * channels + channel] = total;
+  }
+}
+
+// channel_moments: the first pass of batch norm, from which the mean and the variance are made.
+//
+// Computes  pivot[c] = x[0, c], and partial sums over the rows of d and d * d, for d = x - pivot. Measuring
+//           from a value of the data keeps the variance from cancelling when the mean is large.
+// Bytes     2 read.
+// Launch    Down the rows, four in flight.
+// Barriers  One, in store_partials, between staging the threads' sums and adding them up.
 template <class T, int Width>
 __global__ void __launch_bounds__(kThreads) channel_moments_kernel(ChannelMoments k) {
   const int channel = first_channel<Width>();
@@ -48,6 +86,14 @@ __device__ Operands<T, Width> with_kept(const Kernel& k, int64_t offset, Operand
   return in;
 }
 
+// channel_affine: batch norm's second pass, or a bias, with the add and the activation that follow.
+//
+// Computes  y = f(z), for z = x * scale + shift + residual * residual_scale + residual_shift.
+//           For backward, a `mask` bit z > 0 under a rectifier, and otherwise the `derivatives` f'(z).
+// Bytes     2 read + 2 written. The tail of a residual block moves 6.125 with a mask and 8 with derivatives,
+//           where separate batch norm, add and activation kernels move 14.
+// Launch    Down the rows, four in flight under a rectifier and two otherwise. A thread's vector has a byte
+//           of the mask to itself, so no atomics are needed.
 template <class T, int Width, Form kForm>
 __global__ void __launch_bounds__(kThreads) channel_affine_kernel(ChannelAffine k) {
   const int channel = first_channel<Width>();
@@ -84,6 +130,13 @@ __global__ void __launch_bounds__(kThreads) channel_affine_kernel(ChannelAffine 
   }
 }
 
+// channel_gradient_sums: back through the activation, and the sums for gamma and beta.
+//
+// Computes  g = (dy + dy2) * f'(z), and partial sums over the rows of g and g * (x - mean). f'(z) comes from
+//           `mask` or `derivatives` if forward left one, and otherwise from z = x * scale + shift.
+// Bytes     4 read (dy, x). With dy2 and g, 8.125 with a mask and 10 with derivatives.
+// Launch    Down the rows, two in flight.
+// Barriers  One, in store_partials, between staging the threads' sums and adding them up.
 template <class T, int Width, Form kForm>
 __global__ void __launch_bounds__(kThreads) channel_gradient_sums_kernel(ChannelGradientSums k) {
   const int channel = first_channel<Width>();
@@ -130,6 +183,12 @@ __global__ void __launch_bounds__(kThreads) channel_gradient_sums_kernel(Channel
   store_partials(sums, k.matrix.channels, k.partials);
 }
 
+// batch_norm_gradient: the second pass of batch norm's gradient.
+//
+// Computes  dx = scale * (g - g_mean - (x - mean) * x_weight), for g = dy * f'(x * scale + shift).
+//           Forming g again here spares the first pass from storing it.
+// Bytes     4 read (dy, x) + 2 written.
+// Launch    Down the rows, two in flight.
 template <class T, int Width, Form kForm>
 __global__ void __launch_bounds__(kThreads) batch_norm_gradient_kernel(BatchNormGradient k) {
   const int channel = first_channel<Width>();
@@ -157,6 +216,14 @@ __global__ void __launch_bounds__(kThreads) batch_norm_gradient_kernel(BatchNorm
   }
 }
 
+// shortcut_gradient_sums: channel_gradient_sums for the two tails that a shortcut with a convolution touches.
+//
+// Computes  g = (dy + dy2) * f'(z), and `partials` of g and g * (x - mean). In the shortcut's own block, its
+//           batch norm shares g, and gets `partials2` of g and g * (x2 - mean2). In the block before, dy2 is
+//           the shortcut's data gradient, and holds only the pixels of `sampled`.
+// Bytes     10.125 in the first case, and 6.625 in the second at stride 2. Derivatives add 1.875 to either.
+// Launch    Down the rows, two in flight.
+// Barriers  One in each call of store_partials, and one between the calls, which stage in the same memory.
 template <class T, int Width, Form kForm>
 __global__ void __launch_bounds__(kThreads) shortcut_gradient_sums_kernel(ShortcutGradientSums k) {
   const int channels = k.matrix.channels;
@@ -202,6 +269,11 @@ __global__ void __launch_bounds__(kThreads) shortcut_gradient_sums_kernel(Shortc
   store_partials(sums2, channels, k.partials2);
 }
 
+// paired_norm_gradient: batch_norm_gradient for two batch norms that were added, and so share g.
+//
+// Computes  dx = scale * (g - g_mean - (x - mean) * x_weight), and dx2 likewise from the second set.
+// Bytes     6 read (g, x, x2) + 4 written, where two kernels move 12.
+// Launch    Down the rows, two in flight.
 template <class T, int Width>
 __global__ void __launch_bounds__(kThreads) paired_norm_gradient_kernel(PairedNormGradient k) {
   const int channel = first_channel<Width>();

@@ -1,13 +1,8 @@
 // The passes over activations that batch norm and biases are made of, fused with the residual add and the
-// activation. An NHWC tensor is a matrix of N*H*W rows; per-channel vectors and all arithmetic are fp32.
+// activation f. An NHWC tensor is a matrix of N*H*W rows; per-channel vectors and all arithmetic are fp32.
 //
 // Sums take two stages in a fixed order, so results repeat bit for bit: these kernels leave `partials`, and
-// those of channel_totals.h add them up. Byte counts below are per element, for 16-bit storage.
-// Every kernel here is bound by memory.
-//
-// They share one launch, "down the rows" (channel_rows.cuh): a block is up to 32 vectors of channels across
-// and 256 threads in all, and the grid is row_groups() by as many blocks as span a row. A thread keeps one
-// vector's coefficients and sums in registers, and strides down the rows. Tensors are aligned to 16 bytes.
+// those of channel_totals.h add them up. Tensors are aligned to 16 bytes.
 #pragma once
 
 #include <algorithm>
@@ -55,13 +50,7 @@ KILN_HOST_DEVICE inline float batch_norm_dx(float g, float x, float mean, float 
   return scale * (g - g_mean - (x - mean) * x_weight);
 }
 
-/// The first pass of batch norm: what the mean and the variance are made from.
-///
-/// Computes  pivot[c] = x[0, c], and partial sums over the rows of d and d * d, for d = x - pivot. Measuring
-///           from a value of the data keeps the variance from cancelling when the mean is large.
-/// Bytes     2 read.
-/// Launch    Down the rows, four in flight. A block then adds up its threads' sums in shared memory.
-/// Requires  At least one row.
+/// Partial sums of d and d * d, where d = x - pivot and the pivot is the first row.
 struct ChannelMoments {
   static constexpr const char* kName = "channel_moments";
   ChannelMatrix matrix;
@@ -70,16 +59,9 @@ struct ChannelMoments {
   float* partials;
 };
 
-/// Batch norm's second pass, or a bias, with the residual add and the activation that follow.
-///
-/// Computes  y = f(z), for z = x * scale + shift + residual * residual_scale + residual_shift. The last two
-///           are a shortcut's own batch norm. For backward, the `mask` z > 0 or the `derivatives` f'(z).
-/// Bytes     2 read + 2 written. The tail of a residual block moves 6.125 with a mask and 8 with derivatives,
-///           where separate batch norm, add and activation kernels move 14.
-/// Launch    Down the rows, four in flight under a rectifier and two otherwise. A thread's vector is a whole
-///           byte of the mask, so no atomics are needed.
-/// Requires  Only x and y; y may alias x or `residual`. A `mask` only for a rectifier, and `derivatives` only
-///           for another activation.
+/// y = f(z), for z = x * scale + shift + residual * residual_scale + residual_shift. The last two are a
+/// shortcut's own batch norm. Only x and y are required, and y may alias x or `residual`. For backward, a
+/// rectifier can leave the `mask` z > 0, and any other activation its `derivatives` f'(z).
 struct ChannelAffine {
   static constexpr const char* kName = "channel_affine";
   ChannelMatrix matrix;
@@ -95,13 +77,9 @@ struct ChannelAffine {
   void* derivatives;
 };
 
-/// The first pass of ChannelAffine's gradient: back through the activation, and the sums for gamma and beta.
-///
-/// Computes  g = (dy + dy2) * f'(z), and partial sums of g and g * (x - mean). f'(z) comes from `mask` or
-///           `derivatives` if forward left one, and otherwise from z = x * scale + shift.
-/// Bytes     4 read (dy, x). With dy2 and g, 8.125 with a mask and 10 with derivatives.
-/// Launch    Down the rows, two in flight. A block then adds up its threads' sums in shared memory.
-/// Requires  Only dy and `partials`: a bias needs no x, and g is stored if asked for. g may alias dy.
+/// The first pass of ChannelAffine's gradient: g = (dy + dy2) * f'(z), and partial sums of g and
+/// g * (x - mean). With neither `mask` nor `derivatives`, z is x * scale + shift. Only dy and `partials` are
+/// required: a bias needs no x, and g is stored if asked for. g may alias dy.
 struct ChannelGradientSums {
   static constexpr const char* kName = "channel_gradient_sums";
   ChannelMatrix matrix;
@@ -118,13 +96,8 @@ struct ChannelGradientSums {
   float* partials;
 };
 
-/// The second pass of batch norm's gradient.
-///
-/// Computes  dx = scale * (g - g_mean - (x - mean) * x_weight), for g = dy * f'(x * scale + shift). Forming g
-///           again here spares the first pass from storing it.
-/// Bytes     4 read + 2 written.
-/// Launch    Down the rows, two in flight.
-/// Requires  Every operand, and no activation if dy is g already. dx may alias dy or x.
+/// The second pass: dx = batch_norm_dx(g, ...), for g = dy * f'(x * scale + shift). If dy is g already, there
+/// is no activation. Every operand is required, and dx may alias dy or x.
 struct BatchNormGradient {
   static constexpr const char* kName = "batch_norm_gradient";
   ChannelMatrix matrix;
@@ -154,16 +127,10 @@ struct Subsampling {
   }
 };
 
-/// ChannelGradientSums, for the two tails that a shortcut with a convolution touches.
-///
-/// Computes  g = (dy + dy2) * f'(z), and `partials` of g and g * (x - mean). In the shortcut's own block, its
-///           batch norm shares g, and gets `partials2` from x2 and mean2. In the block before, dy2 is the
-///           shortcut's data gradient, and holds only the pixels of `sampled`.
-/// Bytes     10.125 in the first case, and 6.625 in the second at stride 2. Derivatives add 1.875 to either.
-/// Launch    Down the rows, two in flight. A block then adds up each pair of sums in shared memory, in turn.
-/// Requires  The `mask` or the `derivatives` of the activation, if there is one. Either case's operands may
-/// be
-///           left out. Fewer than 2^32 elements if `sampled` has a stride. g may alias dy.
+/// ChannelGradientSums, for the two tails that a shortcut with a convolution touches. In its own block the
+/// shortcut's batch norm shares g, and gets `partials2` from `x2` and `mean2`. In the block before, dy2 is
+/// its data gradient, and holds only the pixels of `sampled`; x then has fewer than 2^32 elements. Either
+/// part may be left out. An activation needs its `mask` or its `derivatives`. g may alias dy.
 struct ShortcutGradientSums {
   static constexpr const char* kName = "shortcut_gradient_sums";
   ChannelMatrix matrix;
@@ -182,12 +149,7 @@ struct ShortcutGradientSums {
   float* partials2;
 };
 
-/// BatchNormGradient for two batch norms whose results were added, and which therefore share g.
-///
-/// Computes  dx = scale * (g - g_mean - (x - mean) * x_weight), and dx2 likewise from the second set.
-/// Bytes     6 read + 4 written, where two kernels move 12.
-/// Launch    Down the rows, two in flight.
-/// Requires  Every operand. Each dx may alias its x.
+/// BatchNormGradient for two batch norms that share g. Each dx may alias its x.
 struct PairedNormGradient {
   static constexpr const char* kName = "paired_norm_gradient";
   ChannelMatrix matrix;

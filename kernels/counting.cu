@@ -1,3 +1,4 @@
+// The counting task's views and loss. Bytes are for 16-bit storage; arithmetic is fp32.
 #include "kernels/counting.h"
 #include "kernels/last_block.cuh"
 #include "kernels/vector.cuh"
@@ -5,7 +6,13 @@
 namespace kiln::kernels {
 namespace {
 
-// A thread an output. Neighbours share most of their taps, which therefore come from the cache.
+// counting_views: five views of each image, at half its size.
+//
+// Computes  View 0: y[i, j] = the weighted mean of the image around (2i + 1/2, 2j + 1/2), by the image's own
+//           method, over the taps that lie inside it. Views 1 to 4: copies of its quarters.
+// Bytes     Per value of an image, 4 read (to reduce, and to copy) + 2.5 written, before padding channels.
+// Launch    256 threads a block, a thread an element of y. Neighbours share most of their taps, up to 100 for
+//           Lanczos, which therefore come from the cache.
 template <class T>
 __global__ void __launch_bounds__(kBlockSize) counting_views_kernel(CountingViews k) {
   const int64_t at = item_index();
@@ -18,7 +25,6 @@ __global__ void __launch_bounds__(kBlockSize) counting_views_kernel(CountingView
   static_cast<T*>(k.y)[at] = static_cast<T>(value);
 }
 
-// A warp a pair, so its sums need shuffles only. The gradient reads the pair again, from the cache.
 template <class T>
 __device__ void score_pair(const CountingLoss& k, int pair, int lane) {
   const auto read = [&](int64_t offset) { return load<T, 1>(k.counts, offset)[0]; };
@@ -36,6 +42,15 @@ __device__ void score_pair(const CountingLoss& k, int pair, int lane) {
   }
 }
 
+// counting_loss: the loss, its gradient and what is logged of it, in one launch.
+//
+// Computes  The mean over pairs of images x and y of |d_x - t_x|^2 + |d_y - t_y|^2
+//           + max(0, margin - |d_y - t_x|^2) + max(0, margin - |d_x - t_y|^2), where d is the features of an
+//           image's reduction and t their sum over its quarters.
+// Bytes     Per feature of a view, 2 read + 2 written. The gradient reads the pair again, from the cache.
+// Launch    256 threads a block, a warp a pair, so its sums need shuffles only. One thread of the last block
+//           adds up the pairs in order.
+// Barriers  is_last_block's two, so that the block that ends last sees every block's sums.
 template <class T>
 __global__ void __launch_bounds__(kBlockSize) counting_loss_kernel(CountingLoss k) {
   const auto pair = static_cast<int>(item_index() / kWarpSize);

@@ -1,4 +1,4 @@
-// Launch: a warp a sample, so a row's sums need shuffles only. The row is read three times, from the cache.
+// The classifier's loss. Bytes are for 16-bit logits; arithmetic is fp32.
 #include "kernels/cross_entropy.h"
 #include "kernels/last_block.cuh"
 #include "kernels/vector.cuh"
@@ -34,6 +34,16 @@ __device__ RowScore score_row(const CrossEntropy& k, int row, int lane) {
   return labelled ? CrossEntropy::score(sums) : RowScore{};
 }
 
+// cross_entropy: the loss, its gradient and the top-1 and top-5 counts in one launch.
+//
+// Computes  loss = -sum of p[n, c] * ln softmax(logits[n])[c] over n and c, divided by batch, and
+//           d_logits = (softmax(logits) - p) * d_loss / batch. p is the sample's mix of two labels, smoothed
+//           toward uniform. The row's maximum is subtracted first, so no exponential overflows. An unlabelled
+//           sample adds nothing, and a true class out of range makes the loss NaN.
+// Bytes     Per logit, 2 read + 2 written. The row is read three times, twice from the cache.
+// Launch    128 threads a block, a warp a sample, so a row's sums need shuffles only. One warp of the last
+//           block adds up the samples in a fixed order.
+// Barriers  is_last_block's two, so that the block that ends last sees every block's scores.
 template <class T>
 __global__ void __launch_bounds__(kRowsPerBlock* kWarpSize) cross_entropy_kernel(CrossEntropy k) {
   const int lane = static_cast<int>(threadIdx.x) % kWarpSize;

@@ -1,3 +1,4 @@
+// Each sample's own blend of E experts. Bytes are per element of y, for 16-bit storage; arithmetic is fp32.
 #include "kernels/block_sum.cuh"
 #include "kernels/experts.h"
 #include "kernels/pixel.cuh"
@@ -5,7 +6,11 @@
 namespace kiln::kernels {
 namespace {
 
-// Launch: a thread for each vector of y.
+// mix_experts: a weighted sum over the experts.
+//
+// Computes  y[n, p, c] = the sum over e of shares[n, e] * x[n, p, e, c].
+// Bytes     2 E read + 2 written.
+// Launch    256 threads a block, a thread for each vector of y.
 template <class T, int Width>
 __global__ void __launch_bounds__(kBlockSize) mix_experts_kernel(MixExperts k) {
   const ExpertShape& shape = k.shape;
@@ -21,8 +26,14 @@ __global__ void __launch_bounds__(kBlockSize) mix_experts_kernel(MixExperts k) {
   store_each<T, Width>(k.y, at.offset, [&](int i) { return sum[i]; });
 }
 
-// Launch: a block for each share, so its gradient needs no atomics. A sample's blocks are neighbours, and
-// meet over dy in the L2 cache.
+// mix_experts_gradient: both gradients in one pass over x.
+//
+// Computes  dx[n, p, e, c] = shares[n, e] * dy[n, p, c], and
+//           d_shares[n, e] = the sum over p and c of dy[n, p, c] * x[n, p, e, c].
+// Bytes     2 E + 2 read (x, dy) + 2 E written.
+// Launch    A block of 256 threads for each share, so its gradient needs no atomics. A sample's blocks are
+//           neighbours, and meet over dy in the L2 cache.
+// Barriers  block_sum's, to add up the warps' parts of d_shares.
 template <class T, int Width>
 __global__ void __launch_bounds__(kBlockSize) mix_experts_gradient_kernel(MixExpertsGradient k) {
   const ExpertShape& shape = k.shape;

@@ -1,11 +1,20 @@
-// Launch: a block a tensor. That leaves most of the card idle until the largest is done, but once in many
-// steps, and needs no sum across blocks. Counts are integers, so the atomics' order changes nothing.
+// What the logs show of the weights and the gradients.
 #include "kernels/block_sum.cuh"
 #include "kernels/histogram.h"
 
 namespace kiln::kernels {
 namespace {
 
+// histograms: one histogram for each tensor of a flat buffer.
+//
+// Computes  The least and the greatest of a tensor's finite values, their sum and sum of squares in fp64, and
+//           their counts in 32 equal bins over that range.
+// Bytes     Per fp32 element, 8 read: once for the range, and once for the counts.
+// Launch    A block of 256 threads a tensor. That leaves most of the card idle until the largest is done, but
+//           once in many steps, and needs no sum across blocks. Counts are integers, so the order of the
+//           atomics in shared memory changes nothing.
+// Barriers  Those of block_max and block_sum, which give every thread the range, and put the zeroing of the
+//           counts before the counting. One more puts the counting before the copy out.
 template <class T>
 __global__ void __launch_bounds__(kBlockSize) histograms_kernel(Histograms k) {
   __shared__ int32_t counts[Histogram::kBins];
@@ -35,7 +44,7 @@ __global__ void __launch_bounds__(kBlockSize) histograms_kernel(Histograms k) {
   squares = block_sum(squares);
 
   for_own_values([&](float value) { atomicAdd(&counts[Histogram::bin_of(value, min, max)], 1); });
-  __syncthreads();
+  __syncthreads();  // Every thread has counted before any count is read.
   Histogram& result = k.histograms[blockIdx.x];
   if (threadIdx.x < Histogram::kBins) result.counts[threadIdx.x] = counts[threadIdx.x];
   if (threadIdx.x != 0) return;

@@ -1,3 +1,4 @@
+// From the loader's uint8 images to the model's input.
 #include "kernels/block_sum.cuh"
 #include "kernels/images.h"
 #include "kernels/pixel.cuh"
@@ -5,7 +6,13 @@
 namespace kiln::kernels {
 namespace {
 
-// Launch: a block an image.
+// measure_images: for a model that standardises each image by itself.
+//
+// Computes  scale = 1 / sqrt(max(variance, 1 / count)) and shift = -mean * scale, over an image's values. The
+//           sums are 64-bit integers, and so exact.
+// Bytes     Per value, 1 read.
+// Launch    A block of 256 threads an image.
+// Barriers  block_sum's, to add up the warps' sums.
 __global__ void __launch_bounds__(kBlockSize) measure_images_kernel(MeasureImages k) {
   const uint8_t* image = k.images + blockIdx.x * k.count;
   int64_t sum = 0;
@@ -19,7 +26,14 @@ __global__ void __launch_bounds__(kBlockSize) measure_images_kernel(MeasureImage
   if (threadIdx.x == 0) k.finish(blockIdx.x, sum, sum_of_squares);
 }
 
-// Launch: a thread a pixel. Convolutions on the GPU ask for four channels, which leave in one store.
+// normalize_images: recolours, mixes, normalises, pads and casts in one pass.
+//
+// Computes  y = (share * own + (1 - share) * other) * scale + shift, where own and other are the recoloured
+//           levels of an image and its partner. share is mixup's weight, and 0 inside CutMix's box. A map by
+//           image is applied to each level before the mixing. Padding channels are 0.
+// Bytes     Per RGB pixel, 3 read, or 6 if mixed, + 8 written as four 16-bit channels.
+// Launch    256 threads a block, a thread a pixel. Convolutions on the GPU ask for four channels, which leave
+//           in one store.
 template <class T>
 __global__ void __launch_bounds__(kBlockSize) normalize_images_kernel(NormalizeImages k) {
   constexpr int kMax = NormalizeImages::kMaxChannels;

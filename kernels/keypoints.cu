@@ -1,3 +1,5 @@
+// The keypoint losses. No dense target is stored: a thread works its cell's out from the image's points,
+// which stay in the cache. Bytes are for 16-bit maps; arithmetic is fp32.
 #include "kernels/block_sum.cuh"
 #include "kernels/keypoints.h"
 
@@ -17,7 +19,15 @@ __device__ PointSums block_sums(PointSums sums) {
   return {block_sum(sums.pull), block_sum(sums.push), block_sum(sums.offset_errors), block_sum(sums.points)};
 }
 
-// Launch: a block a part. An image's points stay in the L1 cache.
+// focal_loss: CornerNet's loss of the heatmap.
+//
+// Computes  The sum of -(1 - p)^2 ln(p) at a peak and -(1 - heat)^4 p^2 ln(1 - p) elsewhere, divided by the
+//           number of peaks or by 1. p = sigmoid(logit), and heat is the highest of the points' Gaussians. In
+//           an ignored region only peaks count.
+// Bytes     Per logit, 2 read. Each also takes a loop over the image's instances.
+// Launch    A block of 256 threads for each 2,048 logits. The last block adds up the parts in a fixed order.
+// Barriers  block_sum's, to add up the warps' sums. Then is_last_block's two, so that the block that ends
+//           last sees every block's part.
 template <class T>
 __global__ void __launch_bounds__(kBlockSize) focal_loss_kernel(FocalLoss k) {
   const int64_t first = int64_t{blockIdx.x} * FocalLoss::kPartSize;
@@ -37,7 +47,11 @@ __global__ void __launch_bounds__(kBlockSize) focal_loss_kernel(FocalLoss k) {
   if (threadIdx.x == 0) k.finish(total);
 }
 
-// Launch: a thread an element.
+// focal_gradient: a launch of its own, since the divisor is known only once the loss is.
+//
+// Computes  d_logits = the derivative of the element's term in focal_loss * d_loss / divisor.
+// Bytes     Per logit, 2 read + 2 written.
+// Launch    256 threads a block, a thread an element.
 template <class T>
 __global__ void __launch_bounds__(kBlockSize) focal_gradient_kernel(FocalGradient k) {
   const int64_t i = item_index();
@@ -45,7 +59,16 @@ __global__ void __launch_bounds__(kBlockSize) focal_gradient_kernel(FocalGradien
   static_cast<T*>(k.d_logits)[i] = static_cast<T>(k.gradient(i, ReadAs<T>()(k.logits, i)));
 }
 
-// Launch: a block an image, and a thread an instance.
+// point_losses: the three losses that read the maps at the points alone, and their slopes.
+//
+// Computes  pull: the variance of an instance's embeddings, averaged over instances and then images.
+//           push: exp(-d^2) / 2 for the gap d between two instances' means, averaged over pairs and images.
+//           offset: the mean absolute error of the points' places in their cells.
+// Bytes     Per target, 20 read. Per labelled one, 6 more of the maps + 16 written. Bound by latency.
+// Launch    A block of 256 threads an image, a thread an instance. The last block adds up the images in a
+//           fixed order.
+// Barriers  block_sum's, to add up the warps' sums; the first also lets each thread see the other instances'
+//           means. Then is_last_block's two, so that the block that ends last sees every block's sums.
 template <class T>
 __global__ void __launch_bounds__(kBlockSize) point_losses_kernel(PointLosses k) {
   const int image = static_cast<int>(blockIdx.x);
@@ -71,7 +94,13 @@ __global__ void __launch_bounds__(kBlockSize) point_losses_kernel(PointLosses k)
   if (thread == 0) k.finish(total);
 }
 
-// Launch: a thread an element, first of the embeddings and then of the offsets.
+// point_gradients: spreads the slopes of point_losses over the two maps.
+//
+// Computes  d_embeddings = the sum of d_pull * pull + d_push * push over the slopes of the points in the
+//           cell, and d_offsets = the sum of their offset slopes * d_offset / offset_divisor.
+// Bytes     Per element of either map, 2 written.
+// Launch    256 threads a block, a thread an element, first of the embeddings and then of the offsets. It
+//           gathers, so points that share a cell need no atomics, and nothing is cleared first.
 template <class T>
 __global__ void __launch_bounds__(kBlockSize) point_gradients_kernel(PointGradients k) {
   const int64_t i = item_index();

@@ -28,11 +28,12 @@ __device__ inline float warp_max(float value) {
 /// stores of all the others, provided that it reads them with __ldcg, past its L1 cache.
 /// `*ticket` must be 0, and is 0 again afterwards.
 __device__ inline bool is_last_block(unsigned* ticket) {
-  __threadfence();
+  __threadfence();  // Other blocks see this thread's stores before anything that it does next.
   __syncthreads();  // The whole block's stores come before its ticket.
   const bool last = threadIdx.x == 0 && atomicInc(ticket, gridDim.x - 1) == gridDim.x - 1;
+  // The reads of the others' stores come after the last ticket.
   if (last) __threadfence();
-  return __syncthreads_or(last) != 0;
+  return __syncthreads_or(last) != 0;  // Tells the whole block, and holds it until thread 0 knows.
 }
 
 }  // namespace kiln::kernels

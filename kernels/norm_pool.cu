@@ -1,4 +1,5 @@
-// What each kernel computes, moves and requires is stated with its arguments, in norm_pool.h.
+// Batch norm, an activation f and a max pool as one pass each way. Both are bound by memory. Bytes are per
+// element of x, for 16-bit storage and a stride of 2; arithmetic is fp32.
 #include "kernels/activation.cuh"
 #include "kernels/norm_gradient.cuh"
 #include "kernels/norm_pool.h"
@@ -10,6 +11,12 @@ namespace {
 // Left to itself, ptxas spills registers to fit more blocks on an SM than these kernels need.
 constexpr int kMinBlocks = 3;
 
+// norm_pool: a ResNet's stem after its convolution, with no normalised tensor stored.
+//
+// Computes  y = max_pool(f(x * scale + shift)). For backward, `winners` gets each maximum's place in its
+//           window and `chosen` the x that it came from.
+// Bytes     2 read + 1.25 written (y, chosen, winners), where separate kernels move 6.75.
+// Launch    256 threads a block, a thread for each vector of y. Overlapping windows meet in the cache.
 template <class T, int Width, Form kForm>
 __global__ void __launch_bounds__(kBlockSize, kMinBlocks) norm_pool_kernel(NormPool k) {
   PixelVector at;
@@ -43,6 +50,13 @@ __global__ void __launch_bounds__(kBlockSize, kMinBlocks) norm_pool_kernel(NormP
   store_each<T, Width>(k.chosen, at.offset, [&](int i) { return chosen[i]; });
 }
 
+// norm_pool_gradient: the second pass of batch norm's gradient, behind the pool.
+//
+// Computes  dx = scale * (G - g_mean - (x - mean) * x_weight), where a pixel's G is the sum of g over the
+//           windows that it won. g is the pooled gradient, already taken back through the activation.
+// Bytes     2.75 read (x, g, winners) + 2 written, where separate kernels move 8.75.
+// Launch    256 threads a block, a thread for each vector of dx. It gathers from the windows over its pixel,
+//           so there are no atomics and nothing to clear first.
 template <class T, int Width>
 __global__ void __launch_bounds__(kBlockSize, kMinBlocks) norm_pool_gradient_kernel(NormPoolGradient k) {
   PixelVector at;

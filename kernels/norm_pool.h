@@ -1,6 +1,5 @@
 // Batch norm, an activation and a max pool in one pass each way, as a ResNet's stem has them. The full-size
-// activation and its gradient never reach memory. Byte counts are per element of x, for 16-bit storage and
-// a stride of 2.
+// activation and its gradient never reach memory.
 #pragma once
 
 #include "kernels/activation.h"
@@ -8,14 +7,9 @@
 
 namespace kiln::kernels {
 
-/// Forward.
-///
-/// Computes  y = max_pool(f(x * scale + shift)). For backward, `winners` gets each maximum's place in its
-///           window and `chosen` the x that it came from. No other x has a gradient, so ChannelGradientSums
-///           can run on `chosen`, at the pooled size.
-/// Bytes     2 read + 1.25 written (y, chosen, winners), where separate kernels move 6.75.
-/// Launch    256 threads a block, a thread for each vector of y. Overlapping windows meet in the cache.
-/// Requires  At most 256 places in a window. `winners` and `chosen` are given or left out together.
+/// y = max_pool(f(x * scale + shift)). For backward, `winners` gets each maximum's place in its window, of at
+/// most 256, and `chosen` the x that it came from; both are given or neither. No other x has a gradient, so
+/// ChannelGradientSums can run on `chosen`, at the pooled size.
 struct NormPool {
   static constexpr const char* kName = "norm_pool";
   PoolShape shape;
@@ -28,14 +22,7 @@ struct NormPool {
   void* chosen;
 };
 
-/// BatchNormGradient, behind the pool.
-///
-/// Computes  dx = scale * (G - g_mean - (x - mean) * x_weight), where a pixel's G is the sum of g over the
-///           windows that it won. g is the pooled gradient, already taken back through the activation.
-/// Bytes     2.75 read (x, g, winners) + 2 written, where separate kernels move 8.75.
-/// Launch    256 threads a block, a thread for each vector of dx. It gathers from the windows over its pixel,
-///           so there are no atomics and nothing to clear first.
-/// Requires  Every operand. dx may alias x.
+/// BatchNormGradient, with a pixel's g gathered from the windows that it won. dx may alias x.
 struct NormPoolGradient {
   static constexpr const char* kName = "norm_pool_gradient";
   PoolShape shape;

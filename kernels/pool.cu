@@ -1,4 +1,5 @@
-// Launch: a thread for each vector of the tensor that is written. Overlapping windows meet in the cache.
+// Pooling over NHWC. All are bound by memory. Bytes are per element of x, for 16-bit storage and a stride of
+// s each way; arithmetic is fp32.
 #include "kernels/block_sum.cuh"
 #include "kernels/pixel.cuh"
 #include "kernels/pool.h"
@@ -9,6 +10,12 @@ namespace {
 // Left to itself, ptxas spills registers to fit more blocks on an SM than these kernels need.
 constexpr int kMinBlocks = 4;
 
+// max_pool: the greatest of each window.
+//
+// Computes  y = the maximum of x over the window, and in `winners` the place of the first such value.
+//           Padding never wins, and a NaN always does.
+// Bytes     2 read + 3 / s^2 written (y, winners).
+// Launch    256 threads a block, a thread for each vector of y. Overlapping windows meet in the cache.
 template <class T, int Width>
 __global__ void __launch_bounds__(kBlockSize, kMinBlocks) max_pool_kernel(MaxPool k) {
   PixelVector at;
@@ -31,6 +38,11 @@ __global__ void __launch_bounds__(kBlockSize, kMinBlocks) max_pool_kernel(MaxPoo
   if (k.winners != nullptr) store(k.winners, at.offset, winners);
 }
 
+// average_pool: the mean of each window.
+//
+// Computes  y = factor * the mean of x over the window. Padding is no part of the count.
+// Bytes     2 read + 2 / s^2 written.
+// Launch    256 threads a block, a thread for each vector of y. Overlapping windows meet in the cache.
 template <class T, int Width>
 __global__ void __launch_bounds__(kBlockSize, kMinBlocks) average_pool_kernel(AveragePool k) {
   PixelVector at;
@@ -44,8 +56,13 @@ __global__ void __launch_bounds__(kBlockSize, kMinBlocks) average_pool_kernel(Av
   store_each<T, Width>(k.y, at.offset, [&](int i) { return k.factor * mean[i]; });
 }
 
-// The mean of a whole large image, as CondConv takes at every layer. Its few results would leave the card
-// idle at a thread each, so each vector gets a block.
+// image_mean: average_pool for a window that is a whole image of 128 pixels or more.
+//
+// Computes  y[n, c] = factor * the mean over the pixels of x[n, pixel, c].
+// Bytes     2 read.
+// Launch    A block of 256 threads for each vector of y. At a thread each, so few results would leave the
+//           card idle.
+// Barriers  block_sum's for each channel of the vector, to add up the warps' sums.
 template <class T, int Width>
 __global__ void __launch_bounds__(kBlockSize, kMinBlocks) image_mean_kernel(AveragePool k) {
   const int pixels = k.shape.rows.input * k.shape.columns.input;
@@ -71,6 +88,13 @@ bool is_mean_of_large_image(const PoolShape& shape) {
          shape.rows.input * shape.columns.input >= kBlockSize / 2;
 }
 
+// pool_gradient: the gradient of either pool.
+//
+// Computes  dx = the sum over the windows that cover the pixel: of dy where the pixel won, given `winners`,
+//           and otherwise of dy / the window's area.
+// Bytes     3 / s^2 read (dy, winners) + 2 written.
+// Launch    256 threads a block, a thread for each vector of dx. It gathers, so there are no atomics and
+//           nothing to clear first.
 template <class T, int Width>
 __global__ void __launch_bounds__(kBlockSize, kMinBlocks) pool_gradient_kernel(PoolGradient k) {
   PixelVector at;

@@ -1,4 +1,4 @@
-// What each kernel computes, moves and requires is stated with its arguments, in rearrange.h.
+// Kernels that move elements to other places. Bytes are per element of y, for 16-bit storage.
 #include "kernels/activation.cuh"
 #include "kernels/pixel.cuh"
 #include "kernels/rearrange.h"
@@ -8,6 +8,13 @@ namespace {
 
 constexpr int kSide = 32;
 
+// transpose: swaps the last two axes.
+//
+// Computes  y[m, column, row] = x[m, row, column].
+// Bytes     2 read + 2 written.
+// Launch    A block of 256 threads for each 32 x 32 tile, which turns in shared memory so that loads and
+//           stores both coalesce.
+// Barriers  One, between filling the tile by rows and emptying it by columns.
 template <class T>
 __global__ void __launch_bounds__(kBlockSize) transpose_kernel(Transpose k) {
   __shared__ float tile[kSide][kSide + 1];  // The spare column spreads a column over the banks.
@@ -31,6 +38,12 @@ __global__ void __launch_bounds__(kBlockSize) transpose_kernel(Transpose k) {
   }
 }
 
+// upsample: nearest-neighbour upsampling, with the add and the activation f where resolutions merge.
+//
+// Computes  y = f(z), for z[n, i, j, c] = x[n, i / factor, j / factor, c] + residual[n, i, j, c].
+//           For backward, the `derivatives` f'(z), unless f is a rectifier.
+// Bytes     2 + 2 / factor^2 read + 2 written, where separate kernels move 8 more. Derivatives add 2.
+// Launch    256 threads a block, a thread for each vector of y. The repeated reads of x meet in the cache.
 template <class T, int Width, Form kForm>
 __global__ void __launch_bounds__(kBlockSize) upsample_kernel(Upsample k) {
   PixelVector at;

@@ -1,17 +1,11 @@
-// Kernels that move elements to other places. Byte counts are per element of y, for 16-bit storage.
+// Kernels that move elements to other places.
 #pragma once
 
 #include "kernels/activation.h"
 
 namespace kiln::kernels {
 
-/// Swaps the last two axes.
-///
-/// Computes  y[m, column, row] = x[m, row, column] for each m of `matrices`.
-/// Bytes     2 read + 2 written.
-/// Launch    A block of 256 threads for each 32 x 32 tile, which turns in shared memory so that loads and
-///           stores both coalesce.
-/// Requires  y may not alias x.
+/// y[m, column, row] = x[m, row, column] for each of `matrices`.
 struct Transpose {
   static constexpr const char* kName = "transpose";
   DType dtype;
@@ -22,15 +16,9 @@ struct Transpose {
   void* y;
 };
 
-/// Nearest-neighbour upsampling, with the add and the activation that follow it where resolutions merge.
-///
-/// Computes  y = f(z), for z[n, row, column] = x[n, row / factor, column / factor] + residual[n, row,
-/// column].
-///           For backward, the `derivatives` f'(z).
-/// Bytes     2 + 2 / factor^2 read + 2 written, where separate kernels move 8 more. Derivatives add 2.
-/// Launch    256 threads a block, a thread for each vector of y. The repeated reads of x meet in the cache.
-/// Requires  `factor` divides the height and the width. `residual` may be left out, and y may alias it.
-///           No `derivatives` for a rectifier, whose signs are those of y.
+/// y = f(z), for z[n, i, j, c] = x[n, i / factor, j / factor, c] + residual[n, i, j, c]. `residual` may be
+/// left out, and y may alias it. For backward, a rectifier's signs are those of y, and any other activation
+/// can leave its `derivatives` f'(z).
 struct Upsample {
   static constexpr const char* kName = "upsample";
   DType dtype;

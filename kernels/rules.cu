@@ -1,4 +1,6 @@
-// The kernels of the rules that kiln ships.
+// The kernels of the rules that kiln ships. Each line makes update.cuh's `update` kernel for one rule, and
+// `measure_chunks` if the rule takes norms. Their bytes and launches are stated there, and the rules'
+// formulas in kiln/rules.h.
 #include "kernels/update.cuh"
 #include "kiln/rules.h"
 

@@ -1,4 +1,4 @@
-// Launch: a warp a row, so its sums need shuffles only. The row is read again from the cache.
+// Softmax along the rows of a matrix. Bytes are per element, for 16-bit storage; arithmetic is fp32.
 #include "kernels/last_block.cuh"
 #include "kernels/softmax.h"
 #include "kernels/vector.cuh"
@@ -15,6 +15,11 @@ __device__ void for_own_columns(const SoftmaxShape& shape, Visit visit) {
     visit(row * shape.columns + c);
 }
 
+// softmax: each row as probabilities.
+//
+// Computes  y = e / the row's sum of e, for e = exp(factor * (x - the row's maximum)), which cannot overflow.
+// Bytes     2 read + 2 written. The row is read three times, twice from the cache.
+// Launch    256 threads a block, a warp a row, so its sums need shuffles only.
 template <class T>
 __global__ void __launch_bounds__(kBlockSize) softmax_kernel(Softmax k) {
   float maximum = -INFINITY;
@@ -27,6 +32,11 @@ __global__ void __launch_bounds__(kBlockSize) softmax_kernel(Softmax k) {
   for_own_columns(k.shape, [&](int64_t at) { static_cast<T*>(k.y)[at] = static_cast<T>(weight(at) / sum); });
 }
 
+// softmax_gradient: needs the result alone, not x.
+//
+// Computes  dx = factor * y * (dy - the row's sum of y * dy).
+// Bytes     4 read (y, dy) + 2 written. The rows are read twice, once from the cache.
+// Launch    256 threads a block, a warp a row, so its sums need shuffles only.
 template <class T>
 __global__ void __launch_bounds__(kBlockSize) softmax_gradient_kernel(SoftmaxGradient k) {
   const auto y = [&](int64_t at) { return load<T, 1>(k.y, at)[0]; };

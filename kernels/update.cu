@@ -1,3 +1,4 @@
+// The launches of the update that are the same for every rule. update.cuh has the two that call the rule.
 #include <algorithm>
 
 #include "kernels/block_sum.cuh"
@@ -23,6 +24,17 @@ __device__ float sum_of_squares(const CheckGradients& k, const void* gradients, 
   return sum;
 }
 
+// check_gradients: decides on the device whether the step counts, so the host never waits to know.
+//
+// Computes  norm = sqrt(the sum of (gradient * mean_factor / loss_scale)^2) over the trainable elements. Any
+//           Inf or NaN, in a statistic too, makes it not finite. CheckGradients::decide then skips the step
+//           and halves the scale, or sets the factor that unscales, averages and clips.
+// Bytes     Per parameter, 4 read, or 2 of a 16-bit gradient.
+// Launch    256 threads a block, a block for each 4,096 elements up to 1,056 blocks, in a grid-stride loop of
+//           4 elements a thread. One warp of the last block adds up the blocks in a fixed order.
+// Barriers  One between the warps storing their sums and thread 0 adding them. Then is_last_block's two, so
+//           that the block that ends last sees every block's sum, and changes the scale only after all have
+//           read it.
 __global__ void __launch_bounds__(kBlockSize) check_gradients_kernel(CheckGradients k) {
   __shared__ float warp_sums[kBlockSize / kWarpSize];
   const int64_t split = k.half_begin < k.count ? k.half_begin : k.count;
@@ -47,7 +59,14 @@ __global__ void __launch_bounds__(kBlockSize) check_gradients_kernel(CheckGradie
   if (threadIdx.x == 0) k.decide(total);
 }
 
-// A block a tensor. A thread overwrites only the chunks that it has read.
+// total_norms: from the chunks' squares to their tensors' norms.
+//
+// Computes  norms[chunk] = sqrt(the sum of the squares of its tensor's chunks), for the weight, the gradient
+//           and the direction. A skipped step does nothing.
+// Bytes     Per chunk of 64 parameters, 12 read + 12 written.
+// Launch    A block of 256 threads a tensor. A thread overwrites only the chunks that it has read.
+// Barriers  block_sum's, to add up the warps' sums. The whole block skips or none of it, so no thread misses
+//           them.
 __global__ void __launch_bounds__(kBlockSize) total_norms_kernel(TotalNorms k) {
   if (k.state->skip != 0) return;
   const int first = k.first_chunks[blockIdx.x] + static_cast<int>(threadIdx.x);

@@ -86,11 +86,19 @@ __device__ TensorNorms squares_at(const Rule& rule, const MeasureChunks& k, int6
   return squares;
 }
 
+// measure_chunks: the first half of the per-tensor norms, for a rule such as LARS or LAMB.
+//
+// Computes  For each trainable chunk, the sums of the squares of the weight, of the unscaled gradient, and of
+//           the rule's direction if it has one. Padding is left out, and a skipped step does nothing.
+// Bytes     Per parameter in fp32, 8 read (gradient, weight), and for a direction 4 more for each moment. Per
+//           chunk of 64, 12 written.
+// Launch    256 threads a block, 4 elements a thread. Half a warp holds a chunk, so its sums need shuffles
+//           only.
 template <class Rule>
 __global__ void __launch_bounds__(kBlockSize) measure_chunks_kernel(Rule rule, MeasureChunks k) {
   if (k.state->skip != 0) return;
   const int64_t offset = k.trainable_begin + item_index() * kUpdateWidth;
-  // Threads past the end stay for the shuffles. Half a warp holds a chunk.
+  // Threads past the end stay for the shuffles.
   TensorNorms squares = offset < k.count ? squares_at(rule, k, offset) : TensorNorms{};
 #pragma unroll
   for (int lanes = kChunkSize / kUpdateWidth / 2; lanes > 0; lanes /= 2) {
@@ -102,6 +110,14 @@ __global__ void __launch_bounds__(kBlockSize) measure_chunks_kernel(Rule rule, M
   if (offset < k.count && offset % kChunkSize == 0) k.squares[offset / kChunkSize] = squares;
 }
 
+// update: one step of the rule, with all else that touches a weight.
+//
+// Computes  rule(weight, moments, gradient * gradient_factor) for a trainable element, and
+//           weight += rate * (gradient * mean_factor - weight) for a running statistic. Then the 16-bit copy,
+//           and average = weight + decay * (average - weight). A skipped step writes nothing.
+// Bytes     Per parameter, for momentum with a 16-bit copy and an EMA: 16 read (gradient, weight, velocity,
+//           average) + 14 written (weight, velocity, average, copy). A second fp32 moment adds 8.
+// Launch    256 threads a block, 4 elements a thread.
 template <class Rule>
 __global__ void __launch_bounds__(kBlockSize) update_kernel(Rule rule, Update k) {
   const int64_t offset = item_index() * kUpdateWidth;

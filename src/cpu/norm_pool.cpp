@@ -41,8 +41,7 @@ void run(const kernels::NormPool& k) {
           best[c] = wins ? value : best[c];
         }
       };
-      // A rectifier keeps the order of its inputs, so it is applied to the winner alone. SiLU and GELU do
-      // not.
+      // A rectifier keeps the order of its inputs, unlike SiLU, so it is applied to the winner alone.
       if (k.activation.is<kernels::Rectifier>()) return compete(z_of);
 #pragma omp simd
       for (int c = 0; c < count; ++c) activated[c] = z_of(c);

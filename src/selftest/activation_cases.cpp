@@ -78,8 +78,7 @@ std::vector<OpCase> fused_activation_cases() {
   std::vector<OpCase> cases;
   Activation::for_each([&](Activation listed) {
     const Activation f = is_identity(listed) ? activations::Rectifier{0.1F} : listed;
-    // 16 bytes at a time, and one element at a time in two ragged tiles. Either way a thread has several
-    // rows.
+    // 16 bytes at a time, and one element at a time in two ragged tiles. A thread has several rows.
     for (const int channels : {40, 35}) add_fused(cases, f, channels);
     // Half a vector, which only a rectifier has a kernel for, so the grid is not the one that it would have.
     if (f.is<activations::Silu>()) add_fused(cases, f, 38);
