@@ -2,7 +2,6 @@
 // more pass costs little, and so needs no copy of its own loop for each activation.
 #pragma once
 
-#include "cpu/tile.h"
 #include "kiln/activations.h"
 
 namespace kiln::cpu {
@@ -17,14 +16,8 @@ inline float built_in_slope(Activation activation) {
   return activation.is<activations::Rectifier>() ? activation.parameter : 1;
 }
 
-/// Finishes a tile that such a loop has made: z becomes f(z), and f'(z) goes to `derivatives` if that is
-/// given.
-inline void finish_activation(Activation activation, float* z, int count, DType dtype, void* derivatives,
-                              int64_t offset) {
-  if (activation.is<activations::Rectifier>()) return;
-  if (derivatives != nullptr)
-    TileWriter(dtype, derivatives)(offset, count, [&](float* d) { derivative(activation, z, d, count); });
-  activate(activation, z, z, count);
-}
+/// Finishes a tile that such a loop has made: z becomes f(z), and f'(z) goes to `derivatives` if given.
+void finish_activation(Activation activation, float* z, int count, DType dtype, void* derivatives,
+                       int64_t offset);
 
 }  // namespace kiln::cpu

@@ -1,6 +1,7 @@
 // What every functor in the list must satisfy, so a new one is tested by being there.
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <set>
 #include <string>
 #include <vector>
