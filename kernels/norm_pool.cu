@@ -10,6 +10,8 @@ namespace {
 
 // Left to itself, ptxas spills registers to fit more blocks on an SM than these kernels need.
 constexpr int kMinBlocks = 3;
+// Form::any needs more than the 80 registers that three blocks leave a thread.
+constexpr int kMinBlocksOfAny = 2;
 
 // norm_pool: a ResNet's stem after its convolution, with no normalised tensor stored.
 //
@@ -18,7 +20,8 @@ constexpr int kMinBlocks = 3;
 // Bytes     2 read + 1.25 written (y, chosen, winners), where separate kernels move 6.75.
 // Launch    256 threads a block, a thread for each vector of y. Overlapping windows meet in the cache.
 template <class T, int Width, Form kForm>
-__global__ void __launch_bounds__(kBlockSize, kMinBlocks) norm_pool_kernel(NormPool k) {
+__global__ void __launch_bounds__(kBlockSize, kForm == Form::any ? kMinBlocksOfAny : kMinBlocks)
+    norm_pool_kernel(NormPool k) {
   PixelVector at;
   if (!pixel_vector<Width>(k.shape.rows.output, k.shape.columns.output, k.shape.channels, at)) return;
   const auto scale = load<float, Width>(k.scale, at.channel);
