@@ -1,13 +1,13 @@
 // The passes over activations that batch norm and biases are made of, fused with the residual add and the
-// activation. An NHWC tensor is a matrix of N*H*W rows; per-channel vectors and all arithmetic are fp32.
+// activation f. An NHWC tensor is a matrix of N*H*W rows; per-channel vectors and all arithmetic are fp32.
 //
 // Sums take two stages in a fixed order, so results repeat bit for bit: these kernels leave `partials`, and
-// those of channel_totals.h add them up. Byte counts below are per element, for 16-bit storage.
+// those of channel_totals.h add them up. Tensors are aligned to 16 bytes.
 #pragma once
 
 #include <algorithm>
 
-#include "kernels/common.h"
+#include "kernels/activation.h"
 
 namespace kiln::kernels {
 
@@ -17,10 +17,11 @@ struct ChannelMatrix {
   int channels;
 
   static constexpr int kThreads = 256;
+  static constexpr int kMaxColumns = 32;
 
   constexpr int width() const { return vector_width(dtype, channels); }
   /// A block spans up to a warp's width of vectors, and as many rows as its threads then allow.
-  constexpr int block_columns() const { return std::min(channels / width(), 32); }
+  constexpr int block_columns() const { return std::min(channels / width(), kMaxColumns); }
   constexpr int block_rows() const { return kThreads / block_columns(); }
   constexpr int column_tiles() const {
     return static_cast<int>(ceil_div(channels / width(), block_columns()));
@@ -49,8 +50,7 @@ KILN_HOST_DEVICE inline float batch_norm_dx(float g, float x, float mean, float 
   return scale * (g - g_mean - (x - mean) * x_weight);
 }
 
-/// Partial sums of d and d * d, where d = x - pivot and the pivot is the first row. Measuring from a value
-/// of the data keeps the variance from cancelling when the mean is large. Bytes: 2.
+/// Partial sums of d and d * d, where d = x - pivot and the pivot is the first row.
 struct ChannelMoments {
   static constexpr const char* kName = "channel_moments";
   ChannelMatrix matrix;
@@ -59,14 +59,13 @@ struct ChannelMoments {
   float* partials;
 };
 
-/// y = activate(x * scale + shift + residual), and the mask y > 0. `scale`, `residual` and `mask` may be
-/// left out, and y may alias either input. Bytes: 4, or 6.125 as the tail of a residual block, where
-/// separate BN, add and ReLU kernels move 14. A shortcut's own batch norm comes at no further cost, as
-/// `residual_scale` and `residual_shift`.
+/// y = f(z), for z = x * scale + shift + residual * residual_scale + residual_shift. The last two are a
+/// shortcut's own batch norm. Only x and y are required, and y may alias x or `residual`. For backward, a
+/// rectifier can leave the `mask` z > 0, and any other activation its `derivatives` f'(z).
 struct ChannelAffine {
   static constexpr const char* kName = "channel_affine";
   ChannelMatrix matrix;
-  float slope = kNoActivation;
+  Activation activation;
   const void* x;
   const float* scale;
   const float* shift;
@@ -75,19 +74,20 @@ struct ChannelAffine {
   const float* residual_shift;
   void* y;
   uint8_t* mask;
+  void* derivatives;
 };
 
-/// The first pass of ChannelAffine's gradient. Forms g, the gradient ahead of the activation, from
-/// dy + dy2, and leaves partial sums of g and g * (x - mean). The activation's signs come from `mask`, or
-/// are computed again from x if there is none. A bias needs no x. g is stored if asked for, and may alias dy.
-/// Bytes: 4, or 8.125 with dy2, mask and g.
+/// The first pass of ChannelAffine's gradient: g = (dy + dy2) * f'(z), and partial sums of g and
+/// g * (x - mean). With neither `mask` nor `derivatives`, z is x * scale + shift. Only dy and `partials` are
+/// required: a bias needs no x, and g is stored if asked for. g may alias dy.
 struct ChannelGradientSums {
   static constexpr const char* kName = "channel_gradient_sums";
   ChannelMatrix matrix;
-  float slope = kNoActivation;
+  Activation activation;
   const void* dy;
   const void* dy2;
   const uint8_t* mask;
+  const void* derivatives;
   const void* x;
   const float* mean;
   const float* scale;
@@ -96,12 +96,12 @@ struct ChannelGradientSums {
   float* partials;
 };
 
-/// The second pass: dx = batch_norm_dx(g, ...), with g formed from dy and the signs computed again from x.
-/// dx may alias either input. Bytes: 6.
+/// The second pass: dx = batch_norm_dx(g, ...), for g = dy * f'(x * scale + shift). If dy is g already, there
+/// is no activation. Every operand is required, and dx may alias dy or x.
 struct BatchNormGradient {
   static constexpr const char* kName = "batch_norm_gradient";
   ChannelMatrix matrix;
-  float slope = kNoActivation;
+  Activation activation;
   const void* dy;
   const void* x;
   const float* mean;
@@ -129,16 +129,17 @@ struct Subsampling {
 
 /// ChannelGradientSums, for the two tails that a shortcut with a convolution touches. In its own block the
 /// shortcut's batch norm shares g, and gets `partials2` from `x2` and `mean2`. In the block before, dy2 is
-/// its data gradient, and holds only the pixels of `sampled`. Either part may be left out, and so may `mask`
-/// if there is no activation. Bytes: 10.125 for the first, and 6.625 for the second at stride 2.
+/// its data gradient, and holds only the pixels of `sampled`; x then has fewer than 2^32 elements. Either
+/// part may be left out. An activation needs its `mask` or its `derivatives`. g may alias dy.
 struct ShortcutGradientSums {
   static constexpr const char* kName = "shortcut_gradient_sums";
   ChannelMatrix matrix;
-  float slope = kNoActivation;
+  Activation activation;
   Subsampling sampled;
   const void* dy;
   const void* dy2;
   const uint8_t* mask;
+  const void* derivatives;
   const void* x;
   const float* mean;
   const void* x2;
@@ -148,7 +149,7 @@ struct ShortcutGradientSums {
   float* partials2;
 };
 
-/// BatchNormGradient for two batch norms that share g. Each dx may alias its x. Bytes: 10, against 12.
+/// BatchNormGradient for two batch norms that share g. Each dx may alias its x.
 struct PairedNormGradient {
   static constexpr const char* kName = "paired_norm_gradient";
   ChannelMatrix matrix;

@@ -4,6 +4,7 @@
 #include <array>
 #include <vector>
 
+#include "kiln/activations.h"
 #include "kiln/geometry.h"
 #include "kiln/tensor.h"
 
