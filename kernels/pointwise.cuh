@@ -103,32 +103,32 @@ __device__ inline void write_lanes(void* data, DType dtype, uint32_t offset, int
 template <class Own>
 __device__ void run_program(const Pointwise& k, const Own& own, const Place& place, Slots slots) {
   Lanes value = {};
-  for (int step = 0; step < k.length; ++step) {
-    const Instruction instruction = k.program[step];
+  for (int line = 0; line < k.length; ++line) {
+    const Statement statement = k.program[line];
     const auto operand = [&](int source) {
-      if (source == Instruction::kNumber) return each_lane([&](int) { return instruction.number; });
-      return source == step - 1 ? value : slots.read(k.program[source].slot, threadIdx.x);
+      if (source == Statement::kNumber) return each_lane([&](int) { return statement.number; });
+      return source == line - 1 ? value : slots.read(k.program[source].slot, threadIdx.x);
     };
-    const Lanes a = operand(instruction.a);
-    const Lanes b = operand(instruction.b);
+    const Lanes a = operand(statement.a);
+    const Lanes b = operand(statement.b);
     const auto each = [&](auto f) { value = each_lane([&](int i) { return f(a[i], b[i]); }); };
-    if (instruction.code == Code::load) {
-      value = read_input(k.inputs[instruction.which], place);
-    } else if (instruction.code == Code::round) {
-      with_storage(static_cast<DType>(instruction.which), [&]<class T>(T) {
+    if (statement.code == Code::load) {
+      value = read_input(k.inputs[statement.which], place);
+    } else if (statement.code == Code::round) {
+      with_storage(static_cast<DType>(statement.which), [&]<class T>(T) {
         each([](float x, float) { return static_cast<float>(static_cast<T>(x)); });
       });
-    } else if (instruction.code == Code::own) {
+    } else if (statement.code == Code::own) {
       each([&](float x, float) { return own(x); });
-    } else if (instruction.code == Code::own_gradient) {
+    } else if (statement.code == Code::own_gradient) {
       each([&](float x, float dy) { return gated(own.derivative(x), dy); });
     } else {
-      interpret(instruction, each);
+      interpret(statement, each);
     }
 
-    if (instruction.slot != Instruction::kNone) slots.write(instruction.slot, value);
-    if (instruction.output == Instruction::kNone) continue;
-    const Pointwise::Operand& output = k.outputs[instruction.output];
+    if (statement.slot != Statement::kNone) slots.write(statement.slot, value);
+    if (statement.output == Statement::kNone) continue;
+    const Pointwise::Operand& output = k.outputs[statement.output];
     if (output.reduced) {
       const Lanes total = slots.read(output.slot, threadIdx.x);
       slots.write(output.slot,

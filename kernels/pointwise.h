@@ -43,7 +43,7 @@ enum class Code : uint8_t {
 };
 
 /// Computes one value from up to two earlier ones, which it names by their places in the program.
-struct Instruction {
+struct Statement {
   static constexpr uint16_t kNumber = 0xFFFF;  ///< For `a` or `b`: the value is `number`.
   static constexpr uint8_t kNone = 0xFF;
 
@@ -51,11 +51,11 @@ struct Instruction {
   uint8_t which = 0;
   uint16_t a = kNumber;
   uint16_t b = kNumber;
-  uint8_t slot = kNone;    ///< Where the value waits, if any but the next instruction reads it.
+  uint8_t slot = kNone;    ///< Where the value waits, if any but the next statement reads it.
   uint8_t output = kNone;  ///< The output that it goes to.
   float number = 0;
 
-  bool operator==(const Instruction&) const = default;
+  bool operator==(const Statement&) const = default;
 };
 
 struct Pointwise;
@@ -91,18 +91,18 @@ Tensor apply_own(const OwnFunctor& functor, Tensor x);
 ///           gradient of a broadcast takes no pass of its own.
 /// Bytes     Each operand once. For x * sigmoid(gate) in 16 bits, 2 read + 2 written an element; for its
 ///           gradient, 4 read + 2 written. No intermediate value leaves the SM.
-/// Launch    A thread takes 8 adjacent places of the last axis, in 16-byte accesses, so an instruction is
+/// Launch    A thread takes 8 adjacent places of the last axis, in 16-byte accesses, so a statement is
 ///           decoded once for 8 values. The last value stays in registers, and older ones wait in shared
 ///           memory. A block is `columns()` places to keep by `depth()` to reduce. Where that gives few
 ///           blocks, `groups()` of them share each sum, and the last to end adds up their `partials`.
-/// Requires  The output of the last instruction may alias an input of its type. Fewer than 2^31 places.
+/// Requires  The output of the last statement may alias an input of its type. Fewer than 2^31 places.
 struct Pointwise {
   static constexpr const char* kName = "pointwise";
   // Together these fill the 4 KB that a kernel's arguments may take.
   static constexpr int kAxes = 6;
   static constexpr int kLast = kAxes - 1;
   static constexpr int kMaxOperands = 16;
-  static constexpr int kMaxInstructions = 200;
+  static constexpr int kMaxStatements = 200;
 
   static constexpr int kLanes = 8;
   /// A block's shared memory, in vectors. It is 40 KB, so that five blocks fit on an SM of an H100.
@@ -123,7 +123,7 @@ struct Pointwise {
   int length;
   int output_count;
   int slots;
-  Instruction program[kMaxInstructions];
+  Statement program[kMaxStatements];
   Operand inputs[kMaxOperands];
   Operand outputs[kMaxOperands];
   OwnFunctor own;
@@ -194,18 +194,18 @@ concept HasDerivativeAtResult = requires(F f) {
   f.derivative_at_result(0.0F);
 };
 
-KILN_HOST_DEVICE inline Activation activation_of(const Instruction& instruction) {
+KILN_HOST_DEVICE inline Activation activation_of(const Statement& statement) {
   Activation activation;
-  activation.index = instruction.which;
-  activation.parameter = instruction.number;
+  activation.index = statement.which;
+  activation.parameter = statement.number;
   return activation;
 }
 
-/// The arithmetic of both back ends. Calls each(f) once, with the instruction's f(a, b), for `each` to loop
+/// The arithmetic of both back ends. Calls each(f) once, with the statement's f(a, b), for `each` to loop
 /// over. Loads, rounding and the user's functor are the back end's own.
 template <class Each>
-KILN_HOST_DEVICE void interpret(const Instruction& instruction, const Each& each) {
-  switch (instruction.code) {
+KILN_HOST_DEVICE void interpret(const Statement& statement, const Each& each) {
+  switch (statement.code) {
     case Code::add:
       return each([](float a, float b) { return a + b; });
     case Code::subtract:
@@ -239,13 +239,13 @@ KILN_HOST_DEVICE void interpret(const Instruction& instruction, const Each& each
     case Code::gate:
       return each([](float a, float b) { return gated(a, b); });
     case Code::activate:
-      return activation_of(instruction).visit([&](auto f) { each([f](float a, float) { return f(a); }); });
+      return activation_of(statement).visit([&](auto f) { each([f](float a, float) { return f(a); }); });
     case Code::activation_gradient:
-      return activation_of(instruction).visit([&](auto f) {
+      return activation_of(statement).visit([&](auto f) {
         each([f](float a, float b) { return gated(f.derivative(a), b); });
       });
     case Code::activation_result_gradient:
-      return activation_of(instruction).visit([&](auto f) {
+      return activation_of(statement).visit([&](auto f) {
         if constexpr (HasDerivativeAtResult<decltype(f)>)
           each([f](float a, float b) { return gated(f.derivative_at_result(a), b); });
       });

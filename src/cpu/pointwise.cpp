@@ -1,4 +1,4 @@
-// The CPU's interpreter of kernels/pointwise.h. An instruction is a vector loop over a tile that stays in the
+// The CPU's interpreter of kernels/pointwise.h. A statement is a vector loop over a tile that stays in the
 // L1 cache, and while one tile is computed, the next is fetched.
 #include "kernels/pointwise.h"
 
@@ -15,7 +15,7 @@ namespace {
 
 using kernels::ceil_div;
 using kernels::Code;
-using kernels::Instruction;
+using kernels::Statement;
 using kernels::Pointwise;
 
 constexpr int kAxes = Pointwise::kAxes;
@@ -90,15 +90,15 @@ void write_run(void* data, DType dtype, int64_t offset, int count, const float* 
 // Which tile each value is kept in. It is the same for every thread.
 struct Layout {
   Layout(const Pointwise& k, const Tiling& tiling) : buffers(k.slots + 1) {
-    for (int step = 0; step < k.length; ++step) {
-      const Instruction& instruction = k.program[step];
-      const auto stays = [&](int source) { return source == Instruction::kNumber || lasting[source]; };
-      const bool is_load = instruction.code == Code::load;
-      lasting[step] = is_load ? is_repeated(k, k.inputs[instruction.which]) : stays(instruction.a) && stays(instruction.b);
-      value[step] = lasting[step] ? buffers++ : instruction.slot != Instruction::kNone ? instruction.slot : k.slots;
-      if (is_load && !lasting[step]) streams.push_back(&k.inputs[instruction.which]);
-      if (!is_load && (instruction.a == Instruction::kNumber || instruction.b == Instruction::kNumber))
-        number[step] = buffers++;
+    for (int line = 0; line < k.length; ++line) {
+      const Statement& statement = k.program[line];
+      const auto stays = [&](int source) { return source == Statement::kNumber || lasting[source]; };
+      const bool is_load = statement.code == Code::load;
+      lasting[line] = is_load ? is_repeated(k, k.inputs[statement.which]) : stays(statement.a) && stays(statement.b);
+      value[line] = lasting[line] ? buffers++ : statement.slot != Statement::kNone ? statement.slot : k.slots;
+      if (is_load && !lasting[line]) streams.push_back(&k.inputs[statement.which]);
+      if (!is_load && (statement.a == Statement::kNumber || statement.b == Statement::kNumber))
+        number[line] = buffers++;
     }
     for (const Pointwise::Operand& output : std::span(k.outputs, k.output_count)) {
       if (!output.reduced) streams.push_back(&output);
@@ -115,11 +115,11 @@ struct Layout {
 
   int buffers;
   int64_t floats;
-  std::array<int, Pointwise::kMaxInstructions> value = {};
-  std::array<int, Pointwise::kMaxInstructions> number = {};  // 0 for none.
+  std::array<int, Pointwise::kMaxStatements> value = {};
+  std::array<int, Pointwise::kMaxStatements> number = {};  // 0 for none.
   // A value that depends on repeated inputs alone has a buffer to itself, and is not computed again until
   // they move on: the sigmoid in x * sigmoid(gate) costs once an image.
-  std::array<bool, Pointwise::kMaxInstructions> lasting = {};
+  std::array<bool, Pointwise::kMaxStatements> lasting = {};
   std::vector<const Pointwise::Operand*> streams;  // The operands with an element for each place.
 };
 
@@ -132,8 +132,8 @@ class Interpreter {
     if (memory.size() < floats) memory.resize(floats);
     buffers_ = memory.data() + -reinterpret_cast<uintptr_t>(memory.data()) % kLine / sizeof(float);
     last_offsets_.fill(-1);
-    for (int step = 0; step < k.length; ++step) {
-      if (layout.number[step] > 0) std::fill_n(buffer(layout.number[step]), layout.floats, k.program[step].number);
+    for (int line = 0; line < k.length; ++line) {
+      if (layout.number[line] > 0) std::fill_n(buffer(layout.number[line]), layout.floats, k.program[line].number);
     }
   }
 
@@ -147,19 +147,19 @@ class Interpreter {
     const bool resized = std::exchange(last_length_, tile.length()) != tile.length();
     for (size_t i = 0; i < layout_.streams.size(); ++i)
       ahead_[i] = address(*layout_.streams[i], next.offset_in(*layout_.streams[i]));
-    for (int step = 0; step < k_.length; ++step) {
-      prefetch(next.length() * step / k_.length, next.length() * (step + 1) / k_.length);
-      const Instruction& instruction = k_.program[step];
-      if (instruction.code == Code::load) {
-        const int64_t offset = tile.offset_in(k_.inputs[instruction.which]);
-        changed_[step] = std::exchange(last_offsets_[step], offset) != offset || resized;
-        if (changed_[step]) load(step, tile, offset);
+    for (int line = 0; line < k_.length; ++line) {
+      prefetch(next.length() * line / k_.length, next.length() * (line + 1) / k_.length);
+      const Statement& statement = k_.program[line];
+      if (statement.code == Code::load) {
+        const int64_t offset = tile.offset_in(k_.inputs[statement.which]);
+        changed_[line] = std::exchange(last_offsets_[line], offset) != offset || resized;
+        if (changed_[line]) load(line, tile, offset);
       } else {
-        const auto moved = [&](int source) { return source != Instruction::kNumber && changed_[source]; };
-        changed_[step] = resized || moved(instruction.a) || moved(instruction.b);
-        if (changed_[step]) compute(step, tile);
+        const auto moved = [&](int source) { return source != Statement::kNumber && changed_[source]; };
+        changed_[line] = resized || moved(statement.a) || moved(statement.b);
+        if (changed_[line]) compute(line, tile);
       }
-      if (instruction.output != Instruction::kNone) deliver(k_.outputs[instruction.output], values_[step], tile);
+      if (statement.output != Statement::kNone) deliver(k_.outputs[statement.output], values_[line], tile);
     }
   }
 
@@ -186,7 +186,7 @@ class Interpreter {
  private:
   float* buffer(int index) const { return buffers_ + index * layout_.floats; }
 
-  // A share for each instruction, so that memory is busy all the while.
+  // A share for each statement, so that memory is busy all the while.
   void prefetch(int begin, int end) const {
     for (size_t i = 0; i < layout_.streams.size(); ++i) {
       const auto size = static_cast<int>(size_of(layout_.streams[i]->dtype));
@@ -195,14 +195,14 @@ class Interpreter {
     }
   }
 
-  void load(int step, const Tile& tile, int64_t offset) {
-    const Pointwise::Operand& input = k_.inputs[k_.program[step].which];
-    float* to = buffer(layout_.value[step]);
-    values_[step] = to;
+  void load(int line, const Tile& tile, int64_t offset) {
+    const Pointwise::Operand& input = k_.inputs[k_.program[line].which];
+    float* to = buffer(layout_.value[line]);
+    values_[line] = to;
     const bool along_columns = input.strides[kColumns] == 1 || tile.columns == 1;
     if (along_columns && (tile.rows == 1 || input.strides[kRows] > 0)) {
       if (input.dtype != DType::fp32) return read_run(input, offset, tile.length(), to);
-      values_[step] = reinterpret_cast<const float*>(address(input, offset));
+      values_[line] = reinterpret_cast<const float*>(address(input, offset));
       return;
     }
     for (int row = 0; row < tile.rows; ++row, to += tile.columns, offset += input.strides[kRows]) {
@@ -214,32 +214,32 @@ class Interpreter {
     }
   }
 
-  float* destination(int step, const Tile& tile) const {
-    const uint8_t index = k_.program[step].output;
-    const bool direct = index != Instruction::kNone && !layout_.lasting[step] && !k_.outputs[index].reduced &&
+  float* destination(int line, const Tile& tile) const {
+    const uint8_t index = k_.program[line].output;
+    const bool direct = index != Statement::kNone && !layout_.lasting[line] && !k_.outputs[index].reduced &&
                         k_.outputs[index].dtype == DType::fp32;
-    if (!direct) return buffer(layout_.value[step]);
+    if (!direct) return buffer(layout_.value[line]);
     return reinterpret_cast<float*>(address(k_.outputs[index], tile.offset_in(k_.outputs[index])));
   }
 
-  void compute(int step, const Tile& tile) {
-    const Instruction& instruction = k_.program[step];
+  void compute(int line, const Tile& tile) {
+    const Statement& statement = k_.program[line];
     const auto operand = [&](int source) -> const float* {
-      return source == Instruction::kNumber ? buffer(layout_.number[step]) : values_[source];
+      return source == Statement::kNumber ? buffer(layout_.number[line]) : values_[source];
     };
-    const float* a = operand(instruction.a);
-    const float* b = operand(instruction.b);
-    float* y = destination(step, tile);
-    values_[step] = y;
+    const float* a = operand(statement.a);
+    const float* b = operand(statement.b);
+    float* y = destination(line, tile);
+    values_[line] = y;
     const int length = tile.length();
-    if (instruction.code == Code::round) {
+    if (statement.code == Code::round) {
       uint16_t rounded[kTile];
-      narrow(static_cast<DType>(instruction.which), a, rounded, length);
-      widen(static_cast<DType>(instruction.which), rounded, y, length);
-    } else if (instruction.code == Code::own || instruction.code == Code::own_gradient) {
-      k_.own.on_cpu(k_.own, a, instruction.code == Code::own ? nullptr : b, y, length);
+      narrow(static_cast<DType>(statement.which), a, rounded, length);
+      widen(static_cast<DType>(statement.which), rounded, y, length);
+    } else if (statement.code == Code::own || statement.code == Code::own_gradient) {
+      k_.own.on_cpu(k_.own, a, statement.code == Code::own ? nullptr : b, y, length);
     } else {
-      kernels::interpret(instruction, [=](auto f) {
+      kernels::interpret(statement, [=](auto f) {
 #pragma omp simd
         for (int i = 0; i < length; ++i) y[i] = f(a[i], b[i]);
       });
@@ -269,9 +269,9 @@ class Interpreter {
   const Layout& layout_;
   float* buffers_;
   int last_length_ = 0;
-  std::array<const float*, Pointwise::kMaxInstructions> values_;
-  std::array<int64_t, Pointwise::kMaxInstructions> last_offsets_;
-  std::array<bool, Pointwise::kMaxInstructions> changed_;
+  std::array<const float*, Pointwise::kMaxStatements> values_;
+  std::array<int64_t, Pointwise::kMaxStatements> last_offsets_;
+  std::array<bool, Pointwise::kMaxStatements> changed_;
   std::array<const std::byte*, 2 * Pointwise::kMaxOperands> ahead_;
 };
 

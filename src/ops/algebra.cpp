@@ -1,4 +1,4 @@
-// The pointwise functions of kiln/ops.h, and the reductions. Each records a chain of one instruction or two.
+// The pointwise functions of kiln/ops.h, and the reductions. Each records a chain of one statement or two.
 #include <numeric>
 
 #include "ops/chain.h"

@@ -110,15 +110,15 @@ void Chain::gradient(Gradients& gradients) const {
 }
 
 std::optional<Activation> Chain::as_activation() const {
-  const auto& steps = formula.steps();
-  if (steps.size() != 2 || steps[1].code != Code::activate) return std::nullopt;
+  const auto& lines = formula.statements();
+  if (lines.size() != 2 || lines[1].code != Code::activate) return std::nullopt;
   if (type_of(results[0]) != type_of(inputs()[0])) return std::nullopt;
-  return kernels::activation_of(steps[1]);
+  return kernels::activation_of(lines[1]);
 }
 
 Tensor Chain::added_to(Tensor x) const {
   const Tensors& both = formula.inputs();
-  if (formula.steps().size() != 3 || formula.steps()[2].code != Code::add || both.size() != 2) return {};
+  if (formula.statements().size() != 3 || formula.statements()[2].code != Code::add || both.size() != 2) return {};
   const Tensor other = both[0] == x ? both[1] : both[0];
   return type_of(other) == type_of(x) && type_of(results[0]) == type_of(x) ? other : Tensor();
 }

@@ -6,7 +6,7 @@
 namespace kiln::ops {
 namespace {
 
-using kernels::Instruction;
+using kernels::Statement;
 using kernels::Pointwise;
 
 // Joins the adjacent axes that every operand either spans or lacks alike, so that most chains have one.
@@ -38,12 +38,12 @@ bool lay_out_axes(const Chain& chain, Pointwise& kernel) {
   return true;
 }
 
-// Gives a slot to each value that any but the next instruction reads, for as long as one does.
-int assign_slots(std::vector<Instruction>& program, int first_free) {
+// Gives a slot to each value that any but the next statement reads, for as long as one does.
+int assign_slots(std::vector<Statement>& program, int first_free) {
   std::vector<size_t> last_reader(program.size());
   for (size_t i = 0; i < program.size(); ++i) {
     for (const uint16_t source : {program[i].a, program[i].b}) {
-      if (source != Instruction::kNumber) last_reader[source] = i;
+      if (source != Statement::kNumber) last_reader[source] = i;
     }
   }
   std::vector<size_t> busy_until;
@@ -67,18 +67,18 @@ size_t place_of(const Pointwise& kernel, const Field& field) {
 std::optional<Pointwise> Chain::kernel() const {
   if (std::max(formula.inputs().size(), results.size()) > Pointwise::kMaxOperands) return std::nullopt;
   Pointwise made{.takes_maximum = takes_maximum, .output_count = static_cast<int>(results.size()), .own = formula.own()};
-  std::vector<Instruction> program = formula.steps();
+  std::vector<Statement> program = formula.statements();
   for (size_t i = 0; i < results.size(); ++i) {
-    uint16_t step = values[i].step;
-    if (program[step].output != Instruction::kNone) {
-      program.push_back({.code = kernels::Code::copy, .a = step});
-      step = static_cast<uint16_t>(program.size() - 1);
+    uint16_t line = values[i].line;
+    if (program[line].output != Statement::kNone) {
+      program.push_back({.code = kernels::Code::copy, .a = line});
+      line = static_cast<uint16_t>(program.size() - 1);
     }
-    program[step].output = static_cast<uint8_t>(i);
+    program[line].output = static_cast<uint8_t>(i);
     made.outputs[i].reduced = is_reduced(results[i]);
     if (made.outputs[i].reduced) made.outputs[i].slot = static_cast<uint8_t>(made.slots++);
   }
-  if (program.size() > Pointwise::kMaxInstructions) return std::nullopt;
+  if (program.size() > Pointwise::kMaxStatements) return std::nullopt;
   made.slots = assign_slots(program, made.slots);
   if (made.slots > Pointwise::kMaxSlots || !lay_out_axes(*this, made)) return std::nullopt;
   made.length = static_cast<int>(program.size());
@@ -89,8 +89,8 @@ std::optional<Pointwise> Chain::kernel() const {
 void Chain::lower() const {
   const Tensors& sources = formula.inputs();
   Graph& graph = sources[0].graph();
-  const bool changes_nothing = std::ranges::all_of(formula.steps(), [](const Instruction& step) {
-    return step.code == kernels::Code::load || step.code == kernels::Code::detach;
+  const bool changes_nothing = std::ranges::all_of(formula.statements(), [](const Statement& line) {
+    return line.code == kernels::Code::load || line.code == kernels::Code::detach;
   });
   if (changes_nothing && results.size() == 1 && !is_reduced(results[0]) && type_of(results[0]) == type_of(sources[0]))
     return lower_as_view(results[0], sources[0]);

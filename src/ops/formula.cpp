@@ -8,12 +8,12 @@
 namespace kiln {
 
 using kernels::Code;
-using kernels::Instruction;
+using kernels::Statement;
 
 namespace {
 
-Term operand(const Instruction& instruction, uint16_t source) {
-  return source == Instruction::kNumber ? Term(instruction.number) : Term::at(source);
+Term operand(const Statement& statement, uint16_t source) {
+  return source == Statement::kNumber ? Term(statement.number) : Term::at(source);
 }
 
 bool has_derivative_at_result(Activation activation) {
@@ -22,32 +22,32 @@ bool has_derivative_at_result(Activation activation) {
   return has;
 }
 
-std::string name_of(const Instruction& step, const kernels::OwnFunctor& own) {
+std::string name_of(const Statement& line, const kernels::OwnFunctor& own) {
   constexpr const char* kNames[] = {
       "load", "copy", "round", "add", "subtract", "multiply", "divide",        "maximum",     "minimum",
       "pow",  "exp",  "log",   "sqrt", "rsqrt",   "abs",      "",              "",            "stop_gradient",
       "clamp_below", "clamp_above", "above", "at_least", "gate", "_gradient", "_gradient_at_result", "_gradient"};
   static_assert(std::size(kNames) == static_cast<size_t>(Code::own_gradient) + 1);
-  const std::string name = kNames[static_cast<int>(step.code)];
-  if (step.code == Code::own || step.code == Code::own_gradient) return own.name + name;
-  const bool activates = step.code == Code::activate || step.code >= Code::activation_gradient;
-  return activates ? name_of(kernels::activation_of(step)) + name : name;
+  const std::string name = kNames[static_cast<int>(line.code)];
+  if (line.code == Code::own || line.code == Code::own_gradient) return own.name + name;
+  const bool activates = line.code == Code::activate || line.code >= Code::activation_gradient;
+  return activates ? name_of(kernels::activation_of(line)) + name : name;
 }
 
 bool takes_two(Code code) { return (code >= Code::add && code <= Code::power) || code >= Code::clamp_below; }
 
 }  // namespace
 
-Term Formula::append(Instruction instruction) {
-  const auto known = std::ranges::find(steps_, instruction);
-  if (known != steps_.end()) return Term::at(known - steps_.begin());
-  steps_.push_back(instruction);
-  return Term::at(steps_.size() - 1);
+Term Formula::append(Statement statement) {
+  const auto known = std::ranges::find(statements_, statement);
+  if (known != statements_.end()) return Term::at(known - statements_.begin());
+  statements_.push_back(statement);
+  return Term::at(statements_.size() - 1);
 }
 
 Tensor Formula::loaded_by(Term term) const {
-  const bool loads = !term.is_number() && steps_[term.step].code == Code::load;
-  return loads ? inputs_[steps_[term.step].which] : Tensor();
+  const bool loads = !term.is_number() && statements_[term.line].code == Code::load;
+  return loads ? inputs_[statements_[term.line].which] : Tensor();
 }
 
 Term Formula::load(Tensor tensor) {
@@ -57,11 +57,11 @@ Term Formula::load(Tensor tensor) {
 }
 
 Term Formula::apply(Code code, Term a, Term b) {
-  return append({.code = code, .a = a.step, .b = b.step, .number = a.is_number() ? a.number : b.number});
+  return append({.code = code, .a = a.line, .b = b.line, .number = a.is_number() ? a.number : b.number});
 }
 
 Term Formula::apply(Activation activation, Term x) {
-  return append({.code = Code::activate, .which = activation.index, .a = x.step, .number = activation.parameter});
+  return append({.code = Code::activate, .which = activation.index, .a = x.line, .number = activation.parameter});
 }
 
 Term Formula::apply(const kernels::OwnFunctor& functor, Term x) {
@@ -78,16 +78,16 @@ Term Formula::power(Term x, float exponent) {
 
 Term Formula::round(Term x, DType dtype) {
   if (dtype == DType::fp32) return x;
-  return append({.code = Code::round, .which = static_cast<uint8_t>(dtype), .a = x.step});
+  return append({.code = Code::round, .which = static_cast<uint8_t>(dtype), .a = x.line});
 }
 
 std::vector<Term> Formula::include(const Formula& other, const std::vector<Term>& wanted,
                                    const std::function<Term(Tensor)>& input) {
-  std::vector<bool> needed(other.steps_.size());
-  for (const Term term : wanted) needed[term.step] = true;
+  std::vector<bool> needed(other.statements_.size());
+  for (const Term term : wanted) needed[term.line] = true;
   for (size_t i = needed.size(); i-- > 0;) {
-    for (const uint16_t source : {other.steps_[i].a, other.steps_[i].b}) {
-      if (needed[i] && source != Instruction::kNumber) needed[source] = true;
+    for (const uint16_t source : {other.statements_[i].a, other.statements_[i].b}) {
+      if (needed[i] && source != Statement::kNumber) needed[source] = true;
     }
   }
   std::vector<Term> copies(needed.size(), 0);
@@ -97,27 +97,27 @@ std::vector<Term> Formula::include(const Formula& other, const std::vector<Term>
       copies[i] = input ? input(tensor) : load(tensor);
       continue;
     }
-    Instruction step = other.steps_[i];
-    for (uint16_t* source : {&step.a, &step.b}) {
-      if (*source != Instruction::kNumber) *source = copies[*source].step;
+    Statement line = other.statements_[i];
+    for (uint16_t* source : {&line.a, &line.b}) {
+      if (*source != Statement::kNumber) *source = copies[*source].line;
     }
-    if (step.code == Code::own || step.code == Code::own_gradient) own_ = other.own_;
-    copies[i] = append(step);
+    if (line.code == Code::own || line.code == Code::own_gradient) own_ = other.own_;
+    copies[i] = append(line);
   }
   std::vector<Term> results = wanted;
-  for (Term& term : results) term = copies[term.step];
+  for (Term& term : results) term = copies[term.line];
   return results;
 }
 
 // The table of derivatives, with PyTorch's choice at each kink.
-std::pair<std::optional<Term>, std::optional<Term>> Formula::gradients_of(Instruction step, Term y, Term dy) {
-  const Term a = operand(step, step.a);
-  const Term b = operand(step, step.b);
+std::pair<std::optional<Term>, std::optional<Term>> Formula::gradients_of(Statement line, Term y, Term dy) {
+  const Term a = operand(line, line.a);
+  const Term b = operand(line, line.b);
   const auto times = [&](Term left, Term right) { return apply(Code::multiply, left, right); };
   const auto where = [&](Code test, Term left, Term right) {
     return apply(Code::gate, apply(test, left, right), dy);
   };
-  switch (step.code) {
+  switch (line.code) {
     case Code::copy:
     case Code::round:
       return {dy, {}};
@@ -150,13 +150,13 @@ std::pair<std::optional<Term>, std::optional<Term>> Formula::gradients_of(Instru
     case Code::abs:
       return {apply(Code::gate, apply(Code::subtract, times(apply(Code::above, a, 0), 2), 1), dy), {}};
     case Code::activate:
-      step.b = dy.step;
-      step.code = Code::activation_gradient;
-      if (has_derivative_at_result(kernels::activation_of(step))) {
-        step.a = y.step;
-        step.code = Code::activation_result_gradient;
+      line.b = dy.line;
+      line.code = Code::activation_gradient;
+      if (has_derivative_at_result(kernels::activation_of(line))) {
+        line.a = y.line;
+        line.code = Code::activation_result_gradient;
       }
-      return {append(step), {}};
+      return {append(line), {}};
     case Code::own:
       return {apply(Code::own_gradient, a, dy), {}};
     default:
@@ -166,17 +166,17 @@ std::pair<std::optional<Term>, std::optional<Term>> Formula::gradients_of(Instru
 
 std::vector<std::optional<Term>> Formula::differentiate(Term result, Tensor seed, Tensor stored) {
   std::vector<std::optional<Term>> of_inputs(inputs_.size());
-  std::vector<std::optional<Term>> of_steps(result.step + 1);
-  of_steps.back() = load(seed);
-  for (size_t i = of_steps.size(); i-- > 0;) {
-    const std::optional<Term> dy = of_steps[i];
+  std::vector<std::optional<Term>> of_lines(result.line + 1);
+  of_lines.back() = load(seed);
+  for (size_t i = of_lines.size(); i-- > 0;) {
+    const std::optional<Term> dy = of_lines[i];
     if (!dy) continue;
-    const Instruction step = steps_[i];
-    if (step.code == Code::load) of_inputs[step.which] = dy;
-    const auto [da, db] = gradients_of(step, stored && i == result.step ? load(stored) : Term::at(i), *dy);
-    for (const auto& [source, term] : {std::pair(step.a, da), std::pair(step.b, db)}) {
-      if (source == Instruction::kNumber || !term) continue;
-      std::optional<Term>& total = of_steps[source];
+    const Statement line = statements_[i];
+    if (line.code == Code::load) of_inputs[line.which] = dy;
+    const auto [da, db] = gradients_of(line, stored && i == result.line ? load(stored) : Term::at(i), *dy);
+    for (const auto& [source, term] : {std::pair(line.a, da), std::pair(line.b, db)}) {
+      if (source == Statement::kNumber || !term) continue;
+      std::optional<Term>& total = of_lines[source];
       total = total ? apply(Code::add, *total, *term) : *term;
     }
   }
@@ -184,24 +184,24 @@ std::vector<std::optional<Term>> Formula::differentiate(Term result, Tensor seed
 }
 
 std::string to_string(const Formula& formula, const std::vector<Term>& results) {
-  std::vector<int> uses(formula.steps().size());
-  for (const Term result : results) ++uses[result.step];
-  for (const Instruction& step : formula.steps()) {
-    for (const uint16_t source : {step.a, step.b}) {
-      if (source != Instruction::kNumber) ++uses[source];
+  std::vector<int> uses(formula.statements().size());
+  for (const Term result : results) ++uses[result.line];
+  for (const Statement& line : formula.statements()) {
+    for (const uint16_t source : {line.a, line.b}) {
+      if (source != Statement::kNumber) ++uses[source];
     }
   }
   std::vector<std::string> texts;
   std::vector<std::string> parts;
-  const auto text_of = [&](Term term) { return term.is_number() ? fmt::format("{:g}", term.number) : texts[term.step]; };
-  for (const Instruction& step : formula.steps()) {
-    if (step.code == Code::load) {
-      texts.push_back(fmt::format("#{}", step.which));
+  const auto text_of = [&](Term term) { return term.is_number() ? fmt::format("{:g}", term.number) : texts[term.line]; };
+  for (const Statement& line : formula.statements()) {
+    if (line.code == Code::load) {
+      texts.push_back(fmt::format("#{}", line.which));
       continue;
     }
-    const std::string second = takes_two(step.code) ? ", " + text_of(operand(step, step.b)) : "";
-    std::string text = fmt::format("{}({}{})", name_of(step, formula.own()), text_of(operand(step, step.a)), second);
-    if (uses[texts.size()] > 1) {  // Written out each time, it could double the text at every step.
+    const std::string second = takes_two(line.code) ? ", " + text_of(operand(line, line.b)) : "";
+    std::string text = fmt::format("{}({}{})", name_of(line, formula.own()), text_of(operand(line, line.a)), second);
+    if (uses[texts.size()] > 1) {  // Written out each time, it could double the text at every line.
       parts.push_back(fmt::format("t{} = {}", parts.size(), text));
       text = fmt::format("t{}", parts.size() - 1);
     }

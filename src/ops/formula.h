@@ -1,4 +1,4 @@
-// Pointwise arithmetic as a list of instructions, and its derivatives.
+// Pointwise arithmetic as a list of statements, and its derivatives.
 #pragma once
 
 #include <functional>
@@ -9,27 +9,27 @@
 
 namespace kiln {
 
-/// The value of one of a formula's instructions, or a number.
+/// The value of one of a formula's statements, or a number.
 struct Term {
   Term(float value) : number(value) {}
 
-  static Term at(size_t step) {
+  static Term at(size_t line) {
     Term term(0);
-    term.step = static_cast<uint16_t>(step);
+    term.line = static_cast<uint16_t>(line);
     return term;
   }
 
-  bool is_number() const { return step == kernels::Instruction::kNumber; }
+  bool is_number() const { return line == kernels::Statement::kNumber; }
   bool operator==(const Term&) const = default;
 
-  uint16_t step = kernels::Instruction::kNumber;
+  uint16_t line = kernels::Statement::kNumber;
   float number;
 };
 
-/// It holds each instruction once, so equal expressions are the same Term.
+/// It holds each statement once, so equal expressions are the same Term.
 class Formula {
  public:
-  const std::vector<kernels::Instruction>& steps() const { return steps_; }
+  const std::vector<kernels::Statement>& statements() const { return statements_; }
   const Tensors& inputs() const { return inputs_; }
   const kernels::OwnFunctor& own() const { return own_; }
   /// The tensor that `term` loads, if that is all that it does.
@@ -49,15 +49,15 @@ class Formula {
   std::vector<Term> include(const Formula& other, const std::vector<Term>& wanted,
                             const std::function<Term(Tensor)>& input = {});
 
-  /// Adds the instructions that take `seed`, the gradient of `result`, back to each of the inputs so far. They
+  /// Adds the statements that take `seed`, the gradient of `result`, back to each of the inputs so far. They
   /// compute again whatever they need, but for the result itself if it is `stored`.
   std::vector<std::optional<Term>> differentiate(Term result, Tensor seed, Tensor stored = {});
 
  private:
-  Term append(kernels::Instruction instruction);
-  std::pair<std::optional<Term>, std::optional<Term>> gradients_of(kernels::Instruction step, Term y, Term dy);
+  Term append(kernels::Statement statement);
+  std::pair<std::optional<Term>, std::optional<Term>> gradients_of(kernels::Statement line, Term y, Term dy);
 
-  std::vector<kernels::Instruction> steps_;
+  std::vector<kernels::Statement> statements_;
   Tensors inputs_;
   kernels::OwnFunctor own_;
 };
