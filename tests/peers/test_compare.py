@@ -19,8 +19,8 @@ KILN = BIN / "kiln"
 TINY = ["--model", "cifar_resnet8", "--steps", 2]
 
 
-def compare(tool, *words):
-    return run(sys.executable, ROOT / "tools" / tool, *words, "--kiln", KILN, "--rounds", 1)
+def compare(*words):
+    return run(sys.executable, ROOT / "tools/compare", *words, "--kiln", KILN, "--rounds", 1)
 
 
 def medians(result):
@@ -57,9 +57,9 @@ def test_programs_take_turns_and_ratios_are_taken_within_rounds(is_time, speed_u
 @pytest.mark.parametrize(
     "words",
     [
-        ["compare-step", *TINY, "-b", 4],
-        ["compare", "update", *TINY],
-        pytest.param(["compare", "infer", *TINY, "-b", 4], marks=pytest.mark.slow),
+        ["step", *TINY, "-b", 4],
+        ["update", *TINY],
+        pytest.param(["infer", *TINY, "-b", 4], marks=pytest.mark.slow),
     ],
 )
 def test_a_job_times_both_programs(words):
@@ -69,23 +69,23 @@ def test_a_job_times_both_programs(words):
 
 
 def test_bad_input_is_named(tmp_path):
-    assert "holds no JPEG files" in compare("compare-input", tmp_path).stderr
-    unknown = compare("compare", "step", "--model", "resnet5")
+    assert "holds no JPEG files" in compare("input", tmp_path).stderr
+    unknown = compare("step", "--model", "resnet5")
     assert unknown.returncode == 1
     assert "unknown model 'resnet5'" in unknown.stderr
 
 
 @pytest.mark.slow
-def test_torch_step_prints_json():
+def test_a_peer_alone_prints_json():
     flags = "--model resnet18 --device cpu --precision fp32 --batch-size 2 --img-size 32 --steps 1 --warmup 1"
-    result = json.loads(run(sys.executable, ROOT / "tools/torch-step", *flags.split()).stdout)
+    result = json.loads(compare("step", "--only", "eager", *flags.split()).stdout)
     assert result["images_per_s"] > 0
     assert result["peak_bytes"] > 3 * 4 * result["parameters"]
 
 
 @pytest.mark.slow
 def test_the_input_job_times_both_pipelines(tmp_path):
-    found = medians(compare("compare-input", jpegs.write_data_set(tmp_path, 50), "--seconds", 0.1))
+    found = medians(compare("input", jpegs.write_data_set(tmp_path, 50), "--seconds", 0.1))
     assert found["kiln, 1 core"] > 0
     assert found["torchvision + Pillow, 1 core"] > 0
 
@@ -100,8 +100,8 @@ def test_the_train_job_times_only_runs_that_reach_the_accuracy(tmp_path):
             (tmp_path / f"{split}-{name}-ubyte.gz").write_bytes(
                 gzip.compress(header + data.numpy().tobytes())
             )
-    assert list(medians(compare("compare", "train", "--data", tmp_path))) == ["kiln", "PyTorch eager"]
-    assert "short of 101%" in compare("compare", "train", "--data", tmp_path, "--top1", 101).stderr
+    assert list(medians(compare("train", "--data", tmp_path))) == ["kiln", "PyTorch eager"]
+    assert "short of 101%" in compare("train", "--data", tmp_path, "--top1", 101).stderr
 
 
 @pytest.mark.parametrize(("planned", "verdict"), [(3e6, "passed"), (2e6, "FAILED")])

@@ -84,8 +84,8 @@ def run_peer(args: argparse.Namespace) -> dict[str, float]:
     return measure(args)
 
 
-def main(words: list[str] | None = None) -> None:
-    args = make_parser().parse_args(words)
+def main() -> None:
+    args = make_parser().parse_args()
     if args.only:
         print(json.dumps(run_peer(args)))
         return
