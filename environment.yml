@@ -1,4 +1,5 @@
-# Everything that building kiln needs, for hosts without root; docs/install.md has the commands.
+# What building kiln needs, for hosts without root; docs/install.md has the commands. CMake downloads the five
+# small libraries that are not here: libcsv, Random123, protozero, stb and toml++.
 name: kiln
 channels:
   - conda-forge

@@ -10,5 +10,5 @@ set_source_files_properties(${pixel_loops} PROPERTIES COMPILE_OPTIONS $<$<CONFIG
 
 kiln_layer(data
   PUBLIC kiln_base
-  PRIVATE GIF::GIF JPEG::JPEG TIFF::TIFF ZLIB::ZLIB PkgConfig::data_libraries)
+  PRIVATE GIF::GIF JPEG::JPEG TIFF::TIFF ZLIB::ZLIB PkgConfig::data_libraries kiln_libcsv)
 target_include_directories(kiln_data SYSTEM PRIVATE ${stb_INCLUDE_DIR} ${protozero_INCLUDE_DIR})

@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "data/class_map.h"
 #include "data/classes.h"
+#include "data/csv.h"
 #include "data/files.h"
 #include "data/text.h"
 
@@ -79,13 +80,8 @@ Classes read_class_file(const std::filesystem::path& path) {
 std::string format_class_file(const Classes& classes) {
   std::string text;
   for (const std::string& name : classes) {
-    if (trim(name, " \t,;\"") == name && !is_heading(name) && !name.starts_with("# ")) {
-      text += name;
-    } else {
-      text += '"';
-      for (const char c : name) text.append(c == '"' ? 2 : 1, c);
-      text += '"';
-    }
+    const bool is_plain = trim(name, " \t,;\"") == name && !is_heading(name) && !name.starts_with("# ");
+    text += is_plain ? name : in_quotes(name);
     text += '\n';
   }
   return text;

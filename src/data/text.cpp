@@ -110,19 +110,6 @@ std::string excerpt(std::string_view text) {
   return text.size() > kLength ? shown + "..." : shown;
 }
 
-std::optional<std::string> take_quoted(std::string_view& text) {
-  std::string field;
-  for (size_t i = 1; i < text.size(); ++i) {
-    const bool closes = text[i] == '"' && !text.substr(++i).starts_with('"');
-    if (closes) {
-      text.remove_prefix(i);
-      return field;
-    }
-    field += text[i];
-  }
-  return std::nullopt;
-}
-
 std::optional<std::string_view> Lines::next() {
   if (rest_.empty()) return std::nullopt;
   const auto end = std::ranges::find_if(rest_, [](char c) { return c == '\n' || c == '\r'; });

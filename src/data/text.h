@@ -42,9 +42,6 @@ std::optional<int32_t> parse_label(std::string_view text);
 /// The start of `text`, safe to show in a message.
 std::string excerpt(std::string_view text);
 
-/// Takes a field in double quotes, with "" for a quote, off the front of `text`. Empty if it is not closed.
-std::optional<std::string> take_quoted(std::string_view& text);
-
 /// Splits text at LF, CRLF or CR.
 class Lines {
  public:

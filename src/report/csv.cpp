@@ -4,6 +4,8 @@
 
 #include <cmath>
 
+#include "data/csv.h"
+
 namespace kiln::report {
 namespace {
 
@@ -14,10 +16,7 @@ std::string field_of(const Cell& cell) {
   }
   std::string text = std::get<std::string>(cell);
   if (text.find_first_of("=+-@\t\r") == 0) text.insert(0, 1, '\'');
-  if (text.find_first_of(",;\"\t\r\n") == std::string::npos) return text;
-  std::string quoted;
-  for (const char c : text) quoted.append(c == '"' ? 2 : 1, c);
-  return fmt::format("\"{}\"", quoted);
+  return text.find_first_of(",;\"\t\r\n") == std::string::npos ? text : data::in_quotes(text);
 }
 
 std::string line_of(const auto& cells) {

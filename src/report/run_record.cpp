@@ -9,6 +9,8 @@
 #include "base/check.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "data/csv.h"
+#include "data/files.h"
 #include "data/text.h"
 #include "report/csv.h"
 
@@ -22,42 +24,46 @@ constexpr const char* kSettings = "args.json";
 constexpr const char* kFacts = "summary.txt";
 
 // A spreadsheet that saves the log again may change the separator, and with semicolons the decimal mark.
-std::vector<std::string> cells_of(std::string_view line, char separator) {
-  std::vector<std::string> cells;
-  for (size_t start = 0; start <= line.size();) {
-    const size_t end = std::min(line.find(separator, start), line.size());
-    std::ranges::replace(cells.emplace_back(data::trim(line.substr(start, end - start), " \"")), ',', '.');
-    start = end + 1;
+char separator_in(std::string_view header) {
+  for (const char separator : {';', '\t'}) {
+    if (header.find(separator) != std::string_view::npos) return separator;
   }
-  return cells;
+  return ',';
+}
+
+LogRow parse_log_row(std::string_view line, char separator, const data::Cells& columns) {
+  std::optional<data::Cells> cells = data::cells_of(line, separator);
+  if (!cells) fail("a quote is not closed");
+  cells->resize(columns.size());
+  LogRow row;
+  for (size_t i = 0; i < columns.size(); ++i) {
+    std::string& cell = (*cells)[i];
+    std::ranges::replace(cell, ',', '.');
+    double value = NAN;
+    const char* end = cell.data() + cell.size();
+    require(std::from_chars(cell.data(), end, value).ptr == end, "{} is '{}', not a number", columns[i],
+            data::excerpt(cell));
+    row.emplace_back(columns[i], value);
+  }
+  require(std::isfinite(figure(row, "epoch")), "it has no epoch");
+  return row;
 }
 
 std::vector<LogRow> read_log(const fs::path& path) {
   const std::string text = read_text(path);
   data::Lines lines(text);
-  std::vector<std::string> columns;
+  data::Cells columns;
   char separator = ',';
   std::vector<LogRow> history;
   while (const std::optional<std::string_view> line = lines.next()) {
     if (data::trim(*line, " \t,;").empty()) continue;
     if (std::ranges::count(columns, "epoch") == 0) {  // Lines before the header are titles.
-      separator = line->find(';') != std::string::npos    ? ';'
-                  : line->find('\t') != std::string::npos ? '\t'
-                                                          : ',';
-      columns = cells_of(data::lowercase(*line), separator);
+      separator = separator_in(*line);
+      columns = data::cells_of(data::lowercase(*line), separator).value_or(data::Cells{});
       continue;
     }
-    const std::vector<std::string> cells = cells_of(*line, separator);
-    LogRow& row = history.emplace_back();
-    for (size_t i = 0; i < std::min(cells.size(), columns.size()); ++i) {
-      double value = NAN;
-      const char* end = cells[i].data() + cells[i].size();
-      require(std::from_chars(cells[i].data(), end, value).ptr == end,
-              "{}: line {}: {} is '{}', not a number", path.string(), lines.number(), columns[i],
-              data::excerpt(cells[i]));
-      row.emplace_back(columns[i], value);
-    }
-    require(std::isfinite(figure(row, "epoch")), "{}: line {} has no epoch", path.string(), lines.number());
+    history.push_back(data::naming(fmt::format("{}: line {}", path.string(), lines.number()),
+                                   [&] { return parse_log_row(*line, separator, columns); }));
   }
   require(!history.empty(), "{} has no rows under an 'epoch' column; is it a log of kiln's?", path.string());
   return history;

@@ -4,7 +4,7 @@
 peers=${KILN_PEERS:-$PWD/.peers}
 
 install_peers() {
-  local packages=(timm torchvision safetensors pillow numpy pycocotools pytest ruff mypy)
+  local packages=(timm torchvision safetensors pillow numpy pycocotools pytest pytest-xdist ruff mypy)
   local has_all='import importlib.metadata, sys; [*map(importlib.metadata.version, sys.argv[1:])]'
   if "$peers/bin/python" -c "$has_all" tensorboard "${packages[@]}" 2>/dev/null; then return 0; fi
   if command -v micromamba >/dev/null; then
@@ -16,4 +16,11 @@ install_peers() {
   fi
   # conda-forge's TensorBoard needs an old protobuf, and would hold PyTorch several releases back.
   "$peers/bin/pip" install -q --root-user-action=ignore tensorboard
+}
+
+# From version 22, clang-tidy leaves system headers alone, and takes a tenth of the time that Debian's does.
+install_tidy() {
+  if [[ ! -x $peers/tidy/bin/clang-tidy ]] && command -v micromamba >/dev/null; then
+    micromamba create -y -q -p "$peers/tidy" -c conda-forge clang-tools=22 clang-22 llvm-openmp
+  fi
 }

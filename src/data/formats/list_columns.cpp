@@ -33,25 +33,6 @@ bool is_about_files(std::string_view name) {
                                              [&](const char* word) { return name.find(word) != kNone; });
 }
 
-Cells split_cells(std::string_view line, char separator) {
-  Cells cells;
-  while (true) {
-    line = trim(line, " ");
-    std::string cell = line.starts_with('"') ? take_quoted(line).value_or("") : "";
-    const size_t end = line.find(separator);
-    cells.emplace_back(trim(cell.append(line.substr(0, end))));
-    if (end == kNone) return cells;
-    line.remove_prefix(end + 1);
-  }
-}
-
-// Spreadsheets add empty cells at the end.
-Cells used_cells(std::string_view line, char separator) {
-  Cells cells = split_cells(line, separator);
-  while (!cells.empty() && cells.back().empty()) cells.pop_back();
-  return cells;
-}
-
 }  // namespace
 
 bool has_named_label(std::string_view text) {
@@ -126,8 +107,8 @@ void ListColumns::choose_remaining_column(const Cells& header, const Cells& cell
 std::optional<ListColumns> ListColumns::find(std::string_view header, std::string_view first_row,
                                              const IsId& is_id, const ListOptions& options) {
   for (const char separator : {'\t', ';', ',', '|', ' '}) {
-    const Cells names = used_cells(header, separator);
-    const Cells cells = used_cells(first_row, separator);
+    const Cells names = cells_of(header, separator).value_or(Cells{});
+    const Cells cells = cells_of(first_row, separator).value_or(Cells{});
     if (names.size() < std::max<size_t>(cells.size(), 2)) continue;
     ListColumns columns(names, cells, is_id, options);
     columns.separator_ = separator;
@@ -164,12 +145,13 @@ ListColumns ListColumns::of_record(const Cells& keys, const Cells& values, const
 }
 
 ListRow ListColumns::split(std::string_view line) const {
-  require(std::ranges::count(line, '"') % 2 == 0, "a quote is not closed; a field may not span lines");
-  Cells cells = used_cells(line, separator_);
-  require(separator_ == ' ' ? cells.size() == names_.size() : cells.size() <= names_.size(),
-          "it has {} fields and the header {}; quote a field that holds '{}'", cells.size(), names_.size(),
+  std::optional<Cells> cells = cells_of(line, separator_);
+  require(cells && std::ranges::count(line, '"') % 2 == 0,
+          "a quote is not closed at the end of its field; a field may not span lines");
+  require(separator_ == ' ' ? cells->size() == names_.size() : cells->size() <= names_.size(),
+          "it has {} fields and the header {}; quote a field that holds '{}'", cells->size(), names_.size(),
           separator_);
-  return pick(std::move(cells));
+  return pick(std::move(*cells));
 }
 
 ListRow ListColumns::pick(Cells cells) const {

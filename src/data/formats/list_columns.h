@@ -7,12 +7,11 @@
 #include <string_view>
 #include <vector>
 
+#include "data/csv.h"
 #include "data/formats/formats.h"
 #include "data/formats/list_rows.h"
 
 namespace kiln::data {
-
-using Cells = std::vector<std::string>;
 
 /// Whether the table, or its first JSON record, has a column that is called "label", "class" or the like.
 bool has_named_label(std::string_view text);

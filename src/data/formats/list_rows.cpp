@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/check.h"
+#include "data/csv.h"
 #include "data/text.h"
 
 namespace kiln::data {
