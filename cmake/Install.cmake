@@ -24,9 +24,10 @@ foreach(target IN LISTS shipped)
     endif()
   endforeach()
 endforeach()
-target_include_directories(kiln_public INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_include_directories(kiln_kernel_api INTERFACE
-  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}> $<INSTALL_INTERFACE:${inner_dir}>)
+foreach(target kiln_public kiln_kernel_api)
+  target_include_directories(${target} INTERFACE
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}> $<INSTALL_INTERFACE:${inner_dir}>)
+endforeach()
 install(TARGETS ${shipped} EXPORT kilnTargets ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR}/kiln)
 install(EXPORT kilnTargets DESTINATION ${package_dir})
 
@@ -48,7 +49,8 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
   # What building against the library takes.
   set(suggested cmake g++ pkg-config libcli11-dev libfmt-dev nlohmann-json3-dev libdnnl-dev libopenmpi-dev
-                libjpeg-dev libwebp-dev libtiff-dev libgif-dev libexif-dev libisal-dev libutf8proc-dev zlib1g-dev)
+                libjpeg-dev libwebp-dev libtiff-dev libgif-dev libexif-dev libisal-dev libutf8proc-dev libcsv-dev
+                zlib1g-dev)
   list(JOIN suggested ", " CPACK_DEBIAN_PACKAGE_SUGGESTS)
   if(KILN_MPI)
     set(CPACK_DEBIAN_PACKAGE_RECOMMENDS openmpi-bin)

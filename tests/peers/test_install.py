@@ -1,16 +1,15 @@
 """kiln installed to a temporary prefix, and every example built against that and run."""
 
-import gzip
 import json
 import os
 import shutil
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import torch
-from manual import follow
+from installed import TRAINING_FLAGS, build_project, install, run, run_example, small_fashion_mnist, train
+from manual import ROOT, follow
 from run_support import class_folders
 from safetensors.torch import load_file
 from step_support import BIN
@@ -18,27 +17,11 @@ from step_support import BIN
 EXAMPLES = sorted(
     path.parent.name for path in (Path(__file__).parents[2] / "examples").glob("*/CMakeLists.txt")
 )
-FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
-# What makes an example that is a whole kiln command line use its own part. The others take no arguments.
-TRAINING_FLAGS = {
-    "custom_optimizer": ["--opt", "adabelief", "--lr", "0.01"],
-    "custom_task": ["--task", "rotation"],
-    "tensor_train": ["--model", "tt_convnet", "--img-size", "32", "--crop", "pad"],
-}
-
-
-def run(*command, cwd=None):
-    result = subprocess.run([str(word) for word in command], cwd=cwd, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
-    """Moved after installing, as an unpacked tarball is."""
-    folder = tmp_path_factory.mktemp("install")
-    run("cmake", "--install", BIN.parent, "--prefix", folder / "first")
-    return (folder / "first").rename(folder / "moved here")
+    return install(tmp_path_factory.mktemp("install"))
 
 
 @pytest.fixture(scope="module")
@@ -48,11 +31,7 @@ def programs(prefix, tmp_path_factory):
 
     def build(name):
         source = shutil.copytree(prefix / "share/doc/kiln/examples" / name, folder / name)
-        binaries = source / "build/bin"
-        options = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCMAKE_RUNTIME_OUTPUT_DIRECTORY={binaries}"]
-        run("cmake", "-S", source, "-B", source / "build", "-G", "Ninja", *options)
-        run("cmake", "--build", source / "build")
-        (program,) = binaries.iterdir()
+        (program,) = build_project(source, source / "build", prefix).iterdir()
         return program
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -61,19 +40,7 @@ def programs(prefix, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    """The first fortieth of Fashion-MNIST."""
-    folder = tmp_path_factory.mktemp("fashion-mnist")
-    for source in FASHION_MNIST.glob("*.gz"):
-        whole = gzip.decompress(source.read_bytes())
-        header, count = 4 + 4 * whole[3], int.from_bytes(whole[4:8], "big")
-        end = header + (len(whole) - header) // 40
-        (folder / source.stem).write_bytes(whole[:4] + (count // 40).to_bytes(4, "big") + whole[8:end])
-    return folder
-
-
-def train(program, data, output, *flags):
-    common = ["--config", "quickstart", "--data", data, "--output", output, "--device", "cpu", "-b", "32"]
-    run(program, "train", *common, "--cache-dir", data.parent / "cache", *flags, cwd=data.parent)
+    return small_fashion_mnist(tmp_path_factory.mktemp("fashion-mnist"))
 
 
 def test_the_installed_program_names_its_libraries_and_recipes(prefix):
@@ -93,13 +60,14 @@ def test_the_package_does_not_refer_to_the_checkout(prefix):
         assert str(Path(__file__).resolve().parents[2]) not in file.read_text(), file
 
 
+def test_every_public_header_compiles_alone(prefix, tmp_path):
+    build_project(ROOT / "tests/install/headers", tmp_path, prefix)
+    assert len(list(tmp_path.rglob("*.h.cpp.o"))) == len(list((ROOT / "include/kiln").rglob("*.h")))
+
+
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_example_runs(name, programs, data, tmp_path):
-    if name not in TRAINING_FLAGS:
-        run(programs[name], cwd=tmp_path)
-        return
-    train(programs[name], data, tmp_path, "--epochs", "1", "--epoch-size", "128", *TRAINING_FLAGS[name])
-    assert (tmp_path / "finished").exists()
+    run_example(name, programs[name], data, tmp_path)
 
 
 @pytest.mark.parametrize("name", [name for name in EXAMPLES if name.startswith("custom_")])

@@ -24,3 +24,4 @@ if(TARGET base_test OR EXISTS ${CMAKE_BINARY_DIR}/CPackConfig.cmake)
 endif()
 
 add_subdirectory(${kiln_SOURCE_DIR}/examples/custom_optimizer example)
+add_subdirectory(${kiln_SOURCE_DIR}/tests/install/headers headers)
