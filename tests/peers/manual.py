@@ -3,10 +3,13 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
 from data_support import KILN
+from keypoint_support import write_pins
+from run_support import class_folders
 
 ROOT = Path(__file__).parents[2]
 
@@ -23,6 +26,23 @@ SMALLER_RECIPES = {
     "counting-probe": "--img-size 36",
     "keypoint": "--model pose_hrnet_w18",
 }
+
+
+def furnish(folder):
+    """Fills `folder` with what the pages speak of."""
+    class_folders(folder / "photos", ["cat", "dog"], 8, 2)
+    for name in "new.jpg", "a.jpg", "b.jpg":
+        shutil.copy(folder / "photos/val/cat/cat0.png", folder / name)
+    (folder / "imagenet").symlink_to("photos")
+    (folder / "recipes").symlink_to(ROOT / "recipes")
+    return folder
+
+
+def add_coco(folder):
+    pins = write_pins(folder / "coco", 8, 2)
+    (pins / "annotations").mkdir()
+    for split in "train", "val":
+        (pins / f"{split}.json").rename(pins / f"annotations/person_keypoints_{split}2017.json")
 
 
 def commands_of(page):

@@ -2,13 +2,10 @@
 
 import os
 import re
-import shutil
 
 import pytest
 from data_support import KILN, kiln
-from keypoint_support import write_pins
-from manual import ROOT, commands_of, follow
-from run_support import class_folders
+from manual import ROOT, add_coco, commands_of, follow, furnish
 from test_command_line import commands
 
 PAGES = sorted(
@@ -21,13 +18,7 @@ WITH_CUDA = KILN.with_name("kiln_standin").exists()
 
 @pytest.fixture
 def folder(tmp_path):
-    """Holds what the pages speak of."""
-    class_folders(tmp_path / "photos", ["cat", "dog"], 8, 2)
-    for name in "new.jpg", "a.jpg", "b.jpg":
-        shutil.copy(tmp_path / "photos/val/cat/cat0.png", tmp_path / name)
-    (tmp_path / "imagenet").symlink_to("photos")
-    (tmp_path / "recipes").symlink_to(ROOT / "recipes")
-    return tmp_path
+    return furnish(tmp_path)
 
 
 def test_the_readme_and_watching_its_runs(folder):
@@ -53,10 +44,7 @@ def test_counting(folder):
 
 
 def test_keypoints(folder):
-    pins = write_pins(folder / "coco", 8, 2)
-    (pins / "annotations").mkdir()
-    for split in "train", "val":
-        (pins / f"{split}.json").rename(pins / f"annotations/person_keypoints_{split}2017.json")
+    add_coco(folder)
     follow("docs/keypoints.md", folder)
 
 

@@ -1,0 +1,2 @@
+// The block is a whole program.
+#include "models_0.h"
