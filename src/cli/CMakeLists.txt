@@ -20,6 +20,8 @@ set_property(SOURCE version.cpp PROPERTY
   COMPILE_DEFINITIONS KILN_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 # Nothing here is hot, and CLI11 and the JSON library are slow to optimise.
 target_compile_options(kiln_cli PRIVATE $<$<CONFIG:Release>:-Og>)
+# This layer is built last. With its two parsers apart, it keeps a second core busy to the end.
+set_source_files_properties(command.cpp config_file.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_executable(kiln main.cpp)
 kiln_warnings(kiln)

@@ -1,6 +1,7 @@
 """The scripts that users meet before kiln itself: the build's advice, the bundle and gpu-check."""
 
 import csv
+import json
 import os
 import re
 import shutil
@@ -53,6 +54,58 @@ def test_a_driver_without_the_toolkit_is_told_what_to_install(tmp_path):
     assert result.returncode == 1
     assert "apt-get install cuda-toolkit-13-0" in result.stderr
     assert "-DKILN_CUDA=OFF" in result.stderr
+
+
+def configure(folder, driver, *flags):
+    """Runs tools/build up to its compiling, and returns the architectures that nvcc would be given."""
+    script(folder / "cmake", f'[ "$1" = --build ] || exec {shutil.which("cmake")} "$@"')
+    script(folder / "nvidia-smi", driver)
+    host = {"PATH": f"{folder}:{os.environ['PATH']}", "KILN_BUILD": str(folder / "build")}
+    result = run(ROOT / "tools/build", *flags, env=os.environ | host)
+    assert result.returncode == 0, result.stderr
+    return set(re.findall(r"arch=compute_(\d+)", (folder / "build/build.ninja").read_text()))
+
+
+@pytest.mark.skipif(not (BIN / "kiln_standin").exists(), reason="built without CUDA")
+@pytest.mark.parametrize(
+    ("driver", "own"),
+    [("exit 9", set()), pytest.param("echo 8.6; echo 8.9; echo 8.6", {"86", "89"}, marks=pytest.mark.slow)],
+)
+def test_the_quickstart_builds_for_its_host_and_a_later_build_for_every_card(driver, own, tmp_path):
+    assert configure(tmp_path, driver, "--this-host") == own
+    assert configure(tmp_path, driver) == {"75", "80", "90"}
+    assert configure(tmp_path, driver, "--this-host") == {"75", "80", "90"}
+
+
+@pytest.mark.parametrize(
+    ("text", "check"),
+    [
+        ("int* none() { return nullptr; }", None),
+        ("int* none() { return 0; }", "modernize-use-nullptr"),
+        ("using outer::Unused;", "misc-unused-using-decls"),
+        ('#include "empty.cpp"', "bugprone-suspicious-include"),
+    ],
+)
+def test_clang_tidy_finds_faults_in_a_source_that_a_unit_includes(text, check, tmp_path):
+    tidy = shutil.which("clang-tidy", path=f"{sys.prefix}/tidy/bin:{os.environ['PATH']}")
+    if tidy is None:
+        pytest.skip("tools/setup --lint installs clang-tidy")
+    source, other, unit = tmp_path / "src/b.cpp", tmp_path / "src/a.cpp", tmp_path / "build/unity_0_cxx.cxx"
+    for path, content in {
+        tmp_path / "src/empty.cpp": "",
+        tmp_path / "src/outer.h": "#pragma once\nnamespace outer { struct Unused {}; }",
+        other: '#include "outer.h"\nusing outer::Unused;\nUnused used_by_a_neighbour;',
+        source: f'#include "outer.h"\n{text}',
+        unit: f'#include "{other}"\n#include "{source}"',
+        tmp_path / "build/compile_commands.json": json.dumps(
+            [{"directory": str(unit.parent), "command": f"g++ -c {unit}", "file": str(unit)}]
+        ),
+    }.items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(content + "\n")
+    result = run(sys.executable, ROOT / "tools/lib/tidy.py", tidy, unit.parent, source)
+    assert result.returncode == (check is not None), result.stdout + result.stderr
+    assert re.findall(r"b\.cpp:2:.*\[([a-z-]+)", result.stdout) == ([check] if check else [])
 
 
 def test_the_bundle_is_small_and_brings_its_own_libraries(bundle, environment):

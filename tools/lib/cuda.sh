@@ -6,6 +6,9 @@ cuda_home=${CUDA_HOME:-/usr/local/cuda}
 
 has_driver() { nvidia-smi -L >/dev/null 2>&1; }
 
+# Those of this host's cards, as CMAKE_CUDA_ARCHITECTURES takes them: "86;90".
+card_architectures() { nvidia-smi --query-gpu=compute_cap --format=csv,noheader | tr -d . | sort -nu | paste -sd ';'; }
+
 # has_header NAME ROOT
 has_header() {
   local folder
