@@ -39,6 +39,14 @@ def test_data(folder):
     follow("docs/data.md", folder)
 
 
+def test_optimizers(folder):
+    follow("docs/optimizers.md", folder)
+
+
+def test_coming_from_timm(folder):
+    follow("docs/coming-from.md", folder, skip="tfrecords/")
+
+
 def test_counting(folder):
     follow("docs/counting.md", folder)
 
