@@ -7,7 +7,7 @@
 #include "cli/json.h"
 #include "cli/output_file.h"
 #include "cli/profile_report.h"
-#include "engine/learner.h"
+#include "engine/stepper.h"
 #include "engine/synthetic.h"
 
 namespace kiln::cli {
@@ -24,19 +24,19 @@ struct Flags {
 };
 
 // Steps are timed from one completion to the next, with the queue kept as full as training keeps it.
-Timing time_steps(Learner& learner, const SyntheticBatch& batch, int warmup, int steps, bool queued) {
+Timing time_steps(Stepper& stepper, const SyntheticBatch& batch, int warmup, int steps, bool queued) {
   const StepControl control{.lr = 0.01F};
-  if (queued) learner.submit(batch.inputs(), control);
+  if (queued) stepper.submit(batch.inputs(), control);
   std::vector<double> seconds;
   Stopwatch watch;
   for (int step = 0; step < warmup + steps; ++step) {
-    learner.submit(batch.inputs(), control);
-    const StepReport report = learner.collect().value();
+    stepper.submit(batch.inputs(), control);
+    const StepReport report = stepper.collect().value();
     const double elapsed = watch.lap();
     require(report.state.hopeless_steps == 0, "the step is not finite, so its time would mean nothing");
     if (step >= warmup) seconds.push_back(elapsed);
   }
-  if (queued) learner.collect();
+  if (queued) stepper.collect();
   return summarize(seconds);
 }
 
@@ -71,10 +71,12 @@ int bench(const Flags& flags) {
     profiler.emplace(device, execution.precision, steps);
   }
   // Events inside a CUDA graph carry no time.
-  Learner learner(device, programs, options, execution.capture && !profiler);
-  learner.restore({programs.layout.initial_values(0)});
+  TrainingState state(device, programs, options);
+  CompiledStep compiled(state, programs, options, execution.capture && !profiler);
+  Stepper stepper(compiled);
+  state.restore({programs.layout.initial_values(0)});
 
-  const Timing timing = time_steps(learner, samples, flags.warmup.value_or(on_gpu ? 10 : 1), steps, on_gpu);
+  const Timing timing = time_steps(stepper, samples, flags.warmup.value_or(on_gpu ? 10 : 1), steps, on_gpu);
   if (!execution.cluster.is_root()) return 0;
   const std::optional<lab::Profile> profile = profiler ? std::optional(profiler->profile()) : std::nullopt;
   if (profile) {

@@ -4,7 +4,7 @@
 
 namespace kiln {
 
-HistogramPlan::HistogramPlan(const Learner& learner, const TrainingPrograms& programs,
+HistogramPlan::HistogramPlan(const CompiledStep& step, const TrainingPrograms& programs,
                              const StepOptions& options) {
   using kernels::Histograms;
   const ParameterLayout& layout = programs.layout;
@@ -33,7 +33,7 @@ HistogramPlan::HistogramPlan(const Learner& learner, const TrainingPrograms& pro
   add_group(Region::weights, DType::fp32, first, layout.size());
   add_group(Region::gradients, DType::fp32, first, first_half);
   add_group(Region::half_gradients, options.trace.precision, first_half, layout.size());
-  plan_ = learner.plan_on_buffers(compile(graph, {}));
+  plan_ = step.plan_on_buffers(compile(graph, {}));
 }
 
 std::vector<NamedHistogram> HistogramPlan::collect(const kernels::UpdateState& update) {

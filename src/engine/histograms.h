@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/learner.h"
+#include "engine/compiled_step.h"
 #include "kernels/histogram.h"
 
 namespace kiln {
@@ -11,10 +11,10 @@ struct NamedHistogram {
   double factor;  ///< Takes its values to the true ones.
 };
 
-/// Histograms of each tensor that a learner trains, and of its gradient, taken where they lie on the device.
+/// Histograms of each tensor that a step trains, and of its gradient, taken where they lie on the device.
 class HistogramPlan {
  public:
-  HistogramPlan(const Learner& learner, const TrainingPrograms& programs, const StepOptions& options);
+  HistogramPlan(const CompiledStep& step, const TrainingPrograms& programs, const StepOptions& options);
 
   /// Queues them behind the update that was submitted last.
   void submit() { plan_->submit({}); }

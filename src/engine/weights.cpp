@@ -1,9 +1,21 @@
 #include "engine/weights.h"
 
+#include <algorithm>
+
 #include "base/check.h"
+#include "base/half.h"
 #include "kernels/elementwise.h"
 
 namespace kiln {
+
+std::vector<float> download(Device& device, const Buffer& buffer, DType dtype, size_t count) {
+  std::vector<float> values(count);
+  std::vector<uint16_t> stored(dtype == DType::fp32 ? 0 : count);
+  device.copy_now(stored.empty() ? static_cast<void*>(values.data()) : stored.data(), buffer.get(),
+                  count * size_of(dtype));
+  std::ranges::transform(stored, values.begin(), dtype == DType::bf16 ? from_bf16 : from_fp16);
+  return values;
+}
 
 Weights::Weights(Device& device, DType precision, int64_t size, Buffer master, Buffer half)
     : device_(&device),
@@ -18,12 +30,6 @@ void Weights::upload(std::span<const float> values) {
   require(std::ssize(values) == size_, "{} weights were given for a buffer of {}", values.size(), size_);
   device_->copy_now(master_.get(), values.data(), values.size_bytes());
   refresh();
-}
-
-std::vector<float> Weights::download() const {
-  std::vector<float> values(size_);
-  device_->copy_now(values.data(), master_.get(), values.size() * sizeof(float));
-  return values;
 }
 
 void Weights::refresh() {

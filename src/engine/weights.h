@@ -6,6 +6,9 @@
 
 namespace kiln {
 
+/// The first `count` elements of a buffer of fp32, bf16 or fp16.
+std::vector<float> download(Device& device, const Buffer& buffer, DType dtype, size_t count);
+
 /// A flat fp32 buffer of weights on a device, and the 16-bit copy that convolutions read.
 class Weights {
  public:
@@ -13,7 +16,7 @@ class Weights {
   Weights(Device& device, DType precision, int64_t size, Buffer master, Buffer half = nullptr);
 
   void upload(std::span<const float> values);
-  std::vector<float> download() const;
+  std::vector<float> download() const { return kiln::download(*device_, master_, DType::fp32, size_); }
   /// Makes the 16-bit copy current. The update does this for the live weights, but not for their EMA.
   void refresh();
 

@@ -63,11 +63,12 @@ double fused_inference_error(Device& device, DType precision) {
   device.tune(kEveryPattern);
   require_fused_engine(compile(run));
 
-  Learner learner(device, programs, plain.options, true);
-  learner.restore(plain.run(device, programs).state);  // With shifts that are no longer zero.
+  TrainingState state(device, programs, plain.options);
+  const CompiledStep compiled(state, programs, plain.options, true);
+  state.restore(plain.run(device, programs).state);  // With shifts that are no longer zero.
   const SyntheticBatch batch(device, run.classifier, run.batch);
   const auto logits = [&](const ShortRun& of) {
-    const std::unique_ptr<Plan> plan = learner.inference_plan(compile(of), learner.weights());
+    const std::unique_ptr<Plan> plan = compiled.inference_plan(compile(of), state.weights());
     for (int pass = 0; pass < 2; ++pass) {  // The second replays a graph.
       plan->submit(batch.inputs().first(1));
       plan->collect();

@@ -42,16 +42,17 @@ GivenGradients::GivenGradients(Device& device, const std::vector<ParameterSpec>&
                                const StepOptions& options)
     : parameters_(parameters),
       programs_(compile_training(given_gradients(parameters), options)),
-      learner_(device, programs_, options, true) {
-  learner_.restore({layout().initial_values(0)});
+      state_(device, programs_, options),
+      compiled_(state_, programs_, options, true) {
+  state_.restore({layout().initial_values(0)});
 }
 
 void GivenGradients::step(std::span<const float> gradients, float lr) {
   std::vector<const void*> inputs;
   inputs.reserve(parameters_.size());
   for (const ParameterSpec& spec : parameters_) inputs.push_back(&gradients[layout().at(spec.name).offset]);
-  learner_.submit(inputs, {.lr = lr});
-  learner_.collect();
+  stepper_.submit(inputs, {.lr = lr});
+  stepper_.collect();
 }
 
 }  // namespace kiln::selftest

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/learner.h"
+#include "engine/stepper.h"
 
 namespace kiln::selftest {
 
@@ -14,7 +14,7 @@ class GivenGradients {
   GivenGradients(Device& device, const std::vector<ParameterSpec>& parameters, const StepOptions& options);
 
   const ParameterLayout& layout() const { return programs_.layout; }
-  Learner& learner() { return learner_; }
+  TrainingState& state() { return state_; }
 
   /// `gradients` follows the layout.
   void step(std::span<const float> gradients, float lr);
@@ -22,7 +22,9 @@ class GivenGradients {
  private:
   std::vector<ParameterSpec> parameters_;
   TrainingPrograms programs_;
-  Learner learner_;
+  TrainingState state_;
+  CompiledStep compiled_;
+  Stepper stepper_{compiled_};
 };
 
 }  // namespace kiln::selftest

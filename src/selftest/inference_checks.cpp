@@ -73,16 +73,18 @@ double changing_weights_error(Device& device, DType precision) {
   ShortRun run(device, precision);
   run.options.update.bn_momentum = 0.5F;
   const TrainingPrograms programs = run.compile();
-  Learner learner(device, programs, run.options, true);
-  learner.restore({programs.layout.initial_values(0)});
+  TrainingState state(device, programs, run.options);
+  CompiledStep compiled(state, programs, run.options, true);
+  Stepper stepper(compiled);
+  state.restore({programs.layout.initial_values(0)});
   const SyntheticBatch batch(device, run.classifier, run.batch);
   const auto inputs = batch.inputs();
 
   std::vector<std::unique_ptr<Plan>> plans;
-  for (const Weights* weights : {&learner.weights(), &learner.average().value()}) {
+  for (const Weights* weights : {&state.weights(), &state.average().value()}) {
     for (const bool fused : {true, false}) {
       plans.push_back(
-          learner.inference_plan(compile_inference(run.classifier.logits(run.batch), programs.layout,
+          compiled.inference_plan(compile_inference(run.classifier.logits(run.batch), programs.layout,
                                                    run.options.trace, {.fuse = fused, .poison = true}),
                                  *weights));
     }
@@ -100,12 +102,12 @@ double changing_weights_error(Device& device, DType precision) {
   };
   for (int step = 0; step < 2; ++step) {
     compare();
-    learner.submit(inputs, {.lr = 0.2F});
-    learner.collect();
-    learner.average().value().refresh();
+    stepper.submit(inputs, {.lr = 0.2F});
+    stepper.collect();
+    state.average().value().refresh();
   }
   compare();
-  learner.restore({programs.layout.initial_values(1)});
+  state.restore({programs.layout.initial_values(1)});
   compare();
   return error;
 }

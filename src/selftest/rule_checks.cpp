@@ -30,7 +30,7 @@ float norm_of(std::span<const float> values) {
 }
 
 void apply_plainly(const UpdateOptions& options, const Parameter& parameter, StepScalars step,
-                   std::span<const float> gradients, LearnerState& state) {
+                   std::span<const float> gradients, Snapshot& state) {
   const kernels::RuleCode& code = options.rule.code();
   const kernels::ErasedRule rule = erase(options.rule);
   const auto count = static_cast<int>(parameter.count());
@@ -51,7 +51,7 @@ void apply_plainly(const UpdateOptions& options, const Parameter& parameter, Ste
   }
 }
 
-Values change_of(const Parameter& parameter, const LearnerState& first, const LearnerState& last) {
+Values change_of(const Parameter& parameter, const Snapshot& first, const Snapshot& last) {
   Values change;
   for (int64_t i = parameter.offset; i < parameter.offset + parameter.count(); ++i)
     change.push_back(last.weights[i] - first.weights[i]);
@@ -67,8 +67,8 @@ double rule_error(Device& device, const std::string& name, DType precision) {
   GivenGradients run(device, parameters(), {.trace = {.precision = precision}, .update = options});
   const auto settings = tensor_settings(run.layout(), options);
   const auto trained = std::span(run.layout().parameters()).subspan(1);
-  const LearnerState first = run.learner().snapshot();
-  LearnerState expected = first;
+  const Snapshot first = run.state().snapshot();
+  Snapshot expected = first;
   Random random(11, RandomUse::synthetic);
   for (int step = 1; step <= kSteps; ++step) {
     const Values drawn = random_values(random, run.layout().size(), precision);
@@ -78,7 +78,7 @@ double rule_error(Device& device, const std::string& name, DType precision) {
       apply_plainly(options, parameter, {kLr, settings.at(parameter.name).weight_decay, step}, gradients,
                     expected);
   }
-  const LearnerState actual = run.learner().snapshot();
+  const Snapshot actual = run.state().snapshot();
   double error = 0;
   for (const Parameter& parameter : trained)
     error = worse(error,

@@ -92,9 +92,11 @@ TrainingPrograms ShortRun::compile_tuned(Device& device, const TuningLimits& lim
 }
 
 ShortRun::Result ShortRun::run(Device& device, const TrainingPrograms& programs) const {
-  Learner learner(device, programs, options, capture);
+  TrainingState state(device, programs, options);
+  CompiledStep compiled(state, programs, options, capture);
+  Stepper stepper(compiled);
   const std::vector<float> first = first_weights(programs.layout);
-  learner.restore({first});
+  state.restore({first});
 
   std::vector<SyntheticBatch> batches;
   batches.reserve(options.accumulation);
@@ -102,21 +104,21 @@ ShortRun::Result ShortRun::run(Device& device, const TrainingPrograms& programs)
     batches.emplace_back(device, classifier, batch, first_sample + i * batch);
   Result result;
   const auto collect = [&] {
-    if (const std::optional<StepReport> report = learner.collect()) {
+    if (const std::optional<StepReport> report = stepper.collect()) {
       result.losses.push_back(report->sums[kLossSlot] /
                               static_cast<double>(std::max(1, options.ranks) * options.accumulation));
     }
   };
   for (int step = 0; step < steps; ++step) {
     for (const SyntheticBatch& samples : batches) {
-      if (learner.in_flight() == Plan::kMaxInFlight) collect();
+      if (stepper.in_flight() == Plan::kMaxInFlight) collect();
       // A rate that changes shows whether a captured graph froze it.
-      learner.submit(samples.inputs(), {.lr = lr * static_cast<float>(step + 1)});
+      stepper.submit(samples.inputs(), {.lr = lr * static_cast<float>(step + 1)});
     }
   }
-  while (learner.in_flight() > 0) collect();
+  while (stepper.in_flight() > 0) collect();
 
-  result.state = learner.snapshot();
+  result.state = state.snapshot();
   for (size_t i = 0; i < first.size(); ++i) result.change.push_back(result.state.weights[i] - first[i]);
   result.trainable_begin = programs.layout.begin(Role::affine);
   result.parameters = programs.layout.parameters();

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/classifier.h"
-#include "engine/learner.h"
+#include "engine/stepper.h"
 #include "selftest/trial.h"
 
 namespace kiln::selftest {
@@ -26,7 +26,7 @@ struct ShortRun {
     Values losses;
     Values change;  ///< The last weights and statistics, less the first.
     size_t trainable_begin;
-    LearnerState state;
+    Snapshot state;
     std::vector<Parameter> parameters;
   };
 

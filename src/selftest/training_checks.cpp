@@ -45,12 +45,14 @@ double noise_key_error(Device& device, Cluster&) {
   run.classifier.model = find_model("wrn_10_1");
   run.classifier.options.drop_rate = 0.5F;
   const TrainingPrograms programs = run.compile();
-  Learner learner(device, programs, run.options, true);
-  learner.restore({programs.layout.initial_values(0)});
+  TrainingState state(device, programs, run.options);
+  CompiledStep compiled(state, programs, run.options, true);
+  Stepper stepper(compiled);
+  state.restore({programs.layout.initial_values(0)});
   const SyntheticBatch batch(device, run.classifier, run.batch);
   const auto loss = [&](kernels::NoiseKey key) {
-    learner.submit(batch.inputs(), {.noise = key});
-    return learner.collect().value().sums[kLossSlot];
+    stepper.submit(batch.inputs(), {.noise = key});
+    return stepper.collect().value().sums[kLossSlot];
   };
   const float first = loss({});
   double wrong = 0;

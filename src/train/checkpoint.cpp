@@ -108,7 +108,7 @@ bool has_prefix(const io::TensorFile& file, std::string_view prefix) {
 
 }  // namespace
 
-io::TensorFile encode_learner(const ParameterLayout& layout, const LearnerState& state) {
+io::TensorFile encode_snapshot(const ParameterLayout& layout, const Snapshot& state) {
   io::TensorFile file{.metadata = {{"format", "pt"}, {kVersionKey, std::to_string(kCheckpointVersion)}}};
   store_tensors(file, "", layout, state.weights);
   if (state.update) file.metadata[kUpdateKey] = one_line(*state.update);
@@ -124,14 +124,14 @@ io::TensorFile encode_learner(const ParameterLayout& layout, const LearnerState&
 
 io::TensorFile encode_weights(const ModelCard& card, const ParameterLayout& layout,
                               std::span<const float> weights) {
-  io::TensorFile file = encode_learner(layout, {{weights.begin(), weights.end()}});
+  io::TensorFile file = encode_snapshot(layout, {{weights.begin(), weights.end()}});
   file.metadata[kModelKey] = format_card(card);
   return file;
 }
 
 io::TensorFile encode_checkpoint(const ModelCard& card, const ParameterLayout& layout,
-                                 const LearnerState& state, const Progress& progress) {
-  io::TensorFile file = encode_learner(layout, state);
+                                 const Snapshot& state, const Progress& progress) {
+  io::TensorFile file = encode_snapshot(layout, state);
   file.metadata[kModelKey] = format_card(card);
   file.metadata[kProgressKey] = one_line(encode(progress));
   return file;
@@ -182,8 +182,8 @@ std::vector<float> Checkpoint::flat(const ParameterLayout& layout, std::string_v
   return values;
 }
 
-LearnerState Checkpoint::learner_state(const ParameterLayout& layout) const {
-  LearnerState state{.weights = flat(layout)};
+Snapshot Checkpoint::snapshot(const ParameterLayout& layout) const {
+  Snapshot state{.weights = flat(layout)};
   state.update =
       decode(file_, name_, kUpdateKey, [](const Json& json) { return json.get<kernels::UpdateState>(); });
   state.rule = rule();

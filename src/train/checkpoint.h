@@ -1,7 +1,7 @@
 // The checkpoint format; docs/checkpoints.md describes it.
 #pragma once
 
-#include "engine/learner.h"
+#include "engine/training_state.h"
 #include "io/safetensors.h"
 #include "train/model_card.h"
 #include "train/progress.h"
@@ -15,12 +15,12 @@ inline constexpr std::string_view kAveragePrefix = "ema.";
 inline constexpr std::string_view kSlopeSuffix = ".act.weight";
 
 /// Weights and their training state, with no word of the model or the run.
-io::TensorFile encode_learner(const ParameterLayout& layout, const LearnerState& state);
+io::TensorFile encode_snapshot(const ParameterLayout& layout, const Snapshot& state);
 /// A model without its training state.
 io::TensorFile encode_weights(const ModelCard& card, const ParameterLayout& layout,
                               std::span<const float> weights);
 io::TensorFile encode_checkpoint(const ModelCard& card, const ParameterLayout& layout,
-                                 const LearnerState& state, const Progress& progress);
+                                 const Snapshot& state, const Progress& progress);
 
 /// A safetensors file of kiln's, or of anyone's who uses timm's names and layout.
 class Checkpoint {
@@ -43,7 +43,7 @@ class Checkpoint {
   std::vector<std::string> foreign_tensors(const ParameterLayout& layout) const;
   /// The tensors under `prefix` as a flat buffer. Throws, listing them, if any differ from the model's.
   std::vector<float> flat(const ParameterLayout& layout, std::string_view prefix = "") const;
-  LearnerState learner_state(const ParameterLayout& layout) const;
+  Snapshot snapshot(const ParameterLayout& layout) const;
 
  private:
   io::TensorFile file_;

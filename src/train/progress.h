@@ -38,7 +38,7 @@ struct Tally {
 using report::figure;
 using report::LogRow;
 
-/// Where a run stands: with the LearnerState, all that a resumed run needs.
+/// Where a run stands: with the Snapshot, all that a resumed run needs.
 struct Progress {
   int64_t step = 0;  ///< Global batches consumed, skipped ones included. It fixes the place in the data.
   int global_batch = 0;

@@ -4,7 +4,8 @@
 #include <cmath>
 
 #include "engine/execution.h"
-#include "engine/learner.h"
+#include "engine/stepper.h"
+#include "kiln/built_in_models.h"
 #include "train/checkpoint.h"
 
 namespace kiln {
@@ -65,7 +66,9 @@ struct Session::State {
                    .precision = session.precision,
                    .device_options = {.threads = session.threads}},
                   alone),
-        options(step_options(execution, session)) {}
+        options(step_options(execution, session)) {
+    register_built_in_models();
+  }
 
   // Where there are engines to choose, a first compilation shows the device what to time.
   template <class Compile>
@@ -98,11 +101,13 @@ struct Session::State {
     };
     require(!layout || std::ranges::equal(layout->parameters(), programs.layout.parameters(), alike),
             "the model has other parameters for a batch whose first array is {}", to_string(types[0].shape));
-    auto next = std::make_unique<Learner>(*execution.device, programs, options, execution.capture);
-    next->restore(learner ? learner->snapshot() : LearnerState{programs.layout.initial_values(seed)});
-    plans.clear();
-    learner = std::move(next);
-    if (!layout) layout = programs.layout;
+    if (!layout) {
+      layout = programs.layout;
+      trained = std::make_unique<TrainingState>(*execution.device, programs, options);
+      trained->restore({layout->initial_values(seed)});
+    }
+    compiled = std::make_unique<CompiledStep>(*trained, programs, options, execution.capture);
+    plans.clear();  // They would keep the last step's arena.
     signature = types;
     term_names = std::move(names);
   }
@@ -118,7 +123,7 @@ struct Session::State {
     };
     Program program =
         tuned([&] { return compile_inference(trace, layout.value(), options.trace, options.compile); });
-    plans.push_back({function, types, learner->inference_plan(std::move(program), learner->weights())});
+    plans.push_back({function, types, compiled->inference_plan(std::move(program), trained->weights())});
     return *plans.back().plan;
   }
 
@@ -136,7 +141,8 @@ struct Session::State {
   Signature signature;
   std::vector<std::string> term_names;
   std::optional<ParameterLayout> layout;
-  std::unique_ptr<Learner> learner;
+  std::unique_ptr<TrainingState> trained;
+  std::unique_ptr<CompiledStep> compiled;
   std::vector<Function> functions;
   std::vector<Inference> plans;
   int64_t steps = 0;
@@ -157,11 +163,12 @@ StepResult Session::step(const HostBatch& batch, float lr) {
   require(batch.size() == state.signature.size(), "this session's batches have {} arrays, not {}",
           state.signature.size(), batch.size());
   if (const Signature types = signature_of(batch); types != state.signature) state.compile_for(types);
-  state.learner->submit(
+  Stepper stepper(*state.compiled);
+  stepper.submit(
       addresses_of(batch),
       {.lr = lr, .noise = {.seed = state.seed, .batch = static_cast<uint32_t>(state.steps)}});
   ++state.steps;  // Not for a batch that was refused.
-  const StepReport report = state.learner->collect().value();
+  const StepReport report = stepper.collect().value();
   require(report.state.hopeless_steps < kMaxHopelessSteps,
           "the gradient has not been finite for {} steps; lower the learning rate, or check the inputs",
           kMaxHopelessSteps);
@@ -187,19 +194,19 @@ Session::Evaluator Session::evaluator(Function function) {
 }
 
 void Session::save(const std::filesystem::path& path) const {
-  io::write_safetensors(path, train::encode_learner(state_->layout.value(), state_->learner->snapshot()));
+  io::write_safetensors(path, train::encode_snapshot(state_->layout.value(), state_->trained->snapshot()));
 }
 
 void Session::load(const std::filesystem::path& path) {
   const train::Checkpoint file(io::read_safetensors(path), path.string());
   const ParameterLayout& layout = state_->layout.value();
-  const LearnerState loaded =
-      file.has_training_state() ? file.learner_state(layout) : LearnerState{file.flat(layout)};
+  const Snapshot loaded =
+      file.has_training_state() ? file.snapshot(layout) : Snapshot{file.flat(layout)};
   const std::string& rule = state_->options.update.rule.name();
   require(loaded.rule.empty() || loaded.rule == rule,
           "{} holds the state of the optimizer {}, and this session has {}", path.string(), loaded.rule,
           rule);
-  state_->learner->restore(loaded);
+  state_->trained->restore(loaded);
   state_->steps = loaded.update ? loaded.update->updates + loaded.update->skipped : 0;
 }
 

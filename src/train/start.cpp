@@ -118,7 +118,7 @@ StartingPoint resume(const TrainOptions& options, const ParameterLayout& layout,
               checkpoint.name());
   }
   log::info("Resuming from {}, after step {}", checkpoint.name(), progress.step);
-  return {checkpoint.learner_state(layout), progress};
+  return {checkpoint.snapshot(layout), progress};
 }
 
 // As opposed to being the newest in the folder.

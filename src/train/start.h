@@ -1,7 +1,7 @@
 // Where a run begins: a checkpoint, someone else's weights, or random ones. Every rank calls these together.
 #pragma once
 
-#include "engine/learner.h"
+#include "engine/training_state.h"
 #include "kiln/dataset.h"
 #include "train/options.h"
 #include "train/run_folder.h"
@@ -15,7 +15,7 @@ struct StoredBest {
 };
 
 struct StartingPoint {
-  LearnerState state;
+  Snapshot state;
   Progress progress;
   std::optional<StoredBest> best = {};
   uint64_t scored_on = 0;  ///< What `Progress::scored_on` is for this command's validation.

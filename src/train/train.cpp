@@ -127,8 +127,9 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
                                {"Device", execution.description()}});
   print_frozen(programs.layout, task, step.trace.frozen);
 
-  Learner learner(*execution.device, programs, step, execution.capture);
-  learner.restore(std::exchange(start.state, {}));
+  TrainingState state(*execution.device, programs, step);
+  CompiledStep compiled(state, programs, step, execution.capture);
+  state.restore(std::exchange(start.state, {}));
   Trainer({.options = options,
            .dataset = dataset,
            .execution = execution,
@@ -137,7 +138,7 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
            .facts = std::move(facts),
            .outputs = validates ? std::optional(scores_at(options.loader.batch_size, programs.layout))
                                 : std::nullopt,
-           .learner = learner,
+           .compiled = compiled,
            .folder = folder.get(),
            .stop = stop},
           std::move(start))

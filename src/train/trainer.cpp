@@ -46,7 +46,8 @@ Trainer::Trainer(const Parts& parts, StartingPoint start)
       validation_images_(parts.dataset.validation.get()),
       cluster_(parts.execution.cluster),
       layout_(parts.programs.layout),
-      learner_(parts.learner),
+      state_(parts.compiled.state()),
+      stepper_(parts.compiled),
       folder_(parts.folder),
       stop_(parts.stop),
       progress_(std::move(start.progress)),
@@ -60,12 +61,12 @@ Trainer::Trainer(const Parts& parts, StartingPoint start)
       bar_(options_.epochs, steps_per_epoch_, progress_.step),
       loader_(*parts.dataset.train, for_execution(options_.loader, task_, parts.execution)),
       reported_steps_(progress_.step),
-      update_(learner_.update_state()) {
+      update_(state_.update_state()) {
   if (folder_ != nullptr) open_folder(parts);
   if (!parts.outputs) return;
   evaluator_.emplace(task_, *validation_images_, options_.loader, parts.execution);
-  scorers_.push_back(learner_.inference_plan(*parts.outputs, learner_.weights()));
-  if (learner_.average()) scorers_.push_back(learner_.inference_plan(*parts.outputs, *learner_.average()));
+  scorers_.push_back(parts.compiled.inference_plan(*parts.outputs, state_.weights()));
+  if (state_.average()) scorers_.push_back(parts.compiled.inference_plan(*parts.outputs, *state_.average()));
 }
 
 void Trainer::open_folder(const Parts& parts) {
@@ -79,7 +80,7 @@ void Trainer::open_folder(const Parts& parts) {
   const bool step_is_open = progress_.step == (epoch() + 1) * steps_per_epoch_;
   monitor_.emplace(options_, *parts.execution.device, std::move(record),
                    progress_.step + (step_is_open ? 0 : 1));
-  step_log_.emplace(options_, *monitor_, HistogramPlan(learner_, parts.programs, parts.step), terms_,
+  step_log_.emplace(options_, *monitor_, HistogramPlan(parts.compiled, parts.programs, parts.step), terms_,
                     loader_);
 }
 
@@ -151,7 +152,7 @@ void Trainer::submit_step() {
     control.noise = {.seed = options_.loader.seed,
                      .batch = static_cast<uint32_t>(progress_.step * options_.accumulation + batch),
                      .rank = static_cast<uint32_t>(cluster_.rank())};
-    learner_.submit(in_flight_.emplace_back(loader_.next()).buffer->addresses(), control);
+    stepper_.submit(in_flight_.emplace_back(loader_.next()).buffer->addresses(), control);
   }
   // Epochs 1, 2, 4, 8 and so on: the pictures are large, and all much alike.
   const bool shows_samples = progress_.step % steps_per_epoch_ == 0 && std::has_single_bit(epoch() + 1U);
@@ -161,7 +162,7 @@ void Trainer::submit_step() {
 }
 
 void Trainer::collect() {
-  const std::optional<StepReport> report = learner_.collect();
+  const std::optional<StepReport> report = stepper_.collect();
   own_bad_images_ += in_flight_.front().bad;
   in_flight_.pop_front();
   if (!report) return;
@@ -197,7 +198,7 @@ std::optional<Trainer::Validation> Trainer::validate() {
   const int number = epoch() + 1;
   if (!evaluator_ || (number % options_.validation_interval != 0 && number != options_.epochs))
     return Validation{};
-  if (learner_.average()) learner_.average()->refresh();
+  if (state_.average()) state_.average()->refresh();
   const Stopwatch watch;
   auto results = evaluator_->run(scorers_, std::cref(stop_));
   if (!results) return std::nullopt;
@@ -226,10 +227,10 @@ bool Trainer::recall_best(const Validation& validation) {
     stored_best_.reset();
     return true;
   }
-  const std::vector<float> live = learner_.weights().download();
-  learner_.weights().upload(stored_best_->weights);
+  const std::vector<float> live = state_.weights().download();
+  state_.weights().upload(stored_best_->weights);
   auto results = evaluator_->run(std::span(scorers_).first(1), std::cref(stop_));
-  learner_.weights().upload(live);
+  state_.weights().upload(live);
   if (!results) return false;
   if (is_stale) {
     const LogRow scores = figures_of(task_, *validation_images_, results->front().findings);
@@ -323,7 +324,7 @@ void Trainer::print_epoch(const Validation& validation) const {
 
 const char* Trainer::examine(bool at_epoch_end) {
   since_saved_.lap();
-  examined_ = folder_ != nullptr ? learner_.snapshot() : LearnerState{learner_.weights().download()};
+  examined_ = folder_ != nullptr ? state_.snapshot() : Snapshot{state_.weights().download()};
   weights_checksum_ = require_same_weights(cluster_, examined_.weights);
   const double norm = norm_of(std::span(examined_.weights).subspan(layout_.begin(Role::affine)));
   const Tally& recent = progress_.smoothed;
@@ -349,7 +350,7 @@ void Trainer::fail_as_diverged(const char* symptom) {
 
 void Trainer::save(Standing standing) {
   save_requested_ = false;
-  LearnerState state = std::exchange(examined_, {});
+  Snapshot state = std::exchange(examined_, {});
   if (monitor_) monitor_->wait();
   if (folder_ != nullptr)
     folder_->save([card = options_.card, layout = layout_, state = std::move(state),

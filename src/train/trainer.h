@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "engine/learner.h"
+#include "engine/stepper.h"
 #include "train/evaluator.h"
 #include "train/progress_bar.h"
 #include "train/start.h"
@@ -23,7 +23,7 @@ class Trainer {
     const TrainingPrograms& programs;
     report::Facts facts;
     const std::optional<Program>& outputs;  ///< Of a validation batch, if the run has any.
-    Learner& learner;
+    CompiledStep& compiled;
     RunFolder* folder;  ///< Null except on rank 0.
     const StopRequest& stop;
   };
@@ -72,7 +72,8 @@ class Trainer {
   const data::Source* validation_images_;
   Cluster& cluster_;
   const ParameterLayout& layout_;
-  Learner& learner_;
+  TrainingState& state_;
+  Stepper stepper_;
   RunFolder* folder_;
   const StopRequest& stop_;
 
@@ -80,7 +81,7 @@ class Trainer {
   std::optional<StoredBest> stored_best_;  ///< Until the first validation of a resumed run.
   uint64_t scored_on_;
   bool has_sound_epoch_;  ///< Or a checkpoint that came from elsewhere.
-  LearnerState examined_;
+  Snapshot examined_;
   int64_t steps_per_epoch_;
   Schedule schedule_;
   ProgressBar bar_;

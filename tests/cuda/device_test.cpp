@@ -109,16 +109,18 @@ TEST_F(Cuda, ASteadyStepNeitherAllocatesNorWaits) {
     run.options.ranks = 1;
     const TrainingPrograms programs = run.compile();
     const SyntheticBatch batch(gpu, run.classifier, run.batch);
-    Learner learner(gpu, programs, run.options, capture);
-    learner.restore({programs.layout.initial_values(0)});
-    learner.submit(batch.inputs(), {});
-    learner.submit(batch.inputs(), {});
+    TrainingState state(gpu, programs, run.options);
+  CompiledStep compiled(state, programs, run.options, capture);
+  Stepper stepper(compiled);
+    state.restore({programs.layout.initial_values(0)});
+    stepper.submit(batch.inputs(), {});
+    stepper.submit(batch.inputs(), {});
 
     const standin::Counters warm = standin::counters();
     for (int step = 0; step < 3; ++step) {
-      learner.collect();
+      stepper.collect();
       const int64_t queries = standin::counters().queries;
-      learner.submit(batch.inputs(), {});
+      stepper.submit(batch.inputs(), {});
       EXPECT_EQ(standin::counters().queries, queries);
     }
     const standin::Counters now = standin::counters();

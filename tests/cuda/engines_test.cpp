@@ -22,7 +22,8 @@ class Engines : public OnStandin {
     Device& gpu = open({.machine = machine}, {.engine_cache = folder});
     const ShortRun run(gpu, DType::fp16);
     const TrainingPrograms programs = tuned(run, gpu);
-    const Learner learner(gpu, programs, run.options, false);
+    TrainingState state(gpu, programs, run.options);
+  const CompiledStep compiled(state, programs, run.options, false);
     EXPECT_EQ(fused_launches(programs.update), kFusedLaunches);
     return standin::counters().forward_convolutions;
   }
@@ -110,14 +111,15 @@ TEST_F(Engines, InferenceHasItsTailsInTheConvolutions) {
     Device& gpu = open({}, {.tf32 = false});
     const ShortRun run(gpu, precision);
     const TrainingPrograms programs = run.compile();
-    Learner learner(gpu, programs, run.options, true);
-    learner.restore(ShortRun(*cpu_, DType::fp32).run(*cpu_).state);
+    TrainingState state(gpu, programs, run.options);
+  const CompiledStep compiled(state, programs, run.options, true);
+    state.restore(ShortRun(*cpu_, DType::fp32).run(*cpu_).state);
     const SyntheticBatch batch(gpu, run.classifier, run.batch);
     const auto logits = [&](int fused) {
       const Program program = compile_inference(run.classifier.logits(run.batch), programs.layout,
                                                 run.options.trace, {.poison = true});
       EXPECT_EQ(fused_launches(program), fused);
-      const auto plan = learner.inference_plan(program, learner.weights());
+      const auto plan = compiled.inference_plan(program, state.weights());
       const auto inputs = batch.inputs();
       plan->submit(std::span(inputs).first(1));
       plan->collect();

@@ -26,7 +26,7 @@ class TwoRanks : public OnStandin {
     return run;
   }
 
-  void expect_same_on_both(const LearnerState& state) {
+  void expect_same_on_both(const Snapshot& state) {
     for (const std::vector<float>* values : {&state.weights, &state.moments, &state.average}) {
       const std::vector<std::string> sums =
           cluster_.gather(std::to_string(checksum(std::as_bytes(std::span(*values)))));
@@ -81,17 +81,19 @@ TEST_F(TwoRanks, OverflowOnOneSkipsTheStepOnBoth) {
     const ShortRun run = split_run(gpu, DType::fp16);
     const TrainingPrograms programs = run.compile();
     const SyntheticBatch batch(gpu, run.classifier, run.batch, run.first_sample);
-    Learner learner(gpu, programs, run.options, true);
-    learner.restore({programs.layout.initial_values(0)});
+    TrainingState state(gpu, programs, run.options);
+  CompiledStep compiled(state, programs, run.options, true);
+  Stepper stepper(compiled);
+    state.restore({programs.layout.initial_values(0)});
     const auto step = [&] {
-      learner.submit(batch.inputs(), {.lr = 0.1F});
-      learner.collect();
-      return learner.snapshot();
+      stepper.submit(batch.inputs(), {.lr = 0.1F});
+      stepper.collect();
+      return state.snapshot();
     };
     step();
-    const LearnerState before = step();
+    const Snapshot before = step();
     if (cluster_.rank() == 1) standin::plant(fault);
-    const LearnerState after = step();
+    const Snapshot after = step();
 
     EXPECT_EQ(after.weights, before.weights);  // The running statistics are among them.
     EXPECT_EQ(after.moments, before.moments);

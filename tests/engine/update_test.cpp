@@ -90,11 +90,11 @@ class Update : public ::testing::Test {
 TEST_F(Update, ABf16MomentDecaysAsAnExactOneDoes) {
   GivenGradients run(*device_, {{"w", {64, 64}, Role::weight, {}}},
                      {.update = {.rule = find_rule("adam"), .moment_dtype = DType::bf16}});
-  LearnerState state = run.learner().snapshot();
+  Snapshot state = run.state().snapshot();
   std::ranges::fill(state.moments, 1.5F);
-  run.learner().restore(state);
+  run.state().restore(state);
   for (int step = 0; step < 500; ++step) run.step(std::vector<float>(run.layout().size()), 0);
-  const std::vector<float> moments = run.learner().snapshot().moments;
+  const std::vector<float> moments = run.state().snapshot().moments;
   EXPECT_NEAR(std::accumulate(moments.end() - 4096, moments.end(), 0.0) / 4096, 1.5 * std::pow(0.999, 500),
               4e-3);
 }
@@ -116,10 +116,10 @@ TEST_F(Update, HalfGradientsTrainAsWidenedOnesDo) {
 TEST_F(Update, RefusesTheStateOfAnotherRule) {
   GivenGradients adam(*device_, matrices(1), {.update = {.rule = find_rule("adam")}});
   GivenGradients lamb(*device_, matrices(1), {.update = {.rule = find_rule("lamb")}});
-  LearnerState state = adam.learner().snapshot();
-  EXPECT_TRUE(fails_with([&] { lamb.learner().restore(state); }, {"adam", "lamb"}));
+  Snapshot state = adam.state().snapshot();
+  EXPECT_TRUE(fails_with([&] { lamb.state().restore(state); }, {"adam", "lamb"}));
   state.moments.resize(state.weights.size());
-  EXPECT_TRUE(fails_with([&] { adam.learner().restore(state); }, {"1 slot(s)", "has 2"}));
+  EXPECT_TRUE(fails_with([&] { adam.state().restore(state); }, {"1 slot(s)", "has 2"}));
 }
 
 TEST_F(Update, EveryRuleMatchesItsPlainLoop) {

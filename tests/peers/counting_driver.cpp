@@ -30,21 +30,23 @@ io::TensorFile step(io::TensorFile in) {
   const Execution execution({.device = "cpu"}, cluster);
   const StepOptions options = execution.step_options();
   const TrainingPrograms programs = compile_training(objective_of(*task, batch), options);
-  Learner learner(*execution.device, programs, options, false);
-  learner.restore({Checkpoint(std::move(in), "the input").flat(programs.layout)});
+  TrainingState state(*execution.device, programs, options);
+  CompiledStep compiled(state, programs, options, false);
+  Stepper stepper(compiled);
+  state.restore({Checkpoint(std::move(in), "the input").flat(programs.layout)});
 
   const std::vector<uint8_t> pixels(images.values.begin(), images.values.end());
   const std::vector<int32_t> methods(numbers.values.begin(), numbers.values.end());
   const std::vector<ClassTarget> targets(batch);
   const std::vector<ImageMix> mixes(batch);
-  learner.submit(std::array<const void*, 4>{pixels.data(), targets.data(), mixes.data(), methods.data()}, {});
-  const StepReport report = learner.collect().value();
+  stepper.submit(std::array<const void*, 4>{pixels.data(), targets.data(), mixes.data(), methods.data()}, {});
+  const StepReport report = stepper.collect().value();
 
   io::TensorFile out{.tensors = {{"loss", {{}, {report.sums[kLossSlot]}}}}};
   int slot = kFirstMetricSlot;
   for (const Term& term : terms_of(*task, batch, options.trace))
     out.tensors[term.name] = {{}, {report.sums[slot++]}};
-  store_tensors(out, "gradient.", programs.layout, learner.gradients(), Role::affine);
+  store_tensors(out, "gradient.", programs.layout, compiled.gradients(), Role::affine);
   return out;
 }
 

@@ -31,7 +31,7 @@ io::TensorFile apply_gradients(const io::TensorFile& in, const Execution& execut
                                {.trace = execution.trace_options(), .update = update});
   std::vector<float> flat(run.layout().size());
   train::load_tensors(in, kWeight, run.layout(), flat).require_none("the input");
-  run.learner().restore({flat});
+  run.state().restore({flat});
 
   const std::vector<float>& rates = in.tensors.at("lr").values;
   for (size_t step = 0; step < rates.size(); ++step) {
@@ -41,7 +41,7 @@ io::TensorFile apply_gradients(const io::TensorFile& in, const Execution& execut
     }
     run.step(flat, rates[step]);
   }
-  const LearnerState last = run.learner().snapshot();
+  const Snapshot last = run.state().snapshot();
   io::TensorFile out;
   train::store_tensors(out, kWeight, run.layout(), last.weights);
   if (!last.average.empty()) train::store_tensors(out, "ema.", run.layout(), last.average);

@@ -36,18 +36,20 @@ io::TensorFile train_steps(const std::string& model, const io::TensorFile& in) {
   options.update.weight_decay = setting("weight_decay");
   const TrainingPrograms programs =
       compile_training(classifier.objective(batch, setting("smoothing")), options);
-  Learner learner(*execution.device, programs, options, false);
+  TrainingState state(*execution.device, programs, options);
+  CompiledStep compiled(state, programs, options, false);
+  Stepper stepper(compiled);
   io::TensorFile weights = in;
   weights.tensors.erase("images");
   weights.tensors.erase("labels");
-  learner.restore({Checkpoint(std::move(weights), "the input").flat(programs.layout)});
+  state.restore({Checkpoint(std::move(weights), "the input").flat(programs.layout)});
 
   io::TensorFile out;
   io::StoredTensor& losses = out.tensors["losses"] = {{images.shape[0]}, {}};
   const std::vector<uint8_t> pixels(images.values.begin(), images.values.end());
-  const std::unique_ptr<Plan> inference = learner.inference_plan(
+  const std::unique_ptr<Plan> inference = compiled.inference_plan(
       compile_inference(classifier.logits(batch), programs.layout, options.trace, options.compile),
-      learner.weights());
+      state.weights());
   inference->submit(std::array<const void*, 1>{pixels.data()});
   inference->collect();
   const std::span<const float> logits = inference->output<float>(0);
@@ -58,11 +60,11 @@ io::TensorFile train_steps(const std::string& model, const io::TensorFile& in) {
     std::vector<ClassTarget> targets(batch);
     for (int i = 0; i < batch; ++i) targets[i].label = static_cast<int32_t>(labels.at(step * batch + i));
     const uint8_t* first_pixel = &pixels[step * pixels.size() / images.shape[0]];
-    learner.submit(std::array<const void*, 3>{first_pixel, targets.data(), mixes.data()},
+    stepper.submit(std::array<const void*, 3>{first_pixel, targets.data(), mixes.data()},
                    {.lr = setting("lr")});
-    losses.values.push_back(learner.collect().value().sums[kLossSlot]);
-    store_tensors(out, fmt::format("{}.gradient.", step), programs.layout, learner.gradients(), Role::affine);
-    store_tensors(out, fmt::format("{}.weight.", step), programs.layout, learner.weights().download());
+    losses.values.push_back(stepper.collect().value().sums[kLossSlot]);
+    store_tensors(out, fmt::format("{}.gradient.", step), programs.layout, compiled.gradients(), Role::affine);
+    store_tensors(out, fmt::format("{}.weight.", step), programs.layout, state.weights().download());
   }
   return out;
 }

@@ -40,7 +40,7 @@ io::TensorFile sample_checkpoint(int64_t step = 7) {
       .preprocessing = {.size = 4, .crop_pct = 0.5, .interpolation = data::Interpolation::bicubic},
       .normalization = {{0.1F, 0.2F, 0.3F}, {1, 2, 3}},
       .bn_epsilon = 1e-3F};
-  const LearnerState state{
+  const Snapshot state{
       counting(0), counting(100, Role::affine), counting(200),
       kernels::UpdateState{.loss_scale = 512, .steps_at_scale = 3, .updates = 6, .skipped = 1}};
   const Progress progress{.step = step,
@@ -61,7 +61,7 @@ void expect_sample(const std::filesystem::path& path) {
   EXPECT_EQ(card.preprocessing.interpolation, data::Interpolation::bicubic);
   EXPECT_EQ(card.normalization.mean[2], 0.3F);
   EXPECT_EQ(card.bn_epsilon, 1e-3F);
-  const LearnerState state = checkpoint.learner_state(tiny_layout());
+  const Snapshot state = checkpoint.snapshot(tiny_layout());
   EXPECT_EQ(state.weights, counting(0));
   EXPECT_EQ(state.moments, counting(100, Role::affine));
   EXPECT_EQ(state.rule, "nesterov");
