@@ -29,29 +29,30 @@ const Stage kStages[] = {
      {.size = 3, .padding = 1}}};
 
 Tensor activated(const Scope& s, const std::string& number, Tensor x, const ModelOptions& options) {
-  return relu(options.batch_norm ? BatchNorm{}(s / ("bn" + number), x) : x);
+  return relu(options.is_on("batch_norm") ? BatchNorm{}(s / ("bn" + number), x) : x);
 }
 
 // Batch norm's shift takes the place of a bias.
 Tensor convolved(const Scope& s, const Stage& stage, Tensor x, const ModelOptions& options) {
   Conv conv = stage.conv;
-  conv.bias = !options.batch_norm;
+  conv.bias = !options.is_on("batch_norm");
   const std::string number = stage.name;
-  return activated(s, number, Parts(options, FanInit::glorot_uniform).conv(s / ("conv" + number), x, conv),
+  return activated(s, number, Parts(options).conv(s / ("conv" + number), x, conv),
                    options);
 }
 
 Tensor pooled(const Stage& stage, Tensor x, const ModelOptions& options) {
-  if (stage.has_response_norm && options.response_norm) x = local_response_norm(x);
+  if (stage.has_response_norm && options.is_on("response_norm")) x = local_response_norm(x);
   return stage.max_pool ? max_pool(x, *stage.max_pool) : x;
 }
 
 Tensor counts(const Scope& s, Tensor x, const ModelOptions& options) {
   for (const Stage& stage : kStages) x = pooled(stage, convolved(s, stage, x, options), options);
-  const FanInit init = options.dense_init.value_or(FanInit::glorot_uniform);
+  const Parts parts(options);
+  const FanInit init = parts.dense_init().value_or(FanInit::glorot_uniform);
   for (const std::string number : {"6", "7"}) {
-    x = Dense{.features = 4096, .bias = !options.batch_norm, .init = init}(s / ("fc" + number), x);
-    x = dropout(activated(s, number, x, options), options.drop_rate.value_or(0));
+    x = Dense{.features = 4096, .bias = !options.is_on("batch_norm"), .init = init}(s / ("fc" + number), x);
+    x = parts.dropped(activated(s, number, x, options));
   }
   return relu(Dense{.features = options.classes, .init = init}(s / "fc8", x));
 }
@@ -71,6 +72,8 @@ NamedTensors probed_features(const Scope& s, Tensor x, const ModelOptions& optio
 }  // namespace
 
 ModelFamily alexnets() {
+  const ModelOption batch_norm{.name = "batch_norm", .usual = false, .help = "Batch norm before each of AlexNet's hidden ReLUs", .flag = "--enable-batch-norm,--enable_batch_norm"};
+  const ModelOption response_norm{.name = "response_norm", .usual = false, .help = "Local response norm after AlexNet's conv1 and conv2", .flag = "--lrn-enabled,--lrn_enabled"};
   return family_of({{.forward = counts,
                      .default_classes = 128,
                      .default_image_size = 128,
@@ -78,7 +81,7 @@ ModelFamily alexnets() {
                      .name = "alexnet_counter",
                      .task = "counting",
                      .features = probed_features,
-                     .layers_to_probe = {"conv1", "conv2", "conv3", "conv4", "conv5"}}});
+                     .layers_to_probe = {"conv1", "conv2", "conv3", "conv4", "conv5"}, .options = {conv_init_option(FanInit::glorot_uniform), dense_init_option(), drop_rate_option(), batch_norm, response_norm}}});
 }
 
 }  // namespace kiln::models

@@ -14,16 +14,16 @@ Tensor plain_conv(const Parts& parts, const Scope& s, Tensor x, int channels, in
 // weight holds the experts' filters one after another.
 Tensor conditional_conv(const Parts& parts, const Scope& s, Tensor x, int channels, int stride) {
   constexpr float kTemperature = 30;
-  const ModelOptions& options = parts.options();
-  const Dense routing{.features = options.num_experts,
-                      .init = options.dense_init.value_or(FanInit::glorot_uniform)};
+  const int experts = parts.options().whole_number("num_experts");
+  const Dense routing{.features = experts,
+                      .init = parts.dense_init().value_or(FanInit::glorot_uniform)};
   (s / "routing").enter();
-  const Tensor summary = dropout(global_avg_pool(x), options.drop_rate.value_or(0.2F));
+  const Tensor summary = parts.dropped(global_avg_pool(x));
   const Tensor shares = softmax(routing(s / "routing", summary), kTemperature);
 
   const Init init = init_for(parts.conv_init(), {channels, 3, 3, x.channels()});
   const Tensor filters =
-      s.parameter("weight", {options.num_experts * channels, 3, 3, x.channels()}, Role::weight, init);
+      s.parameter("weight", {experts * channels, 3, 3, x.channels()}, Role::weight, init);
   return mix_experts(conv2d(x, filters, {.stride = stride, .padding = 1}), shares);
 }
 
@@ -40,7 +40,7 @@ struct CifarResNet {
   }
 
   Tensor operator()(const Scope& s, Tensor x, const ModelOptions& options) const {
-    const Parts parts(options, FanInit::he_in);
+    const Parts parts(options);
     x = relu(BatchNorm{}(s / "bn1", conv(parts, s / "conv1", x, 16, 1)));
     for (int stage = 0; stage < 3; ++stage) {
       for (int index = 0; index < blocks; ++index)
@@ -55,16 +55,19 @@ struct CifarResNet {
 
 std::optional<Model> find(std::string_view name) {
   if (const std::optional<int> depth = number_after("cifar_resnet", name))
-    return cifar_model(CifarResNet{blocks_per_stage(name, *depth, 2), plain_conv});
-  if (const std::optional<int> depth = number_after("condconv_resnet", name))
-    return cifar_model(CifarResNet{blocks_per_stage(name, *depth, 2), conditional_conv});
+    return cifar_model(CifarResNet{blocks_per_stage(name, *depth, 2), plain_conv}, FanInit::he_in);
+  if (const std::optional<int> depth = number_after("condconv_resnet", name)) {
+    Model model = cifar_model(CifarResNet{blocks_per_stage(name, *depth, 2), conditional_conv}, FanInit::he_in, 0.2);
+    model.options.push_back({"num_experts", 3, "Experts of each conditional convolution", {1, 64}});
+    return model;
+  }
   return std::nullopt;
 }
 
 }  // namespace
 
 ModelFamily cifar_resnets() {
-  ModelFamily family{.find = find};
+  ModelFamily family{.find = find, .aliases = {{"cond_cifar_resnet", "condconv_resnet56"}}};
   for (const int depth : {8, 20, 32, 44, 56, 110}) family.names.push_back(numbered("cifar_resnet", depth));
   for (const int depth : {20, 56}) family.names.push_back(numbered("condconv_resnet", depth));
   return family;

@@ -7,10 +7,10 @@ namespace {
 
 Tensor darknet53(const Scope& s, Tensor x, const ModelOptions& options) {
   constexpr int kDepths[] = {1, 2, 8, 8, 4};
-  const Parts parts(options, FanInit::he_in);
+  const Parts parts(options);
   const auto unit = [&](const Scope& scope, Tensor input, Conv conv, float gamma = 1) {
     return leaky_relu(BatchNorm{gamma}(scope / "bn", parts.conv(scope / "conv", input, conv)),
-                      options.leaky_slope);
+                      options.number("leaky_slope"));
   };
 
   x = unit(s / "stem" / "conv1", x, {.channels = 32, .kernel = 3});
@@ -20,7 +20,7 @@ Tensor darknet53(const Scope& s, Tensor x, const ModelOptions& options) {
     for (int index = 0; index < kDepths[stage]; ++index) {
       const Scope block = s / "stages" / stage / "blocks" / index;
       const Tensor narrow = unit(block / "conv1", x, {.channels = width / 2});
-      x = x + unit(block / "conv2", narrow, {.channels = width, .kernel = 3}, options.zero_init_last ? 0 : 1);
+      x = x + unit(block / "conv2", narrow, {.channels = width, .kernel = 3}, parts.last_gamma());
     }
   }
   return parts.pooled_classifier(s / "head" / "fc", x, {.deviation = 0.01});
@@ -29,8 +29,10 @@ Tensor darknet53(const Scope& s, Tensor x, const ModelOptions& options) {
 }  // namespace
 
 ModelFamily darknets() {
+  std::vector<ModelOption> options = residual_options();
+  options.push_back({"leaky_slope", 0.1, "Slope of the leaky ReLU below zero", {0, 1}});
   return family_of(
-      {{.forward = darknet53, .default_image_size = 256, .head = "head.fc", .name = "darknet53"}});
+      {{.forward = darknet53, .default_image_size = 256, .head = "head.fc", .name = "darknet53", .options = options}});
 }
 
 }  // namespace kiln::models

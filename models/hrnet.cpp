@@ -74,7 +74,7 @@ struct HrNet {
   int width;
 
   Tensor operator()(const Scope& s, Tensor x, const ModelOptions& options) const {
-    const Parts parts(options, FanInit::he_out);
+    const Parts parts(options);
     const Branches branches = trunk(parts, s, x, width, 1, Outputs::all);
     const auto widened = [&](int i) {
       return ResidualBlock{.bottleneck = true, .width = 32 << i}(parts, s / "incre_modules" / i / 0,
@@ -99,9 +99,9 @@ struct PoseHrNet {
   NamedTensors operator()(const Scope& s, Tensor x, const ModelOptions& options) const {
     // A probability of 0.1, so that the empty cells do not swamp the first steps.
     constexpr double kFirstLogit = -2.19;
-    const Parts parts(options, FanInit::glorot_uniform);
+    const Parts parts(options);
     // Through blocks that all start at 1, no local detail reaches the heads, and the embeddings collapse.
-    x = trunk(parts, s, x, width, options.zero_init_last ? 0 : 1, Outputs::finest).front();
+    x = trunk(parts, s, x, width, parts.last_gamma(), Outputs::finest).front();
     const auto head = [&](const Scope& own, int channels, double first_bias) {
       const Tensor hidden = relu(parts.conv(own / 0, x, {.channels = 256, .kernel = 3, .bias = true}));
       const Tensor y = parts.conv(own / 2, hidden, {.channels = channels});
@@ -119,7 +119,8 @@ Model pose_hrnet(int width) {
           .head = "hm.2",
           .name = numbered("pose_hrnet_w", width),
           .task = "keypoints",
-          .features = PoseHrNet{width}};
+          .features = PoseHrNet{width},
+ .options = {conv_init_option(FanInit::glorot_uniform), zero_init_last_option()}};
 }
 
 }  // namespace
@@ -127,9 +128,11 @@ Model pose_hrnet(int width) {
 ModelFamily hrnets() {
   std::vector<Model> members;
   for (const int width : {18, 32})
-    members.push_back({.forward = HrNet{width}, .head = "classifier", .name = numbered("hrnet_w", width)});
+    members.push_back({.forward = HrNet{width}, .head = "classifier", .name = numbered("hrnet_w", width), .options = {conv_init_option(FanInit::he_out), dense_init_option(), drop_rate_option()}});
   for (const int width : {18, 32}) members.push_back(pose_hrnet(width));
-  return family_of(std::move(members));
+  ModelFamily family = family_of(std::move(members));
+  family.aliases = {{"hrnet_w18c", "hrnet_w18"}, {"hrnet_w32c", "hrnet_w32"}};
+  return family;
 }
 
 }  // namespace kiln::models

@@ -1,9 +1,60 @@
 #include "models/parts.h"
 
-#include <algorithm>
 #include <charconv>
 
 namespace kiln::models {
+namespace {
+
+using Affects = ModelOption::Affects;
+
+constexpr std::pair<std::string_view, FanInit> kInits[] = {{"glorot_normal", FanInit::glorot_normal},
+                                                           {"glorot_uniform", FanInit::glorot_uniform},
+                                                           {"he_in", FanInit::he_in},
+                                                           {"he_out", FanInit::he_out},
+                                                           {"lecun", FanInit::lecun}};
+
+std::optional<FanInit> init_named(std::string_view name) {
+  for (const auto& [known, init] : kInits) {
+    if (known == name) return init;
+  }
+  return std::nullopt;
+}
+
+ModelOption init_option(const char* name, const char* help, std::optional<FanInit> usual) {
+  ModelOption option{.name = name, .usual = std::string(), .help = help, .affects = Affects::first_weights};
+  for (const auto& [known, init] : kInits) {
+    option.choices.emplace_back(known);
+    if (init == usual) option.usual = std::string(known);
+  }
+  return option;
+}
+
+}  // namespace
+
+ModelOption conv_init_option(FanInit usual) { return init_option("conv_init", "How the filters start", usual); }
+
+ModelOption dense_init_option() { return init_option("dense_init", "How the matrices start", std::nullopt); }
+
+ModelOption zero_init_last_option() {
+  return {.name = "zero_init_last",
+          .usual = true,
+          .help = "Do not start residual branches at zero",
+          .affects = Affects::first_weights};
+}
+
+ModelOption drop_rate_option(double usual) {
+  return {.name = "drop_rate",
+          .usual = usual,
+          .help = "Dropout rate",
+          .range = {0, 0.99},
+          .affects = Affects::training,
+          .flag = "--drop"};
+}
+
+Parts::Parts(const ModelOptions& options)
+    : options_(options), conv_init_(init_named(options.word("conv_init")).value_or(FanInit::he_in)) {}
+
+std::optional<FanInit> Parts::dense_init() const { return init_named(options_.word("dense_init")); }
 
 Tensor Parts::conv(const Scope& s, Tensor x, Conv layer) const {
   layer.init = conv_init_;
@@ -20,15 +71,15 @@ Tensor Parts::listed_conv_bn(const Scope& s, Tensor x, Conv layer) const {
 
 Tensor Parts::classifier(const Scope& s, Tensor features, Dense usual) const {
   usual.features = options_.classes;
-  if (options_.dense_init) {
-    usual.init = *options_.dense_init;
+  if (const std::optional<FanInit> init = dense_init()) {
+    usual.init = *init;
     usual.deviation.reset();
   }
   return usual(s, features);
 }
 
 Tensor Parts::pooled_classifier(const Scope& s, Tensor x, Dense usual) const {
-  return classifier(s, dropout(global_avg_pool(x), options_.drop_rate.value_or(0)), usual);
+  return classifier(s, dropped(global_avg_pool(x)), usual);
 }
 
 Tensor ResidualBlock::operator()(const Parts& parts, const Scope& s, Tensor x) const {
@@ -57,16 +108,6 @@ std::optional<int> number_after(std::string_view prefix, std::string_view name) 
   int number = 0;
   std::from_chars(name.data() + prefix.size(), name.data() + name.size(), number);
   return numbered(prefix, number) == name ? std::optional(number) : std::nullopt;
-}
-
-ModelFamily family_of(std::vector<Model> members) {
-  ModelFamily family;
-  for (const Model& model : members) family.names.push_back(model.name);
-  family.find = [members = std::move(members)](std::string_view name) -> std::optional<Model> {
-    const auto found = std::ranges::find(members, name, &Model::name);
-    return found == members.end() ? std::nullopt : std::optional(*found);
-  };
-  return family;
 }
 
 }  // namespace kiln::models

@@ -5,14 +5,29 @@
 
 namespace kiln::models {
 
-/// Makes layers that start as the options say, or else as the model usually does.
+// The options that several families have.
+ModelOption conv_init_option(FanInit usual);
+ModelOption dense_init_option();
+ModelOption zero_init_last_option();
+ModelOption drop_rate_option(double usual = 0);
+
+/// Those of a network with a classifier whose residual blocks each start as the shortcut alone.
+inline std::vector<ModelOption> residual_options() {
+  return {conv_init_option(FanInit::he_in), dense_init_option(), zero_init_last_option(), drop_rate_option()};
+}
+
+/// Makes layers that start as the options say.
 class Parts {
  public:
-  Parts(const ModelOptions& options, FanInit usual_conv_init)
-      : options_(options), conv_init_(options.conv_init.value_or(usual_conv_init)) {}
+  explicit Parts(const ModelOptions& options);
 
   const ModelOptions& options() const { return options_; }
   FanInit conv_init() const { return conv_init_; }
+  /// Nothing if each dense layer is to start in its own way.
+  std::optional<FanInit> dense_init() const;
+  /// The first scale of the batch norm that ends a residual branch.
+  float last_gamma() const { return options_.is_on("zero_init_last") ? 0 : 1; }
+  Tensor dropped(Tensor x) const { return dropout(x, options_.number("drop_rate")); }
 
   Tensor conv(const Scope& s, Tensor x, Conv layer) const;
   /// `conv<number>`, then `bn<number>`.
@@ -47,8 +62,5 @@ inline std::string numbered(std::string_view name, int number) {
 
 /// The number that makes up the rest of `name` after `prefix`.
 std::optional<int> number_after(std::string_view prefix, std::string_view name);
-
-/// The family of exactly these models, which have their names set.
-ModelFamily family_of(std::vector<Model> members);
 
 }  // namespace kiln::models

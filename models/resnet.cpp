@@ -26,7 +26,7 @@ struct ResNet {
   }
 
   Tensor operator()(const Scope& s, Tensor x, const ModelOptions& options) const {
-    const Parts parts(options, FanInit::he_in);
+    const Parts parts(options);
     x = relu(BatchNorm{}(s / "bn1", stem(parts, s / "conv1", x)));
     x = max_pool(x, {.size = 3, .stride = 2, .padding = 1});
     for (int stage = 0; stage < 4; ++stage) {
@@ -34,7 +34,7 @@ struct ResNet {
         const ResidualBlock block{.bottleneck = bottleneck,
                                   .width = 64 << stage,
                                   .stride = stage > 0 && index == 0 ? 2 : 1,
-                                  .last_gamma = options.zero_init_last ? 0.0F : 1.0F,
+                                  .last_gamma = parts.last_gamma(),
                                   .pooled_shortcut = variant.pooled_shortcut};
         x = block(parts, s / numbered("layer", stage + 1) / index, x);
       }
@@ -56,7 +56,7 @@ ModelFamily resnets() {
     const auto add = [&](const char* suffix, Variant variant) {
       ResNet net = depth.second;
       net.variant = variant;
-      members.push_back({.forward = net, .name = depth.first + suffix});
+      members.push_back({.forward = net, .name = depth.first + suffix, .options = residual_options()});
     };
     // timm has c and s with bottlenecks only.
     add("", {});
@@ -64,7 +64,11 @@ ModelFamily resnets() {
     add("d", {.stem_width = 32, .pooled_shortcut = true});
     if (depth.second.bottleneck) add("s", {.stem_width = 64});
   }
-  return family_of(std::move(members));
+  ModelFamily family = family_of(std::move(members));
+  // As the backbone recipe's original script names them.
+  family.aliases = {{"resnet50v1_b", "resnet50"},   {"resnet50v1_c", "resnet50c"},   {"resnet50v1_d", "resnet50d"},
+                    {"resnet101v1_b", "resnet101"}, {"resnet101v1_c", "resnet101c"}, {"resnet101v1_d", "resnet101d"}};
+  return family;
 }
 
 }  // namespace kiln::models

@@ -19,7 +19,7 @@ struct Block {
     y = parts.conv(s / "conv2", y, {.channels = width, .kernel = 3, .stride = stride});
     // No BN ends the branch, so it is the convolution that starts at zero.
     Conv last{.channels = 4 * width};
-    if (parts.options().zero_init_last) last.deviation = 0;
+    if (parts.options().is_on("zero_init_last")) last.deviation = 0;
     return parts.conv(s / "conv3", relu(BatchNorm{}(s / "norm3", y)), last) + x;
   }
 };
@@ -28,7 +28,7 @@ struct ResNetV2 {
   std::array<int, 4> depths;
 
   Tensor operator()(const Scope& s, Tensor x, const ModelOptions& options) const {
-    const Parts parts(options, FanInit::he_in);
+    const Parts parts(options);
     x = parts.conv(s / "stem" / "conv", x, {.channels = 64, .kernel = 7, .stride = 2});
     x = max_pool(x, {.size = 3, .stride = 2, .padding = 1});
     for (int stage = 0; stage < 4; ++stage) {
@@ -46,8 +46,8 @@ struct ResNetV2 {
 }  // namespace
 
 ModelFamily resnets_v2() {
-  return family_of({{.forward = ResNetV2{{3, 4, 6, 3}}, .head = "head.fc", .name = "resnetv2_50"},
-                    {.forward = ResNetV2{{3, 4, 23, 3}}, .head = "head.fc", .name = "resnetv2_101"}});
+  return family_of({{.forward = ResNetV2{{3, 4, 6, 3}}, .head = "head.fc", .name = "resnetv2_50", .options = residual_options()},
+                    {.forward = ResNetV2{{3, 4, 23, 3}}, .head = "head.fc", .name = "resnetv2_101", .options = residual_options()}});
 }
 
 }  // namespace kiln::models

@@ -14,7 +14,7 @@ struct WideBlock {
     Tensor y = relu(BatchNorm{}(s / "bn1", x));
     if (projects) x = parts.conv(s / "downsample", y, {.channels = width, .stride = stride});
     y = parts.conv(s / "conv1", y, {.channels = width, .kernel = 3, .stride = stride});
-    y = dropout(relu(BatchNorm{}(s / "bn2", y)), parts.options().drop_rate.value_or(0));
+    y = parts.dropped(relu(BatchNorm{}(s / "bn2", y)));
     return parts.conv(s / "conv2", y, {.channels = width, .kernel = 3}) + x;
   }
 };
@@ -24,7 +24,7 @@ struct WideResNet {
   int widening;
 
   Tensor operator()(const Scope& s, Tensor x, const ModelOptions& options) const {
-    const Parts parts(options, FanInit::glorot_normal);
+    const Parts parts(options);
     x = parts.conv(s / "conv1", x, {.channels = 16, .kernel = 3});
     for (int stage = 0; stage < 3; ++stage) {
       for (int index = 0; index < blocks; ++index) {
@@ -42,7 +42,7 @@ struct WideResNet {
 std::optional<Model> find_wide_resnet(std::string_view name) {
   constexpr int kMaxWidening = 32;
   if (const std::optional<int> depth = number_after("cifar_resnetv2_", name))
-    return cifar_model(WideResNet{blocks_per_stage(name, *depth, 2), 1});
+    return cifar_model(WideResNet{blocks_per_stage(name, *depth, 2), 1}, FanInit::glorot_normal);
 
   // wrn_<depth>_<widening>
   const std::string_view front = name.substr(0, name.rfind('_'));
@@ -53,7 +53,7 @@ std::optional<Model> find_wide_resnet(std::string_view name) {
     throw Error("there is no " + std::string(name) + ": the widening factor must be from 1 to " +
                 std::to_string(kMaxWidening));
   }
-  return cifar_model(WideResNet{blocks_per_stage(name, *depth, 4), *widening});
+  return cifar_model(WideResNet{blocks_per_stage(name, *depth, 4), *widening}, FanInit::glorot_normal);
 }
 
 }  // namespace

@@ -8,30 +8,9 @@
 #include <vector>
 
 #include "kiln/layers.h"
+#include "kiln/model_options.h"
 
 namespace kiln {
-
-/// A model ignores the options that it has no use for.
-struct ModelOptions {
-  int classes = 1000;
-
-  // These shape the function, so they are stored with the weights.
-  float leaky_slope = 0.1F;  ///< Darknet's. Weights from timm need 0.01.
-  int num_experts = 3;       ///< Of each conditional convolution.
-
-  // These matter to training alone. Left out, each is the model's own choice.
-  /// Starts each residual block as its shortcut alone, in the models that do so by default.
-  bool zero_init_last = true;
-  std::optional<FanInit> conv_init = {};
-  std::optional<FanInit> dense_init = {};
-  /// Of the dropout inside a pre-activation CIFAR block, in CondConv's routing (0.2 by default), or else
-  /// before the classifier.
-  std::optional<float> drop_rate = {};
-
-  // AlexNet's, which shape the function and are stored too.
-  bool batch_norm = false;
-  bool response_norm = false;
-};
 
 using NamedTensors = std::map<std::string, Tensor>;
 
@@ -50,6 +29,8 @@ struct Model {
   std::function<NamedTensors(const Scope&, Tensor, const ModelOptions&)> features = {};
   /// Those of `features` that `--task probe` may classify from.
   std::vector<std::string> layers_to_probe = {};
+  /// Each becomes a flag. Any other option is refused.
+  std::vector<ModelOption> options = {};
 };
 
 /// Models that share a definition, such as a ResNet at any depth.
@@ -58,7 +39,12 @@ struct ModelFamily {
   std::vector<std::string> names;
   /// Nothing for a name of another family; throws for one of this family that cannot be built.
   std::function<std::optional<Model>(std::string_view name)> find;
+  /// Other names for some members, and the member that each means.
+  std::map<std::string, std::string> aliases = {};
 };
+
+/// The family of exactly these models, which have their names set.
+ModelFamily family_of(std::vector<Model> members);
 
 /// Makes a family known to `find_model`, and so to `--model`.
 void register_models(ModelFamily family);
@@ -68,6 +54,8 @@ void register_model(const std::string& name, Model model);
 
 /// Takes a name or an alias. Throws an Error that lists the known names if there is no such model.
 Model find_model(std::string_view name);
+/// Likewise, but nothing if no family knows the name.
+std::optional<Model> look_up_model(std::string_view name);
 
 std::vector<std::string> model_names();
 

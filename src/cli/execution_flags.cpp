@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "data/classes.h"
+#include "model/options.h"
 
 namespace kiln::cli {
 namespace {
@@ -103,8 +104,7 @@ TaskSetup WorkloadFlags::setup() const {
   const Model found = find_model(model);
   const int outputs = classes.value_or(found.default_classes);
   return {.model = found,
-          // Zeros draw less power than data, and run faster.
-          .options = {.classes = outputs, .zero_init_last = false},
+          .options = options_for_timing(found, outputs),
           .image_size = image_size.value_or(found.default_image_size),
           .channels = channels,
           .classes = data::numbered_classes(outputs)};

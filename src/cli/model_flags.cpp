@@ -35,15 +35,10 @@ FlagGroup CardFlags::preprocessing_group() {
 }
 
 FlagGroup CardFlags::model_group() {
-  return {
-      "Model",
-      {{"--bn-eps", &bn_epsilon_, "Added to batch norm's variance [the checkpoint's, or 1e-5]", {1e-12, 1}},
-       {"--leaky-slope", &leaky_slope_, "Darknet's [the checkpoint's, or 0.1]", {0, 1}},
-       {"--num-experts", &experts_, "Of a conditional convolution [the checkpoint's, or 3]", {1, 64}},
-       {"--enable-batch-norm,--enable_batch_norm", &batch_norm_,
-        "AlexNet: batch norm before each hidden ReLU"},
-       {"--lrn-enabled,--lrn_enabled", &response_norm_,
-        "AlexNet: local response norm after conv1 and conv2"}}};
+  FlagGroup group{"Model ('kiln models NAME' shows which options a model has, and their defaults)", options_.flags()};
+  group.flags.push_back(
+      {"--bn-eps", &bn_epsilon_, "Added to batch norm's variance [the checkpoint's, or 1e-5]", {1e-12, 1}});
+  return group;
 }
 
 Flag CardFlags::normalize_flag() {
@@ -73,10 +68,7 @@ void CardFlags::apply(train::ModelCard& card) const {
   }
   card.preprocessing.border_color = data::color_of(normalization.mean);
   card.bn_epsilon = static_cast<float>(bn_epsilon_.value_or(card.bn_epsilon));
-  card.options.leaky_slope = static_cast<float>(leaky_slope_.value_or(card.options.leaky_slope));
-  card.options.num_experts = experts_.value_or(card.options.num_experts);
-  card.options.batch_norm |= batch_norm_;
-  card.options.response_norm |= response_norm_;
+  options_.apply(find_model(card.model), card.options);
 }
 
 void CardFlags::warn_of_idle_flags(const train::ModelCard& card, const Task& task) const {
@@ -116,6 +108,7 @@ train::TrainedModel CheckpointFlags::load() const {
     if (use_train_size_ && !has_test_view)
       data::warn_on_first_rank("--use-train-size has no effect, as the model has no other size for tests");
     if (tests) take_test_view(card);
+    card_.options().check(find_model(card.model));
     card_.apply(card);
     card_.warn_of_idle_flags(card, task);
     if (tests) {

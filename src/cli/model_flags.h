@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/data_flags.h"
+#include "cli/option_flags.h"
 #include "cli/task_flags.h"
 #include "train/trained_model.h"
 
@@ -10,12 +11,15 @@ namespace kiln::cli {
 /// What a ModelCard holds. The defaults come from the data or a checkpoint, so are known only after parsing.
 class CardFlags {
  public:
+  explicit CardFlags(OptionFlags::Kinds kinds) : options_(kinds) {}
+
   FlagGroup preprocessing_group();
   FlagGroup model_group();
   /// Only training can measure what this may ask for.
   Flag normalize_flag();
 
   const PreprocessingFlags& preprocessing() const { return preprocessing_; }
+  const OptionFlags& options() const { return options_; }
   void apply(train::ModelCard& card) const;
   void warn_of_idle_flags(const train::ModelCard& card, const Task& task) const;
 
@@ -26,10 +30,7 @@ class CardFlags {
   std::vector<double> deviation_;
   std::string normalize_;
   std::optional<double> bn_epsilon_;
-  std::optional<double> leaky_slope_;
-  std::optional<int> experts_;
-  bool batch_norm_ = false;
-  bool response_norm_ = false;
+  OptionFlags options_;
 };
 
 class CheckpointFlags {
@@ -47,7 +48,7 @@ class CheckpointFlags {
   train::TrainedModelOptions options_;
   bool use_ema_ = false;
   bool no_ema_ = false;
-  CardFlags card_;
+  CardFlags card_{OptionFlags::Kinds::stored};
   bool takes_test_view_ = false;
   bool use_train_size_ = false;
   TaskFlags tasks_{TaskFlags::Kinds::model};

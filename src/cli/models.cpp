@@ -2,6 +2,7 @@
 #include "cli/execution_flags.h"
 #include "cli/json.h"
 #include "engine/summary.h"
+#include "model/options.h"
 
 namespace kiln::cli {
 namespace {
@@ -51,6 +52,24 @@ void list_models(ModelsFlags flags) {
   if (flags.json) print_json(rows);
 }
 
+Json json_of_options(const Model& model) {
+  Json rows = Json::array();
+  for (const ModelOption& option : model.options) {
+    rows.push_back({{"name", option.name},
+                    {"flag", flag_of(option)},
+                    {"default", std::visit([](const auto& value) { return Json(value); }, option.usual)}});
+  }
+  return rows;
+}
+
+void print_options(const Model& model) {
+  if (!model.options.empty()) fmt::print("\nOptions:\n");
+  for (const ModelOption& option : model.options) {
+    const std::string usual = std::holds_alternative<bool>(option.usual) ? "" : text_of_option(option.usual);
+    fmt::print("  {:<24}{}{}\n", flag_of(option), option.help, usual.empty() ? "" : " [" + usual + "]");
+  }
+}
+
 void describe_model(const ModelsFlags& flags) {
   const TaskSetup setup = flags.workload.setup();
   const std::vector<LayerSummary> layers = layers_of(setup);
@@ -68,7 +87,8 @@ void describe_model(const ModelsFlags& flags) {
                        {"flops", total.flops},
                        {"classes", setup.options.classes},
                        {"image_size", setup.image_size},
-                       {"layers", rows}});
+                       {"options", json_of_options(setup.model)},
+{"layers", rows}});
   }
   fmt::print("{:<38}{:<22}{:>12}{:>10}\n", "layer", "output", "parameters", "MFLOP");
   for (const LayerSummary& layer : layers) {
@@ -77,6 +97,7 @@ void describe_model(const ModelsFlags& flags) {
   }
   fmt::print("\n{}: {} parameters, {:.3f} GFLOP an image (a multiply-add counts as two)\n", setup.model.name,
              total.parameters, 1e-9 * total.flops);
+  print_options(setup.model);
 }
 
 }  // namespace

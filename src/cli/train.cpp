@@ -20,7 +20,7 @@ namespace {
 struct TrainFlags {
   train::TrainOptions train{.loader = {.batch_size = 128}};
   data::DatasetOptions dataset;
-  CardFlags card;
+  CardFlags card{OptionFlags::Kinds::all};
   TaskFlags tasks{TaskFlags::Kinds::model_and_training};
   AugmentationFlags augmentation;
   ExecutionFlags execution;
@@ -28,28 +28,10 @@ struct TrainFlags {
   OptimizerFlags optimizer;
   ScheduleFlags schedule;
   FineTuningFlags fine_tuning;
-  std::string conv_init;
-  std::string dense_init;
-  bool no_zero_init_last = false;
-  std::optional<double> drop_rate;
-  bool drop_enabled = false;
   std::string time_limit;
   std::optional<train::StopRequest> stop;
   std::optional<train::ModelCard> resumed_card;
 };
-
-const std::map<std::string, FanInit> kInits{{"he_in", FanInit::he_in},
-                                            {"he_out", FanInit::he_out},
-                                            {"lecun", FanInit::lecun},
-                                            {"glorot_normal", FanInit::glorot_normal},
-                                            {"glorot_uniform", FanInit::glorot_uniform}};
-
-std::vector<std::string> names_of(const auto& choices) {
-  std::vector<std::string> names;
-  names.reserve(choices.size());
-  for (const auto& [name, choice] : choices) names.push_back(name);
-  return names;
-}
 
 FlagGroup run_flags(TrainFlags& flags) {
   train::TrainOptions& train = flags.train;
@@ -66,18 +48,6 @@ FlagGroup run_flags(TrainFlags& flags) {
            {"-b,--batch-size", &train.loader.batch_size, "Images per rank", kBatchRange},
            {"--grad-accum-steps", &train.accumulation, "Batches to an update", {1, 65536}},
            {"--seed", &flags.seed, "Of the first weights, the order and the augmentation", kNotNegative}}};
-}
-
-FlagGroup model_flags(TrainFlags& flags) {
-  FlagGroup group = flags.card.model_group();
-  group.flags.insert(
-      group.flags.end(),
-      {{"--conv-init", &flags.conv_init, "First filters [the model's own]", {}, names_of(kInits)},
-       {"--dense-init", &flags.dense_init, "First matrices [the model's own]", {}, names_of(kInits)},
-       {"--no-zero-init-last", &flags.no_zero_init_last, "Do not start residual branches at zero"},
-       {"--drop", &flags.drop_rate, "Dropout rate [0.2 in CondConv's routing, else 0]", {0, 0.99}},
-       {"--drop-enabled,--drop_enabled", &flags.drop_enabled, "The same as --drop 0.5"}});
-  return group;
 }
 
 FlagGroup transfer_flags(train::TrainOptions& train) {
@@ -132,7 +102,7 @@ FlagGroup logging_flags(train::TrainOptions& train) {
 
 std::vector<FlagGroup> all_flags(TrainFlags& flags) {
   return {run_flags(flags),           dataset_flags(flags.dataset, Splits::both),
-          model_flags(flags),         transfer_flags(flags.train),
+          flags.card.model_group(),         transfer_flags(flags.train),
           flags.fine_tuning.group(),  optimizer_flags(flags),
           flags.schedule.group(),     preprocessing_flags(flags.card),
           flags.augmentation.group(), loader_flags(flags.train.loader),
@@ -159,7 +129,7 @@ std::unique_ptr<Task> task_of(const TrainFlags& flags, const std::optional<train
 train::ModelCard card_of(const TrainFlags& flags, const data::Dataset& dataset,
                          const std::optional<train::ModelCard>& inherited) {
   const Model model = find_model(flags.train.card.model);
-  train::ModelCard card = choose_card({.model = model,
+  return choose_card({.model = model,
                                        .task = *flags.train.task,
                                        .task_name = flags.tasks.name_for(model),
                                        .dataset = dataset,
@@ -169,13 +139,6 @@ train::ModelCard card_of(const TrainFlags& flags, const data::Dataset& dataset,
                                        .inherited = inherited,
                                        .resumed = flags.resumed_card},
                                       world());
-
-  card.options.zero_init_last = !flags.no_zero_init_last;
-  if (!flags.conv_init.empty()) card.options.conv_init = kInits.at(flags.conv_init);
-  if (!flags.dense_init.empty()) card.options.dense_init = kInits.at(flags.dense_init);
-  if (flags.drop_enabled) card.options.drop_rate = 0.5F;
-  if (flags.drop_rate) card.options.drop_rate = static_cast<float>(*flags.drop_rate);
-  return card;
 }
 
 train::TrainOptions resolve(TrainFlags& flags, const data::Dataset& dataset,
@@ -207,8 +170,9 @@ void check_output_is_no_data(const TrainFlags& flags) {
 }
 
 // Before the data's index is built, which can take minutes.
-void check_early(const train::TrainOptions& train) {
-  find_model(train.card.model);
+void check_early(const TrainFlags& flags) {
+  const train::TrainOptions& train = flags.train;
+  flags.card.options().check(find_model(train.card.model));
   if (train.initial_checkpoint.empty() && (train.fine_tune || !train.warm_start.empty())) {
     throw UsageError(fmt::format("{} needs the weights to start from; name them with --initial-checkpoint",
                                  train.fine_tune ? "--fine-tune" : "--warm-start"));
@@ -228,7 +192,7 @@ train::Settings inherit(TrainFlags& flags) {
 }
 
 int run_training(TrainFlags& flags) {
-  check_early(flags.train);
+  check_early(flags);
   check_output_is_no_data(flags);
   const Execution execution = flags.execution.open();
   flags.train.fine_tuning = flags.fine_tuning.choose_update(

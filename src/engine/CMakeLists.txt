@@ -1,5 +1,5 @@
 kiln_layer(engine COLD
-  PUBLIC kiln_ops kiln_models kiln_tasks)
+  PUBLIC kiln_ops kiln_model kiln_tasks)
 foreach(backend CPU CUDA)
   if(KILN_${backend})
     string(TOLOWER ${backend} layer)

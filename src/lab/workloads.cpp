@@ -5,6 +5,7 @@
 #include "data/classes.h"
 #include "engine/task_graphs.h"
 #include "selftest/op_cases.h"
+#include "model/options.h"
 
 namespace kiln::lab {
 namespace {
@@ -57,7 +58,7 @@ Workload model_workload(const std::string& model, int batch, std::optional<int> 
   const Model found = find_model(model);
   const std::shared_ptr<Task> task = make_task(found.task);
   task->configure({.model = found,
-                   .options = {.classes = found.default_classes, .zero_init_last = false},
+                   .options = options_for_timing(found, found.default_classes),
                    .image_size = image_size.value_or(found.default_image_size),
                    .classes = data::numbered_classes(found.default_classes)});
   batch = usable_batch(*task, batch);

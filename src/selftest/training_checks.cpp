@@ -43,7 +43,7 @@ double all_reduce_error(Device& device, Cluster& cluster) {
 double noise_key_error(Device& device, Cluster&) {
   ShortRun run(device, DType::fp32);
   run.classifier.model = find_model("wrn_10_1");
-  run.classifier.options.drop_rate = 0.5F;
+  run.classifier.options.values["drop_rate"] = 0.5;
   const TrainingPrograms programs = run.compile();
   TrainingState state(device, programs, run.options);
   CompiledStep compiled(state, programs, run.options, true);
@@ -65,7 +65,7 @@ double noise_key_error(Device& device, Cluster&) {
 double recomputation_error(Device& device, Cluster&) {
   ShortRun run(device, DType::fp32);
   run.classifier = {
-      .model = find_model("wrn_16_1"), .options = {.classes = 5, .drop_rate = 0.3F}, .image_size = 8};
+      .model = find_model("wrn_16_1"), .options = {.classes = 5, .values = {{"drop_rate", 0.3}}}, .image_size = 8};
   run.steps = 2;
   const TrainingPrograms plain = run.compile();
   run.options.compile = {.poison = true, .recompute = true};

@@ -3,6 +3,7 @@
 #include "base/check.h"
 #include "base/json.h"
 #include "data/names.h"
+#include "model/options.h"
 
 // These fix the names in a checkpoint's metadata, so renaming a field here changes the format.
 namespace kiln {
@@ -11,8 +12,6 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Normalization::Per, {{Normalization::Per::channel, 
                                                   {Normalization::Per::image, "image"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Normalization, mean, deviation, per, position_mean,
                                                 position_deviation)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ModelOptions, leaky_slope, num_experts, batch_norm,
-                                                response_norm)
 }  // namespace kiln
 
 namespace kiln::data {
@@ -47,6 +46,30 @@ using Json = nlohmann::json;
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelCard, model, classes, preprocessing, normalization, bn_epsilon)
 
+// With their defaults spelt out, so that the weights keep their meaning if a default changes.
+static Json stored_options(const ModelCard& card) {
+  Json json = Json::object();
+  const Model model = look_up_model(card.model).value_or(Model());
+  for (const ModelOption& option : model.options) {
+    if (option.affects != ModelOption::Affects::function) continue;
+    const auto given = card.options.values.find(option.name);
+    std::visit([&](const auto& value) { json[option.name] = value; },
+               given == card.options.values.end() ? option.usual : given->second);
+  }
+  return json;
+}
+
+// A file may hold the options of every family.
+static ModelOptions options_of(const Json& json, const std::string& name) {
+  ModelOptions options;
+  const Model model = look_up_model(name).value_or(Model());
+  for (const ModelOption& option : model.options) {
+    if (!json.contains(option.name)) continue;
+    std::visit([&](auto value) { options.values[option.name] = json.at(option.name).get_to(value); }, option.usual);
+  }
+  return options;
+}
+
 TaskSetup ModelCard::setup() const {
   TaskSetup setup{.model = find_model(model),
                   .options = options,
@@ -80,7 +103,7 @@ data::Preprocessing usual_preprocessing(const Model& model) {
 
 std::string format_card(const ModelCard& card) {
   Json json = card;
-  json["options"] = card.options;
+  json["options"] = stored_options(card);
   json["task"] = card.task;
   json["task_settings"] = card.task_settings;
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
@@ -91,7 +114,7 @@ ModelCard parse_card(const std::string& text, const std::string& origin) {
     const Json json = parse_json<Json>(text);
     auto card = json.get<ModelCard>();
     card.preprocessing.border_color = data::color_of(card.normalization.mean);
-    card.options = json.value("options", ModelOptions());
+    card.options = options_of(json.value("options", Json::object()), card.model);
     card.task = json.value("task", card.task);
     card.task_settings = json.value("task_settings", Settings());
     return card;

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "model/options.h"
 
 namespace kiln::train {
 namespace {
@@ -36,11 +37,17 @@ constexpr std::array kOfTheHost{"data",
 constexpr std::array kPaths{"data", "val-data", "class-map", "image-root", "cache-dir", "initial-checkpoint"};
 // The weights, the order of the samples or the count of epochs would lose their meaning.
 constexpr std::array kFixed{"model", "task", "seed", "epoch-size"};
-// They act on the first weights alone, so a new value would be ignored.
-constexpr std::array kOfTheStart{"initial-checkpoint", "warm-start", "fine-tune",
-                                 "conv-init",          "dense-init", "no-zero-init-last"};
-
 bool is_one_of(const std::string& key, const auto& keys) { return std::ranges::count(keys, key) > 0; }
+
+// Flags that act on the first weights alone, so that a new value would be ignored.
+std::vector<std::string> keys_of_the_start(const Settings& settings) {
+  std::vector<std::string> keys{"initial-checkpoint", "warm-start", "fine-tune"};
+  const Model model = find_model(text_setting(settings, "model"));
+  for (const ModelOption& option : model.options) {
+    if (option.affects == ModelOption::Affects::first_weights) keys.push_back(flag_of(option).substr(2));
+  }
+  return keys;
+}
 
 // Whether it still exists or not.
 fs::path normal(const fs::path& path) {
@@ -152,7 +159,7 @@ void review_changes(const Progress& stored, const Settings& now, const std::stri
         !is_one_of(key, kFixed),
         "{} was trained with --{} {}, and cannot be resumed with {}; choose another --output for a new run",
         checkpoint, key, before, value);
-    require(!is_one_of(key, kOfTheStart),
+    require(!is_one_of(key, keys_of_the_start(now)),
             "{0} began with --{1} {2}, and {3} would have no effect on it; choose another --output for a new "
             "run, or leave --{1} out to continue this one",
             checkpoint, key, before, value);

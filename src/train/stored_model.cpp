@@ -36,7 +36,7 @@ ModelCard guess_card(const Checkpoint& checkpoint, const std::string& name) {
                                                        ? static_cast<int>(outputs)
                                                        : model.default_classes),
                  .preprocessing = usual_preprocessing(model),
-                 .options = {.leaky_slope = kTimmLeakySlope},
+                 .options = timm_options(model.name),
                  .is_from_timm = true};
   const std::unique_ptr<Task> task = make_task(model.task);
   task->configure(card.setup());

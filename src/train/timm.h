@@ -15,8 +15,11 @@ inline constexpr const char* kTimmConfig = "config.json";
 inline constexpr const char* kTimmClassMap = "class_map.txt";
 
 /// What timm builds its networks with, and its config.json has no field for.
-inline constexpr float kTimmLeakySlope = 0.01F;
+inline constexpr double kTimmLeakySlope = 0.01;
 inline constexpr float kTimmBnEpsilon = 1e-5F;
+
+/// The options with which kiln's `model` is timm's.
+ModelOptions timm_options(const std::string& model);
 
 /// `exported` is the card in the weights' metadata, if kiln wrote them; it gives what the file cannot say.
 ModelCard read_timm_config(const std::filesystem::path& path, const std::optional<ModelCard>& exported);

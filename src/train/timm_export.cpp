@@ -6,6 +6,7 @@
 #include "data/classes.h"
 #include "data/names.h"
 #include "data/text.h"
+#include "model/options.h"
 #include "train/checkpoint.h"
 #include "train/flat_tensors.h"
 #include "train/timm.h"
@@ -28,9 +29,13 @@ void move_to_timms_epsilon(io::TensorFile& file, float epsilon) {
   }
 }
 
+float leaky_slope_of(const ModelCard& card) {
+  return completed(find_model(card.model), card.options).number("leaky_slope");
+}
+
 // config.json cannot give a leaky ReLU its slope. It can ask for a PReLU, whose slope is a tensor.
 bool needs_prelu(const ModelCard& card) {
-  return card.model.starts_with("darknet") && card.options.leaky_slope != kTimmLeakySlope;
+  return card.model.starts_with("darknet") && leaky_slope_of(card) != static_cast<float>(kTimmLeakySlope);
 }
 
 void add_prelu_slopes(io::TensorFile& file, const ParameterLayout& layout, float slope) {
@@ -109,7 +114,7 @@ void write_timm_folder(const fs::path& folder, ModelCard card, std::span<const f
   const ParameterLayout layout = card.classifier().layout();
   io::TensorFile file = encode_weights(card, layout, weights);
   if (epsilon != card.bn_epsilon) move_to_timms_epsilon(file, epsilon);
-  if (needs_prelu(card)) add_prelu_slopes(file, layout, card.options.leaky_slope);
+  if (needs_prelu(card)) add_prelu_slopes(file, layout, leaky_slope_of(card));
 
   io::write_safetensors(folder / kTimmWeights, file);
   write_file(folder / kTimmConfig,

@@ -96,11 +96,11 @@ void check_model_arguments(const Json& arguments, bool from_kiln) {
 
 ModelCard card_of(const Json& config, const std::optional<ModelCard>& exported) {
   ModelCard card = exported.value_or(ModelCard{.preprocessing = {.alpha = data::Alpha::drop},
-                                               .bn_epsilon = kTimmBnEpsilon,
-                                               .options = {.leaky_slope = kTimmLeakySlope}});
+                                               .bn_epsilon = kTimmBnEpsilon});
   const auto architecture = field<std::string>(config, "architecture", "");
   require(!architecture.empty(), "it names no architecture, so it is not timm's");
   card.model = architecture.substr(0, architecture.find('.'));  // Less the tag of the weights.
+  if (!exported) card.options = timm_options(card.model);
 
   // Old files hold these fields at the top level.
   const Json input = field(config, "pretrained_cfg", config);
@@ -122,6 +122,11 @@ ModelCard card_of(const Json& config, const std::optional<ModelCard>& exported) 
 }
 
 }  // namespace
+
+ModelOptions timm_options(const std::string& model) {
+  if (!model.starts_with("darknet")) return {};
+  return {.values = {{"leaky_slope", kTimmLeakySlope}}};
+}
 
 ModelCard read_timm_config(const std::filesystem::path& path, const std::optional<ModelCard>& exported) {
   const std::string text = read_text(path);

@@ -57,7 +57,7 @@ TEST(Models, AlexNetHasTheRecipesParametersAndProbeFeatures) {
 TEST(Models, AlexNetsDropoutIsASwitch) {
   for (const float rate : {0.0F, 0.5F}) {
     Graph graph({.training = true});
-    usual("alexnet_counter", {.drop_rate = rate}).objective(2, 0)(graph);
+    usual("alexnet_counter", {.values = {{"drop_rate", rate}}}).objective(2, 0)(graph);
     const auto is_dropout = [](const Node& node) { return node.call.name() == "dropout"; };
     EXPECT_EQ(std::ranges::count_if(graph.nodes(), is_dropout), rate > 0 ? 2 : 0);
   }
@@ -115,10 +115,10 @@ TEST(Models, StartAsTheirRecipesSay) {
   const Case cases[] = {
       {"resnet50d", "layer1.0.conv3.weight", variance(2.0 / 64)},
       {"resnet50d", "layer1.0.bn3.weight", Init::constant(0)},
-      {"resnet50d", "layer1.0.bn3.weight", Init::constant(1), {.zero_init_last = false}},
+      {"resnet50d", "layer1.0.bn3.weight", Init::constant(1), {.values = {{"zero_init_last", false}}}},
       {"resnet50d", "layer1.0.downsample.2.weight", Init::constant(1)},
       {"resnet50d", "fc.weight", Init::normal(0.01)},
-      {"resnet18", "fc.weight", variance(1.0 / 512), {.dense_init = FanInit::lecun}},
+      {"resnet18", "fc.weight", variance(1.0 / 512), {.values = {{"dense_init", "lecun"}}}},
       {"resnetv2_50", "stages.0.blocks.0.conv3.weight", Init::normal(0)},
       {"darknet53", "stages.0.blocks.0.conv2.bn.weight", Init::constant(0)},
       {"hrnet_w18", "layer1.0.conv3.weight", variance(2.0 / 256)},
@@ -127,17 +127,17 @@ TEST(Models, StartAsTheirRecipesSay) {
       {"cifar_resnet20", "layer2.0.conv1.weight", variance(2.0 / (9 * 16))},
       {"cifar_resnet20", "fc.weight", Init::uniform(std::sqrt(6.0 / (64 + 10)))},
       {"wrn_22_4", "layer1.0.conv1.weight", variance(2.0 / (9 * (16 + 64)))},
-      {"wrn_22_4", "layer1.0.conv1.weight", variance(1.0 / (9 * 16)), {.conv_init = FanInit::lecun}},
+      {"wrn_22_4", "layer1.0.conv1.weight", variance(1.0 / (9 * 16)), {.values = {{"conv_init", "lecun"}}}},
       {"condconv_resnet20", "layer2.0.conv1.weight", variance(2.0 / (9 * 16))},
       // The fan-out is one expert's.
       {"condconv_resnet20",
        "layer2.0.conv1.weight",
        variance(2.0 / (9 * 32)),
-       {.conv_init = FanInit::he_out}},
+       {.values = {{"conv_init", "he_out"}}}},
       {"condconv_resnet20",
        "layer2.0.conv1.routing.weight",
        Init::uniform(std::sqrt(6.0 / (16 + 5))),
-       {.num_experts = 5}}};
+       {.values = {{"num_experts", 5}}}}};
   for (const Case& expected : cases) {
     const Init init = usual(expected.model, expected.options).layout().at(expected.parameter).init;
     EXPECT_EQ(init.kind, expected.init.kind) << expected.model << " " << expected.parameter;
@@ -147,7 +147,7 @@ TEST(Models, StartAsTheirRecipesSay) {
 
 TEST(Models, DropOutWhereTheirRecipesSay) {
   const auto dropouts = [](const char* name, std::optional<float> rate) {
-    const Program step = compile_training(usual(name, {.drop_rate = rate}).objective(2, 0), {}).update;
+    const Program step = compile_training(usual(name, {.values = {{"drop_rate", rate}}}).objective(2, 0), {}).update;
     return std::ranges::count(step.steps, "dropout", [](const Step& s) { return s.call.name(); });
   };
   // Forward and backward; but the image has no gradient.

@@ -11,7 +11,7 @@ TEST_P(OneStep, MatchesTheCpu) {
     const Model model = find_model(GetParam());
     ShortRun run(device, DType::fp32);
     run.classifier = {.model = model,
-                      .options = {.classes = 10, .drop_rate = 0.2F},
+                      .options = {.classes = 10, .values = {{"drop_rate", 0.2}}},
                       .image_size = model.default_image_size > 32 ? 32 : 8};
     // These start with every branch at full strength.
     if (GetParam().starts_with("hrnet") || GetParam() == "cifar_resnet110") run.branch_end = "bn2.weight";

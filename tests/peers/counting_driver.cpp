@@ -22,8 +22,8 @@ io::TensorFile step(io::TensorFile in) {
   apply_settings(in.metadata, task->model_flags());
   apply_settings(in.metadata, task->training_flags());
   task->configure({.model = find_model("alexnet_counter"),
-                   .options = {.batch_norm = in.metadata.at("batch_norm") == "True",
-                               .response_norm = in.metadata.at("response_norm") == "True"},
+                   .options = {.values = {{"batch_norm", in.metadata.at("batch_norm") == "True"},
+                               {"response_norm", in.metadata.at("response_norm") == "True"}}},
                    .image_size = static_cast<int>(images.shape.at(1))});
 
   Cluster cluster;

@@ -26,9 +26,13 @@ io::TensorFile train_steps(const std::string& model, const io::TensorFile& in) {
   const std::vector<float>& labels = in.tensors.at("labels").values;
   const auto batch = static_cast<int>(images.shape.at(1));
   Classifier classifier{.model = find_model(model),
-                        .options = {.classes = static_cast<int>(setting("classes")), .drop_rate = 0},
+                        .options = {.classes = static_cast<int>(setting("classes"))},
                         .image_size = static_cast<int>(images.shape.at(2))};
-  if (in.metadata.contains("leaky_slope")) classifier.options.leaky_slope = setting("leaky_slope");
+  for (const ModelOption& option : classifier.model.options) {
+    if (option.name == "drop_rate") classifier.options.values[option.name] = 0.0;
+    if (option.name == "leaky_slope" && in.metadata.contains(option.name))
+      classifier.options.values[option.name] = setting("leaky_slope");
+  }
 
   Cluster cluster;
   const Execution execution({.device = "cpu"}, cluster);

@@ -1,0 +1,3 @@
+# The registry of models and their options. It holds no model.
+kiln_layer(model COLD
+  PUBLIC kiln_base)

@@ -1,0 +1,79 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/check.h"
+#include "base/suggest.h"
+#include "model/options.h"
+
+namespace kiln {
+namespace {
+
+std::vector<ModelFamily>& families() {
+  static std::vector<ModelFamily> all;
+  return all;
+}
+
+// So that the model's code meets only options that it declares, and each with a value.
+template <class Result>
+void complete_options_of(std::function<Result(const Scope&, Tensor, const ModelOptions&)>& function,
+                         const Model& model) {
+  if (!function) return;
+  function = [plain = function, declared = Model{.name = model.name, .options = model.options}](
+                 const Scope& scope, Tensor x, const ModelOptions& options) {
+    return plain(scope, x, completed(declared, options));
+  };
+}
+
+}  // namespace
+
+ModelFamily family_of(std::vector<Model> members) {
+  ModelFamily family;
+  for (const Model& model : members) family.names.push_back(model.name);
+  family.find = [members = std::move(members)](std::string_view name) -> std::optional<Model> {
+    const auto found = std::ranges::find(members, name, &Model::name);
+    return found == members.end() ? std::nullopt : std::optional(*found);
+  };
+  return family;
+}
+
+void register_models(ModelFamily family) {
+  const std::vector<std::string> taken = model_names();
+  for (const std::string& name : family.names)
+    require(std::ranges::count(taken, name) == 0, "there is already a model named '{}'", name);
+  families().push_back(std::move(family));
+}
+
+void register_model(const std::string& name, Model model) {
+  model.name = name;
+  register_models(family_of({std::move(model)}));
+}
+
+std::vector<std::string> model_names() {
+  std::vector<std::string> names;
+  for (const ModelFamily& family : families())
+    names.insert(names.end(), family.names.begin(), family.names.end());
+  return names;
+}
+
+std::optional<Model> look_up_model(std::string_view name) {
+  for (const ModelFamily& family : families()) {
+    const auto alias = family.aliases.find(std::string(name));
+    const std::string_view own_name = alias == family.aliases.end() ? name : alias->second;
+    std::optional<Model> model = family.find(own_name);
+    if (!model) continue;
+    model->name = own_name;
+    complete_options_of(model->forward, *model);
+    complete_options_of(model->features, *model);
+    return model;
+  }
+  return std::nullopt;
+}
+
+Model find_model(std::string_view name) {
+  if (std::optional<Model> model = look_up_model(name)) return std::move(*model);
+  fail("unknown model '{}'{}; the models are {}", name, suggestion(name, model_names()),
+       fmt::join(model_names(), " "));
+}
+
+}  // namespace kiln
