@@ -37,8 +37,7 @@ Tensor convolved(const Scope& s, const Stage& stage, Tensor x, const ModelOption
   Conv conv = stage.conv;
   conv.bias = !options.is_on("batch_norm");
   const std::string number = stage.name;
-  return activated(s, number, Parts(options).conv(s / ("conv" + number), x, conv),
-                   options);
+  return activated(s, number, Parts(options).conv(s / ("conv" + number), x, conv), options);
 }
 
 Tensor pooled(const Stage& stage, Tensor x, const ModelOptions& options) {
@@ -72,8 +71,14 @@ NamedTensors probed_features(const Scope& s, Tensor x, const ModelOptions& optio
 }  // namespace
 
 ModelFamily alexnets() {
-  const ModelOption batch_norm{.name = "batch_norm", .usual = false, .help = "Batch norm before each of AlexNet's hidden ReLUs", .flag = "--enable-batch-norm,--enable_batch_norm"};
-  const ModelOption response_norm{.name = "response_norm", .usual = false, .help = "Local response norm after AlexNet's conv1 and conv2", .flag = "--lrn-enabled,--lrn_enabled"};
+  const ModelOption batch_norm{.name = "batch_norm",
+                               .usual = false,
+                               .help = "Batch norm before each of AlexNet's hidden ReLUs",
+                               .flag = "--enable-batch-norm,--enable_batch_norm"};
+  const ModelOption response_norm{.name = "response_norm",
+                                  .usual = false,
+                                  .help = "Local response norm after AlexNet's conv1 and conv2",
+                                  .flag = "--lrn-enabled,--lrn_enabled"};
   return family_of({{.forward = counts,
                      .default_classes = 128,
                      .default_image_size = 128,
@@ -81,7 +86,9 @@ ModelFamily alexnets() {
                      .name = "alexnet_counter",
                      .task = "counting",
                      .features = probed_features,
-                     .layers_to_probe = {"conv1", "conv2", "conv3", "conv4", "conv5"}, .options = {conv_init_option(FanInit::glorot_uniform), dense_init_option(), drop_rate_option(), batch_norm, response_norm}}});
+                     .layers_to_probe = {"conv1", "conv2", "conv3", "conv4", "conv5"},
+                     .options = {conv_init_option(FanInit::glorot_uniform), dense_init_option(),
+                                 drop_rate_option(), batch_norm, response_norm}}});
 }
 
 }  // namespace kiln::models

@@ -18,7 +18,10 @@ inline int blocks_per_stage(std::string_view name, int depth, int other_layers) 
 }
 
 inline Model cifar_model(decltype(Model::forward) forward, FanInit conv_init, double drop_rate = 0) {
-  return {.forward = std::move(forward), .default_classes = 10, .default_image_size = 32, .options = {conv_init_option(conv_init), dense_init_option(), drop_rate_option(drop_rate)}};
+  return {.forward = std::move(forward),
+          .default_classes = 10,
+          .default_image_size = 32,
+          .options = {conv_init_option(conv_init), dense_init_option(), drop_rate_option(drop_rate)}};
 }
 
 }  // namespace kiln::models

@@ -15,15 +15,13 @@ Tensor plain_conv(const Parts& parts, const Scope& s, Tensor x, int channels, in
 Tensor conditional_conv(const Parts& parts, const Scope& s, Tensor x, int channels, int stride) {
   constexpr float kTemperature = 30;
   const int experts = parts.options().whole_number("num_experts");
-  const Dense routing{.features = experts,
-                      .init = parts.dense_init().value_or(FanInit::glorot_uniform)};
+  const Dense routing{.features = experts, .init = parts.dense_init().value_or(FanInit::glorot_uniform)};
   (s / "routing").enter();
   const Tensor summary = parts.dropped(global_avg_pool(x));
   const Tensor shares = softmax(routing(s / "routing", summary), kTemperature);
 
   const Init init = init_for(parts.conv_init(), {channels, 3, 3, x.channels()});
-  const Tensor filters =
-      s.parameter("weight", {experts * channels, 3, 3, x.channels()}, Role::weight, init);
+  const Tensor filters = s.parameter("weight", {experts * channels, 3, 3, x.channels()}, Role::weight, init);
   return mix_experts(conv2d(x, filters, {.stride = stride, .padding = 1}), shares);
 }
 
@@ -57,7 +55,8 @@ std::optional<Model> find(std::string_view name) {
   if (const std::optional<int> depth = number_after("cifar_resnet", name))
     return cifar_model(CifarResNet{blocks_per_stage(name, *depth, 2), plain_conv}, FanInit::he_in);
   if (const std::optional<int> depth = number_after("condconv_resnet", name)) {
-    Model model = cifar_model(CifarResNet{blocks_per_stage(name, *depth, 2), conditional_conv}, FanInit::he_in, 0.2);
+    Model model =
+        cifar_model(CifarResNet{blocks_per_stage(name, *depth, 2), conditional_conv}, FanInit::he_in, 0.2);
     model.options.push_back({"num_experts", 3, "Experts of each conditional convolution", {1, 64}});
     return model;
   }

@@ -31,8 +31,11 @@ Tensor darknet53(const Scope& s, Tensor x, const ModelOptions& options) {
 ModelFamily darknets() {
   std::vector<ModelOption> options = residual_options();
   options.push_back({"leaky_slope", 0.1, "Slope of the leaky ReLU below zero", {0, 1}});
-  return family_of(
-      {{.forward = darknet53, .default_image_size = 256, .head = "head.fc", .name = "darknet53", .options = options}});
+  return family_of({{.forward = darknet53,
+                     .default_image_size = 256,
+                     .head = "head.fc",
+                     .name = "darknet53",
+                     .options = options}});
 }
 
 }  // namespace kiln::models

@@ -120,7 +120,7 @@ Model pose_hrnet(int width) {
           .name = numbered("pose_hrnet_w", width),
           .task = "keypoints",
           .features = PoseHrNet{width},
- .options = {conv_init_option(FanInit::glorot_uniform), zero_init_last_option()}};
+          .options = {conv_init_option(FanInit::glorot_uniform), zero_init_last_option()}};
 }
 
 }  // namespace
@@ -128,7 +128,11 @@ Model pose_hrnet(int width) {
 ModelFamily hrnets() {
   std::vector<Model> members;
   for (const int width : {18, 32})
-    members.push_back({.forward = HrNet{width}, .head = "classifier", .name = numbered("hrnet_w", width), .options = {conv_init_option(FanInit::he_out), dense_init_option(), drop_rate_option()}});
+    members.push_back(
+        {.forward = HrNet{width},
+         .head = "classifier",
+         .name = numbered("hrnet_w", width),
+         .options = {conv_init_option(FanInit::he_out), dense_init_option(), drop_rate_option()}});
   for (const int width : {18, 32}) members.push_back(pose_hrnet(width));
   ModelFamily family = family_of(std::move(members));
   family.aliases = {{"hrnet_w18c", "hrnet_w18"}, {"hrnet_w32c", "hrnet_w32"}};

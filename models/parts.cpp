@@ -31,7 +31,9 @@ ModelOption init_option(const char* name, const char* help, std::optional<FanIni
 
 }  // namespace
 
-ModelOption conv_init_option(FanInit usual) { return init_option("conv_init", "How the filters start", usual); }
+ModelOption conv_init_option(FanInit usual) {
+  return init_option("conv_init", "How the filters start", usual);
+}
 
 ModelOption dense_init_option() { return init_option("dense_init", "How the matrices start", std::nullopt); }
 

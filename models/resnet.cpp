@@ -66,8 +66,9 @@ ModelFamily resnets() {
   }
   ModelFamily family = family_of(std::move(members));
   // As the backbone recipe's original script names them.
-  family.aliases = {{"resnet50v1_b", "resnet50"},   {"resnet50v1_c", "resnet50c"},   {"resnet50v1_d", "resnet50d"},
-                    {"resnet101v1_b", "resnet101"}, {"resnet101v1_c", "resnet101c"}, {"resnet101v1_d", "resnet101d"}};
+  family.aliases = {{"resnet50v1_b", "resnet50"},    {"resnet50v1_c", "resnet50c"},
+                    {"resnet50v1_d", "resnet50d"},   {"resnet101v1_b", "resnet101"},
+                    {"resnet101v1_c", "resnet101c"}, {"resnet101v1_d", "resnet101d"}};
   return family;
 }
 

@@ -46,8 +46,14 @@ struct ResNetV2 {
 }  // namespace
 
 ModelFamily resnets_v2() {
-  return family_of({{.forward = ResNetV2{{3, 4, 6, 3}}, .head = "head.fc", .name = "resnetv2_50", .options = residual_options()},
-                    {.forward = ResNetV2{{3, 4, 23, 3}}, .head = "head.fc", .name = "resnetv2_101", .options = residual_options()}});
+  return family_of({{.forward = ResNetV2{{3, 4, 6, 3}},
+                     .head = "head.fc",
+                     .name = "resnetv2_50",
+                     .options = residual_options()},
+                    {.forward = ResNetV2{{3, 4, 23, 3}},
+                     .head = "head.fc",
+                     .name = "resnetv2_101",
+                     .options = residual_options()}});
 }
 
 }  // namespace kiln::models

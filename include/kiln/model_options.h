@@ -26,7 +26,8 @@ struct ModelOption {
   Range range = {};                       ///< For numbers, ends included.
   std::vector<std::string> choices = {};  ///< For a word; empty allows any.
   Affects affects = Affects::function;
-  /// Left out, it is "--leaky-slope". A switch's flag turns it from its default, so one that is on has "--no-".
+  /// Left out, it is "--leaky-slope". A switch's flag turns it from its default, so one that is on has
+  /// "--no-".
   std::string flag = {};
 };
 

@@ -46,7 +46,8 @@ train::ModelCard first_defaults(const RunInput& run) {
   card.test_view = {};  // It was found for the weights as they were.
   card.is_from_timm = false;
   // The weights may be another model's.
-  std::erase_if(card.options.values, [&](const auto& entry) { return find_option(run.model, entry.first) == nullptr; });
+  std::erase_if(card.options.values,
+                [&](const auto& entry) { return find_option(run.model, entry.first) == nullptr; });
   return card;
 }
 

@@ -35,7 +35,8 @@ FlagGroup CardFlags::preprocessing_group() {
 }
 
 FlagGroup CardFlags::model_group() {
-  FlagGroup group{"Model ('kiln models NAME' shows which options a model has, and their defaults)", options_.flags()};
+  FlagGroup group{"Model ('kiln models NAME' shows which options a model has, and their defaults)",
+                  options_.flags()};
   group.flags.push_back(
       {"--bn-eps", &bn_epsilon_, "Added to batch norm's variance [the checkpoint's, or 1e-5]", {1e-12, 1}});
   return group;

@@ -88,7 +88,7 @@ void describe_model(const ModelsFlags& flags) {
                        {"classes", setup.options.classes},
                        {"image_size", setup.image_size},
                        {"options", json_of_options(setup.model)},
-{"layers", rows}});
+                       {"layers", rows}});
   }
   fmt::print("{:<38}{:<22}{:>12}{:>10}\n", "layer", "output", "parameters", "MFLOP");
   for (const LayerSummary& layer : layers) {

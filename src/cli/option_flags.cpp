@@ -43,7 +43,8 @@ void OptionFlags::declare(const ModelOption& option, const Model& model) {
     require(shared.usual.index() == option.usual.index(),
             "{} declares {} with another type than an earlier model does; give it a flag of its own",
             model.name, flag_of(option));
-    shared.range = {std::min(shared.range.min, option.range.min), std::max(shared.range.max, option.range.max)};
+    shared.range = {std::min(shared.range.min, option.range.min),
+                    std::max(shared.range.max, option.range.max)};
     if (shared.choices != option.choices) shared.choices.clear();
     return;
   }

@@ -102,7 +102,7 @@ FlagGroup logging_flags(train::TrainOptions& train) {
 
 std::vector<FlagGroup> all_flags(TrainFlags& flags) {
   return {run_flags(flags),           dataset_flags(flags.dataset, Splits::both),
-          flags.card.model_group(),         transfer_flags(flags.train),
+          flags.card.model_group(),   transfer_flags(flags.train),
           flags.fine_tuning.group(),  optimizer_flags(flags),
           flags.schedule.group(),     preprocessing_flags(flags.card),
           flags.augmentation.group(), loader_flags(flags.train.loader),
@@ -130,15 +130,15 @@ train::ModelCard card_of(const TrainFlags& flags, const data::Dataset& dataset,
                          const std::optional<train::ModelCard>& inherited) {
   const Model model = find_model(flags.train.card.model);
   return choose_card({.model = model,
-                                       .task = *flags.train.task,
-                                       .task_name = flags.tasks.name_for(model),
-                                       .dataset = dataset,
-                                       .flags = flags.card,
-                                       .augmentation = flags.augmentation,
-                                       .workers = flags.train.loader.workers,
-                                       .inherited = inherited,
-                                       .resumed = flags.resumed_card},
-                                      world());
+                      .task = *flags.train.task,
+                      .task_name = flags.tasks.name_for(model),
+                      .dataset = dataset,
+                      .flags = flags.card,
+                      .augmentation = flags.augmentation,
+                      .workers = flags.train.loader.workers,
+                      .inherited = inherited,
+                      .resumed = flags.resumed_card},
+                     world());
 }
 
 train::TrainOptions resolve(TrainFlags& flags, const data::Dataset& dataset,

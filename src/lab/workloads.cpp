@@ -4,8 +4,8 @@
 
 #include "data/classes.h"
 #include "engine/task_graphs.h"
-#include "selftest/op_cases.h"
 #include "model/options.h"
+#include "selftest/op_cases.h"
 
 namespace kiln::lab {
 namespace {

@@ -85,8 +85,8 @@ double changing_weights_error(Device& device, DType precision) {
     for (const bool fused : {true, false}) {
       plans.push_back(
           compiled.inference_plan(compile_inference(run.classifier.logits(run.batch), programs.layout,
-                                                   run.options.trace, {.fuse = fused, .poison = true}),
-                                 *weights));
+                                                    run.options.trace, {.fuse = fused, .poison = true}),
+                                  *weights));
     }
   }
   const auto logits = [&](size_t index) {

@@ -129,8 +129,8 @@ io::TensorFile encode_weights(const ModelCard& card, const ParameterLayout& layo
   return file;
 }
 
-io::TensorFile encode_checkpoint(const ModelCard& card, const ParameterLayout& layout,
-                                 const Snapshot& state, const Progress& progress) {
+io::TensorFile encode_checkpoint(const ModelCard& card, const ParameterLayout& layout, const Snapshot& state,
+                                 const Progress& progress) {
   io::TensorFile file = encode_snapshot(layout, state);
   file.metadata[kModelKey] = format_card(card);
   file.metadata[kProgressKey] = one_line(encode(progress));

@@ -19,8 +19,8 @@ io::TensorFile encode_snapshot(const ParameterLayout& layout, const Snapshot& st
 /// A model without its training state.
 io::TensorFile encode_weights(const ModelCard& card, const ParameterLayout& layout,
                               std::span<const float> weights);
-io::TensorFile encode_checkpoint(const ModelCard& card, const ParameterLayout& layout,
-                                 const Snapshot& state, const Progress& progress);
+io::TensorFile encode_checkpoint(const ModelCard& card, const ParameterLayout& layout, const Snapshot& state,
+                                 const Progress& progress);
 
 /// A safetensors file of kiln's, or of anyone's who uses timm's names and layout.
 class Checkpoint {

@@ -65,7 +65,8 @@ static ModelOptions options_of(const Json& json, const std::string& name) {
   const Model model = look_up_model(name).value_or(Model());
   for (const ModelOption& option : model.options) {
     if (!json.contains(option.name)) continue;
-    std::visit([&](auto value) { options.values[option.name] = json.at(option.name).get_to(value); }, option.usual);
+    std::visit([&](auto value) { options.values[option.name] = json.at(option.name).get_to(value); },
+               option.usual);
   }
   return options;
 }

@@ -5,7 +5,6 @@
 
 #include "engine/execution.h"
 #include "engine/stepper.h"
-#include "kiln/built_in_models.h"
 #include "train/checkpoint.h"
 
 namespace kiln {
@@ -66,9 +65,7 @@ struct Session::State {
                    .precision = session.precision,
                    .device_options = {.threads = session.threads}},
                   alone),
-        options(step_options(execution, session)) {
-    register_built_in_models();
-  }
+        options(step_options(execution, session)) {}
 
   // Where there are engines to choose, a first compilation shows the device what to time.
   template <class Compile>
@@ -164,9 +161,8 @@ StepResult Session::step(const HostBatch& batch, float lr) {
           state.signature.size(), batch.size());
   if (const Signature types = signature_of(batch); types != state.signature) state.compile_for(types);
   Stepper stepper(*state.compiled);
-  stepper.submit(
-      addresses_of(batch),
-      {.lr = lr, .noise = {.seed = state.seed, .batch = static_cast<uint32_t>(state.steps)}});
+  stepper.submit(addresses_of(batch),
+                 {.lr = lr, .noise = {.seed = state.seed, .batch = static_cast<uint32_t>(state.steps)}});
   ++state.steps;  // Not for a batch that was refused.
   const StepReport report = stepper.collect().value();
   require(report.state.hopeless_steps < kMaxHopelessSteps,
@@ -200,8 +196,7 @@ void Session::save(const std::filesystem::path& path) const {
 void Session::load(const std::filesystem::path& path) {
   const train::Checkpoint file(io::read_safetensors(path), path.string());
   const ParameterLayout& layout = state_->layout.value();
-  const Snapshot loaded =
-      file.has_training_state() ? file.snapshot(layout) : Snapshot{file.flat(layout)};
+  const Snapshot loaded = file.has_training_state() ? file.snapshot(layout) : Snapshot{file.flat(layout)};
   const std::string& rule = state_->options.update.rule.name();
   require(loaded.rule.empty() || loaded.rule == rule,
           "{} holds the state of the optimizer {}, and this session has {}", path.string(), loaded.rule,

@@ -95,8 +95,8 @@ void check_model_arguments(const Json& arguments, bool from_kiln) {
 }
 
 ModelCard card_of(const Json& config, const std::optional<ModelCard>& exported) {
-  ModelCard card = exported.value_or(ModelCard{.preprocessing = {.alpha = data::Alpha::drop},
-                                               .bn_epsilon = kTimmBnEpsilon});
+  ModelCard card = exported.value_or(
+      ModelCard{.preprocessing = {.alpha = data::Alpha::drop}, .bn_epsilon = kTimmBnEpsilon});
   const auto architecture = field<std::string>(config, "architecture", "");
   require(!architecture.empty(), "it names no architecture, so it is not timm's");
   card.model = architecture.substr(0, architecture.find('.'));  // Less the tag of the weights.

@@ -1,6 +1,7 @@
 // `kiln models`, and a user's program that adds a model to it.
 #include <nlohmann/json.hpp>
 
+#include "base/file.h"
 #include "tiny_run.h"
 
 namespace kiln::testing {
@@ -8,6 +9,7 @@ namespace {
 
 using Json = nlohmann::json;
 using OwnModel = TinyRun;
+using OptionOfAModel = TinyRun;
 
 const std::string kTensorTrain = PROGRAMS "/kiln_tensor_train";
 
@@ -20,6 +22,32 @@ TEST(ModelSummary, FollowsItsFlags) {
   EXPECT_EQ(summary["layers"].front()["output"], Json({1, 28, 28, 1}));
   EXPECT_EQ(summary["layers"].back()["output"], Json({1, 7}));
   EXPECT_TRUE(is_refused(run({kKiln, "models", "wrn_11_2"}), {"wrn_11_2", "6n + 4"}));
+}
+
+TEST(ModelSummary, ListsTheOptions) {
+  const std::string text = run({kKiln, "models", "condconv_resnet8"}).out;
+  EXPECT_NE(text.find("--num-experts"), std::string::npos);
+  EXPECT_EQ(text.find("--leaky-slope"), std::string::npos);
+}
+
+TEST_F(OptionOfAModel, IsRefusedForAnotherUnlessAConfigHoldsIt) {
+  EXPECT_TRUE(is_refused(run(train("a", {"--num-experts", "2"})),
+                         {"--num-experts is not an option of cifar_resnet8", "--conv-init"}));
+  write_file(at("borrowed.toml"), "num-experts = 2\n");
+  ASSERT_TRUE(succeeds(run(train("a", {"--epochs", "1", "--config", at("borrowed.toml")})),
+                       {"num-experts is ignored"}));
+  EXPECT_TRUE(is_refused(run(eval("a", {"--leaky-slope", "0.2"})), {"--leaky-slope", "cifar_resnet8"}));
+}
+
+TEST_F(OptionOfAModel, IsStoredWithTheWeightsAndLeftBehindForAnotherModel) {
+  ASSERT_TRUE(
+      succeeds(run(train("a", {"--epochs", "1", "--model", "condconv_resnet8", "--num-experts", "2"}))));
+  EXPECT_NEAR(Json::parse(run(eval("a")).out)["loss"], log_of("a")["val_loss"].back(), 1e-5);
+  EXPECT_TRUE(is_refused(run(eval("a", {"--num-experts", "3"})), {"does not fit"}));
+  EXPECT_TRUE(is_refused(run({kKiln, "train", "--output", at("a"), "--epochs", "2", "--conv-init", "lecun"}),
+                         {"--conv-init", "no effect"}));
+  EXPECT_TRUE(
+      succeeds(run(train("b", {"--epochs", "1", "--initial-checkpoint", at("a"), "--warm-start", "bn"}))));
 }
 
 TEST_F(OwnModel, IsSummarisedTrainedAndEvaluatedByName) {

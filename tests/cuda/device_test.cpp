@@ -110,8 +110,8 @@ TEST_F(Cuda, ASteadyStepNeitherAllocatesNorWaits) {
     const TrainingPrograms programs = run.compile();
     const SyntheticBatch batch(gpu, run.classifier, run.batch);
     TrainingState state(gpu, programs, run.options);
-  CompiledStep compiled(state, programs, run.options, capture);
-  Stepper stepper(compiled);
+    CompiledStep compiled(state, programs, run.options, capture);
+    Stepper stepper(compiled);
     state.restore({programs.layout.initial_values(0)});
     stepper.submit(batch.inputs(), {});
     stepper.submit(batch.inputs(), {});

@@ -23,7 +23,7 @@ class Engines : public OnStandin {
     const ShortRun run(gpu, DType::fp16);
     const TrainingPrograms programs = tuned(run, gpu);
     TrainingState state(gpu, programs, run.options);
-  const CompiledStep compiled(state, programs, run.options, false);
+    const CompiledStep compiled(state, programs, run.options, false);
     EXPECT_EQ(fused_launches(programs.update), kFusedLaunches);
     return standin::counters().forward_convolutions;
   }
@@ -112,7 +112,7 @@ TEST_F(Engines, InferenceHasItsTailsInTheConvolutions) {
     const ShortRun run(gpu, precision);
     const TrainingPrograms programs = run.compile();
     TrainingState state(gpu, programs, run.options);
-  const CompiledStep compiled(state, programs, run.options, true);
+    const CompiledStep compiled(state, programs, run.options, true);
     state.restore(ShortRun(*cpu_, DType::fp32).run(*cpu_).state);
     const SyntheticBatch batch(gpu, run.classifier, run.batch);
     const auto logits = [&](int fused) {

@@ -82,8 +82,8 @@ TEST_F(TwoRanks, OverflowOnOneSkipsTheStepOnBoth) {
     const TrainingPrograms programs = run.compile();
     const SyntheticBatch batch(gpu, run.classifier, run.batch, run.first_sample);
     TrainingState state(gpu, programs, run.options);
-  CompiledStep compiled(state, programs, run.options, true);
-  Stepper stepper(compiled);
+    CompiledStep compiled(state, programs, run.options, true);
+    Stepper stepper(compiled);
     state.restore({programs.layout.initial_values(0)});
     const auto step = [&] {
       stepper.submit(batch.inputs(), {.lr = 0.1F});

@@ -104,6 +104,48 @@ TEST(Models, ExplainWhatCannotBeBuilt) {
   EXPECT_TRUE(fails_with([] { register_model("resnet50", {}); }, {"already", "resnet50"}));
 }
 
+TEST(Models, RefuseAnOptionThatTheyLackOrAValueThatItCannotHave) {
+  const auto with = [](const char* model, const char* option, const OptionValue& value) {
+    return [=] { usual(model, {.values = {{option, value}}}).layout(); };
+  };
+  EXPECT_TRUE(fails_with(with("resnet18", "leaky_slope", 0.2), {"resnet18", "leaky_slope", "--conv-init"}));
+  EXPECT_TRUE(fails_with(with("cifar_resnet8", "num_experts", 2), {"cifar_resnet8", "num_experts"}));
+  EXPECT_TRUE(fails_with(with("condconv_resnet8", "num_experts", 0), {"--num-experts", "cannot be 0"}));
+  EXPECT_TRUE(fails_with(with("condconv_resnet8", "num_experts", 2.5), {"--num-experts", "cannot be 2.5"}));
+  EXPECT_TRUE(fails_with(with("resnet18", "conv_init", "zeros"), {"--conv-init", "zeros"}));
+  EXPECT_TRUE(fails_with([] { ModelOptions().number("width"); }, {"width", "declares no such option"}));
+}
+
+// An option that a model declared and never read would be ignored in silence.
+TEST(Models, FollowEachOptionThatTheyDeclare) {
+  const auto traced = [](const Model& model, const ModelOptions& options) {
+    Graph graph({.training = true});
+    const Tensor images = graph.input({DType::fp32, {2, 64, 64, 3}});
+    if (model.forward) model.forward(Scope(graph), images, options);
+    if (!model.forward) model.features(Scope(graph), images, options);
+    std::string text = std::to_string(graph.nodes().size());
+    const ParameterLayout layout(graph);
+    for (const Parameter& parameter : layout.parameters())
+      text += fmt::format(" {} {}", parameter.count(), parameter.init.scale);
+    return text;
+  };
+  const std::map<std::string, OptionValue> unusual{
+      {"conv_init", "lecun"}, {"dense_init", "he_in"}, {"zero_init_last", false}, {"num_experts", 2},
+      {"batch_norm", true},   {"response_norm", true}, {"drop_rate", 0.5}};
+  for (const char* name : {"resnet18", "resnetv2_50", "darknet53", "hrnet_w18", "pose_hrnet_w18",
+                           "cifar_resnet8", "condconv_resnet8", "wrn_10_1", "alexnet_counter"}) {
+    const Model model = find_model(name);
+    const std::string plain = traced(model, {});
+    for (const ModelOption& option : model.options) {
+      if (option.name == "leaky_slope")
+        continue;  // It changes no shape; test_models.py compares it with timm.
+      const bool drops = option.name == "drop_rate" && option.usual != OptionValue(0.0);
+      EXPECT_NE(traced(model, {.values = {{option.name, drops ? 0.0 : unusual.at(option.name)}}}), plain)
+          << name << " " << option.name;
+    }
+  }
+}
+
 TEST(Models, StartAsTheirRecipesSay) {
   struct Case {
     const char* model;
@@ -147,7 +189,9 @@ TEST(Models, StartAsTheirRecipesSay) {
 
 TEST(Models, DropOutWhereTheirRecipesSay) {
   const auto dropouts = [](const char* name, std::optional<float> rate) {
-    const Program step = compile_training(usual(name, {.values = {{"drop_rate", rate}}}).objective(2, 0), {}).update;
+    ModelOptions options;
+    if (rate) options.values["drop_rate"] = *rate;
+    const Program step = compile_training(usual(name, options).objective(2, 0), {}).update;
     return std::ranges::count(step.steps, "dropout", [](const Step& s) { return s.call.name(); });
   };
   // Forward and backward; but the image has no gradient.

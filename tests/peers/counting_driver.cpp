@@ -7,6 +7,7 @@
 // `gradient.<name>`.
 #include "base/log.h"
 #include "engine/execution.h"
+#include "engine/stepper.h"
 #include "kiln/counting.h"
 #include "train/checkpoint.h"
 #include "train/flat_tensors.h"
@@ -23,7 +24,7 @@ io::TensorFile step(io::TensorFile in) {
   apply_settings(in.metadata, task->training_flags());
   task->configure({.model = find_model("alexnet_counter"),
                    .options = {.values = {{"batch_norm", in.metadata.at("batch_norm") == "True"},
-                               {"response_norm", in.metadata.at("response_norm") == "True"}}},
+                                          {"response_norm", in.metadata.at("response_norm") == "True"}}},
                    .image_size = static_cast<int>(images.shape.at(1))});
 
   Cluster cluster;

@@ -8,6 +8,7 @@
 // `losses`, and for each step `<step>.gradient.<name>` and, as they are after it, `<step>.weight.<name>`.
 #include "base/log.h"
 #include "engine/execution.h"
+#include "engine/stepper.h"
 #include "kiln/batch.h"
 #include "tensor_train/tensor_train.h"
 #include "train/checkpoint.h"
@@ -67,7 +68,8 @@ io::TensorFile train_steps(const std::string& model, const io::TensorFile& in) {
     stepper.submit(std::array<const void*, 3>{first_pixel, targets.data(), mixes.data()},
                    {.lr = setting("lr")});
     losses.values.push_back(stepper.collect().value().sums[kLossSlot]);
-    store_tensors(out, fmt::format("{}.gradient.", step), programs.layout, compiled.gradients(), Role::affine);
+    store_tensors(out, fmt::format("{}.gradient.", step), programs.layout, compiled.gradients(),
+                  Role::affine);
     store_tensors(out, fmt::format("{}.weight.", step), programs.layout, state.weights().download());
   }
   return out;

@@ -80,6 +80,9 @@ void expect_sample(const std::filesystem::path& path) {
   EXPECT_EQ(progress.epoch.tally.terms, (std::map<std::string, double>{{"top1", 2}, {"top5", 9}}));
 }
 
+// This program links all of training, and nothing else.
+TEST(Core, KnowsNoModel) { EXPECT_TRUE(model_names().empty()); }
+
 TEST(Checkpoint, HoldsEverything) {
   const TempDir dir;
   io::write_safetensors(dir / "a", sample_checkpoint());
