@@ -1,12 +1,8 @@
 #pragma once
 
-#include "kiln/task.h"
+namespace kiln {
 
-namespace kiln::tasks {
+/// Registers the tasks that come with kiln. A program calls it as it starts; later calls do nothing.
+void register_built_in_tasks();
 
-std::unique_ptr<Task> classification(float smoothing);
-std::unique_ptr<Task> counting();
-std::unique_ptr<Task> keypoints();
-std::unique_ptr<Task> linear_probe();
-
-}  // namespace kiln::tasks
+}  // namespace kiln

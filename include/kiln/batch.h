@@ -1,4 +1,4 @@
-// The per-sample records that travel to the device beside a batch of uint8 images.
+// The per-sample records of class labels and of mixing, as the device takes them.
 #pragma once
 
 #include <cstdint>

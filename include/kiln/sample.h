@@ -54,7 +54,7 @@ class Original {
   /// The same numbers whichever thread or rank makes the sample, and after a resume.
   virtual Random& random() = 0;
 
-  /// The classifier's view: a random crop with all of `augmentation`, or else the centre.
+  /// The usual view: a random crop with all of `augmentation`, or else the centre.
   virtual void crop(MutableView to) = 0;
   /// The whole image at another size, antialiased. It stays valid while this does.
   virtual ImageView resized(Size size) = 0;

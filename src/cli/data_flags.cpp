@@ -6,7 +6,7 @@
 
 #include "cli/input_choice.h"
 #include "data/names.h"
-#include "tasks/loading.h"
+#include "task/batches.h"
 
 namespace kiln::cli {
 namespace {
@@ -145,7 +145,7 @@ TrainingInput TrainingInputFlags::open() const {
   const data::Source& train = *opened.train;
   TaskSetup setup{.model = usual_model(name), .classes = opened.classes};
   data::Preprocessing usual = data::default_preprocessing(train);
-  if (!train.raw_shape()) usual.size = task->usual_image_size(setup.model.default_image_size);
+  if (!train.raw_shape()) usual.size = task->traits().image_scale * setup.model.default_image_size;
 
   data::LoaderOptions options = loader;
   const data::Survey survey = data::survey(train, preprocessing.over(usual), loader.workers);

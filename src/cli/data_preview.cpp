@@ -6,7 +6,7 @@
 #include "cli/data_flags.h"
 #include "cli/output_file.h"
 #include "data/codecs.h"
-#include "data/inspect.h"
+#include "task/contact_sheet.h"
 
 namespace kiln::cli {
 namespace {
@@ -29,15 +29,12 @@ int preview(const Flags& flags) {
   data::Loader loader(*dataset.train, options);
   loader.start();
   const data::Batch batch = loader.next();
-  const auto mark = [&task = task](const data::Sample& sample) { task->draw_targets(sample); };
-  write_file(
-      flags.output,
-      marked_png(data::encode_png(data::contact_sheet(batch, batch.count(), mark).view()), "data preview"));
+  const data::Image sheet = contact_sheet(*task, batch.samples, batch.count());
+  write_file(flags.output, marked_png(data::encode_png(sheet.view()), "data preview"));
 
-  for (int i = 0; i < batch.count(); ++i) {
-    const int32_t label = batch.targets[i].label;
-    fmt::print("{}\t{}\n", dataset.train->name(batch.indices[i]),
-               label == kNoLabel || dataset.classes.empty() ? "" : dataset.classes[label]);
+  for (const data::Sample& sample : batch.samples) {
+    fmt::print("{}\t{}\n", dataset.train->name(sample.index),
+               sample.label == kNoLabel || dataset.classes.empty() ? "" : dataset.classes[sample.label]);
   }
   log::info("wrote {}", flags.output);
   return 0;

@@ -113,7 +113,7 @@ TaskSetup WorkloadFlags::setup() const {
 std::unique_ptr<Task> WorkloadFlags::task() const {
   std::unique_ptr<Task> made = tasks->make(tasks->name_for(find_model(model)));
   TaskSetup own = setup();
-  if (!image_size) own.image_size = made->usual_image_size(own.image_size);
+  if (!image_size) own.image_size *= made->traits().image_scale;
   made->configure(std::move(own));
   check_batch(*made, batch);
   return made;

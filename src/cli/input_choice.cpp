@@ -33,7 +33,7 @@ void keep_whole_images(const data::Survey& survey, data::Preprocessing& defaults
 // Those of --initial-checkpoint, or else the usual ones for the model and the format of the data.
 train::ModelCard first_defaults(const RunInput& run) {
   data::Preprocessing usual = train::usual_preprocessing(run.model);
-  usual.size = run.task.usual_image_size(usual.size);
+  usual.size *= run.task.traits().image_scale;
   usual.alpha = data::Alpha::grey;
   if (run.dataset.train->raw_shape()) usual = data::default_preprocessing(*run.dataset.train);
   train::ModelCard card = run.inherited.value_or(train::ModelCard{.preprocessing = usual});

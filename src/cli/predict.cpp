@@ -29,7 +29,8 @@ struct Flags {
 };
 
 std::unique_ptr<data::Source> images_of(const Flags& flags, const Task& task) {
-  if (flags.files.size() > 1 || !task.recognizes(flags.files[0]))
+  const auto* format = task.as<OwnFormat>();
+  if (flags.files.size() > 1 || format == nullptr || !format->recognizes(flags.files[0]))
     return std::make_unique<data::FileList>(flags.files);
   return task.open_for_evaluation(
       {.data = flags.files[0], .image_root = flags.image_root, .allow_unlabelled = true});
@@ -47,11 +48,17 @@ std::vector<std::string> picture_names(const data::Source& images) {
   return names;
 }
 
-// The format is the task's. An earlier file of results starts as this one does, or is one of no findings.
-void check_results(const Flags& flags, const Task& task, const data::Source& images,
+const OwnFormat& result_format(const Task& task) {
+  const auto* format = task.as<OwnFormat>();
+  if (format == nullptr) fail("--results: this model's task has no result format; use --json");
+  return *format;
+}
+
+// An earlier file of results starts as this one does, or is one of no findings.
+void check_results(const Flags& flags, const OwnFormat& format, const data::Source& images,
                    const std::string& results) {
   constexpr size_t kTellingBytes = 14;
-  const std::string blank = task.results(images, std::vector<Finding>(images.size()));
+  const std::string blank = format.results(images, std::vector<Finding>(images.size()));
   std::error_code absent;
   const bool is_blank =
       fs::file_size(flags.results, absent) == blank.size() && read_file(flags.results) == blank;
@@ -59,7 +66,7 @@ void check_results(const Flags& flags, const Task& task, const data::Source& ima
 }
 
 void check_outputs(const Flags& flags, const Task& task, const data::Source& images) {
-  if (!flags.results.empty()) check_results(flags, task, images, "");
+  if (!flags.results.empty()) check_results(flags, result_format(task), images, "");
   if (flags.pictures.empty()) return;
   require(task.can_draw(), "--draw: this model's task has nothing to draw");
   for (int64_t i = 0; i < images.size(); ++i) {
@@ -107,8 +114,9 @@ int predict(const Flags& flags) {
     if (!finding.empty()) fmt::print("{}\n", model.task->describe(finding, images->name(i), flags.json));
   }
   if (!flags.results.empty()) {
-    const std::string results = model.task->results(*images, result.findings);
-    check_results(flags, *model.task, *images, results);
+    const OwnFormat& format = result_format(*model.task);
+    const std::string results = format.results(*images, result.findings);
+    check_results(flags, format, *images, results);
     write_file(flags.results, results);
   }
   if (!flags.pictures.empty()) draw(model, *images, result.findings, flags.pictures);

@@ -12,6 +12,7 @@
 #include "comm/launcher.h"
 #include "comm/world.h"
 #include "kiln/command_line.h"
+#include "tasks/built_in.h"
 
 namespace kiln::cli {
 namespace {
@@ -46,6 +47,7 @@ int kiln::run_command_line(int argc, const char* const* argv) {
   log::set_quiet(launched_rank() != 0);
   int status = 0;
   try {
+    register_built_in_tasks();
     const std::vector<Command> commands = all_commands();
     if (const Command* command = parse(commands, argc, argv)) status = command->run();
     std::cout.flush();

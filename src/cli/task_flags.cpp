@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/log.h"
+#include "task/registry.h"
 
 namespace kiln::cli {
 
@@ -27,11 +28,7 @@ Flag TaskFlags::choice_flag() {
 }
 
 std::string TaskFlags::name_for_data(const std::string& path) const {
-  if (!chosen_.empty()) return chosen_;
-  for (const std::string& name : task_names()) {
-    if (make_task(name)->recognizes(path)) return name;
-  }
-  return Model().task;
+  return chosen_.empty() ? task_that_reads(path).value_or(Model().task) : chosen_;
 }
 
 std::vector<Flag> TaskFlags::flags_of(Task& task) const {

@@ -35,28 +35,6 @@ void blend_with_grey(MutableView image, int grey, float factor) {
   }
 }
 
-// The logarithm of a Gamma(shape) variate (Marsaglia and Tsang 2000). The variate itself underflows
-// for small shapes.
-double log_gamma_variate(double shape, Random& random) {
-  const auto log_uniform = [&] { return std::log(1 - random.uniform()); };
-  if (shape < 1) {
-    const double boost = log_uniform() / shape;
-    return boost + log_gamma_variate(shape + 1, random);
-  }
-  const double d = shape - 1.0 / 3;
-  while (true) {
-    const double x = random.normal();
-    const double v = std::pow(1 + x / std::sqrt(9 * d), 3);
-    if (v > 0 && log_uniform() < x * x / 2 + d - d * v + d * std::log(v)) return std::log(d * v);
-  }
-}
-
-double symmetric_beta(double alpha, Random& random) {
-  const double log_x = log_gamma_variate(alpha, random);
-  const double log_y = log_gamma_variate(alpha, random);
-  return 1 / (1 + std::exp(log_y - log_x));
-}
-
 }  // namespace
 
 std::optional<Rect> random_rect(Size image, Interval scale, Interval ratio, Random& random) {
@@ -151,30 +129,6 @@ void jitter_colors(MutableView image, const ColorJitter& jitter, Random& random)
     if (strength > 0)
       adjust(image, static_cast<float>(random.uniform(std::max(1 - strength, 0.0), 1 + strength)));
   }
-}
-
-ImageMix random_mix(const Mixing& options, Size image, int partner, Random& random) {
-  if (!random.chance(options.probability)) return {};
-  const bool cut =
-      options.cutmix_alpha > 0 && (options.mixup_alpha == 0 || random.chance(options.cutmix_probability));
-  const double share = symmetric_beta(cut ? options.cutmix_alpha : options.mixup_alpha, random);
-  if (!cut) return {.partner = partner, .weight = static_cast<float>(std::max(share, 1 - share))};
-
-  // As in the paper, the centre falls anywhere and the image's border clips the box.
-  const int half_width = static_cast<int>(image.width * std::sqrt(1 - share)) / 2;
-  const int half_height = static_cast<int>(image.height * std::sqrt(1 - share)) / 2;
-  const int x = static_cast<int>(random.below(image.width));
-  const int y = static_cast<int>(random.below(image.height));
-  return {.partner = partner,
-          .left = std::max(x - half_width, 0),
-          .top = std::max(y - half_height, 0),
-          .right = std::min(x + half_width, image.width),
-          .bottom = std::min(y + half_height, image.height)};
-}
-
-float own_share(const ImageMix& mix, Size image) {
-  const Size box{mix.right - mix.left, mix.bottom - mix.top};
-  return mix.weight * (1 - static_cast<float>(box.area()) / static_cast<float>(image.area()));
 }
 
 }  // namespace kiln::data

@@ -6,7 +6,6 @@
 
 #include "data/image.h"
 #include "kiln/augmentation.h"
-#include "kiln/batch.h"
 #include "kiln/random.h"
 
 namespace kiln::data {
@@ -38,11 +37,5 @@ void jitter_colors(MutableView image, const ColorJitter& jitter, Random& random)
 
 /// Overwrites 2% to a third of the image, shared between some rectangles (Zhong et al. 2020).
 void random_erase(MutableView image, const Augmentation& options, Random& random);
-
-/// Mixup or CutMix with the sample at `partner`, or neither.
-ImageMix random_mix(const Mixing& options, Size image, int partner, Random& random);
-
-/// The share of the mixed image, and so of its target, that is the sample's own.
-float own_share(const ImageMix& mix, Size image);
 
 }  // namespace kiln::data

@@ -8,8 +8,7 @@ BatchBuffer::BatchBuffer(int count, ImageShape shape, std::span<const Field> fie
                          const Allocator& allocate)
     : shape_(shape), field_count_(fields.size()) {
   constexpr size_t kAlignment = 256;
-  std::vector<size_t> item_bytes{static_cast<size_t>(shape.bytes()), sizeof(ClassTarget), sizeof(ImageMix)};
-  const size_t first_field = item_bytes.size();
+  std::vector<size_t> item_bytes{static_cast<size_t>(shape.bytes())};
   for (const Field& field : fields) item_bytes.push_back(field.bytes());
   std::vector<size_t> starts{0};
   for (const size_t bytes : item_bytes)
@@ -19,10 +18,8 @@ BatchBuffer::BatchBuffer(int count, ImageShape shape, std::span<const Field> fie
   const auto array = [&](size_t part) { return memory_.get() + starts[part]; };
   for (size_t part = 0; part < item_bytes.size(); ++part) addresses_.push_back(array(part));
   pixels = {reinterpret_cast<uint8_t*>(array(0)), count * item_bytes[0]};
-  targets = std::span(reinterpret_cast<ClassTarget*>(array(1)), count);
-  mixes = std::span(reinterpret_cast<ImageMix*>(array(2)), count);
   for (int sample = 0; sample < count; ++sample) {
-    for (size_t part = first_field; part < item_bytes.size(); ++part)
+    for (size_t part = 1; part < item_bytes.size(); ++part)
       fields_.emplace_back(array(part) + sample * item_bytes[part], item_bytes[part]);
   }
 }

@@ -11,7 +11,7 @@ namespace kiln::data {
 
 using Allocator = std::function<std::shared_ptr<std::byte>(size_t bytes)>;
 
-/// The memory of one batch, in one allocation: an array each of images, targets, mixes and a task's fields.
+/// The memory of one batch, in one allocation: an array of images, and one for each field.
 class BatchBuffer {
  public:
   BatchBuffer(int count, ImageShape shape, std::span<const Field> fields, const Allocator& allocate);
@@ -23,8 +23,6 @@ class BatchBuffer {
   Sample sample(int number, int64_t index, int32_t label) const;
 
   std::span<uint8_t> pixels;  ///< NHWC.
-  std::span<ClassTarget> targets;
-  std::span<ImageMix> mixes;
 
  private:
   ImageShape shape_;

@@ -5,8 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "data/image.h"
-#include "data/loader.h"
+#include "kiln/augmentation.h"
 
 namespace kiln::data {
 
@@ -17,9 +16,5 @@ struct BadImage {
 
 /// Decodes every image in full. The result is in order of index.
 std::vector<BadImage> find_bad_images(const Source& source, const Preprocessing& options, int workers);
-
-/// The batch's first `count` samples, mixed as the model will see them, in rows of a nearly square grid.
-/// `mark` is given each with its place in the grid for pixels, so the batch itself stays as it is.
-Image contact_sheet(const Batch& batch, int count, const std::function<void(const Sample&)>& mark);
 
 }  // namespace kiln::data

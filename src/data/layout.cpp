@@ -38,7 +38,7 @@ Layout layout_of_file(const fs::path& file, const DatasetOptions& options) {
           "{} holds labels; name the file of images, or its folder", file.string());
   require(!is_one_of(extension_of(name), {".gz", ".tgz", ".zip", ".bz2", ".xz", ".zst", ".7z"}),
           "{} is compressed; unpack it first", file.string());
-  require(extension_of(name) != ".json", "{} is JSON, which only keypoint models such as pose_hrnet_w32 read",
+  require(extension_of(name) != ".json", "{} is JSON, which only a task with a format of its own reads",
           file.string());
   return layout_of_list(file, options);
 }

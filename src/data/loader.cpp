@@ -6,7 +6,6 @@
 
 #include "base/check.h"
 #include "base/log.h"
-#include "data/augment.h"
 #include "data/permutation.h"
 #include "data/transform.h"
 #include "data/workers.h"
@@ -27,15 +26,9 @@ LoaderOptions with_defaults(LoaderOptions options) {
 }
 
 // Enough work to dwarf the cost of handing it out, and little enough to spread a batch over the workers.
-int samples_per_task(const Preprocessing& preprocessing) {
-  constexpr int64_t kPixelsPerTask = 1 << 16;
-  return static_cast<int>(std::max<int64_t>(kPixelsPerTask / preprocessing.size / preprocessing.size, 1));
-}
-
-// Samples that share a draw of the mixing all take the random numbers of the first among them.
-int first_to_share_draw(Mixing::Per per, int sample, int partner) {
-  if (per == Mixing::Per::batch) return 0;
-  return per == Mixing::Per::pair ? std::min(sample, partner) : sample;
+int samples_per_chunk(ImageShape sample) {
+  constexpr int64_t kPixelsPerChunk = 1 << 16;
+  return static_cast<int>(std::max<int64_t>(kPixelsPerChunk / sample.width / sample.height, 1));
 }
 
 }  // namespace
@@ -43,11 +36,11 @@ int first_to_share_draw(Mixing::Per per, int sample, int partner) {
 struct Loader::Slot {
   explicit Slot(const LoaderOptions& options)
       : buffer(options.batch_size, options.preprocessing.shape(), options.fields, options.allocate),
-        indices(options.batch_size),
+        samples(options.batch_size),
         was_bad(options.batch_size) {}
 
   BatchBuffer buffer;
-  std::vector<int64_t> indices;
+  std::vector<Sample> samples;
   std::vector<uint8_t> was_bad;  // Not bits, as threads write neighbours.
 };
 
@@ -93,13 +86,15 @@ Loader::Loader(const Source& source, LoaderOptions options)
       options_(with_defaults(std::move(options))),
       images_(source, int64_t{options_.cache_mb} * 1'000'000),
       bad_images_(source),
-      prefetcher_({.workers = options_.workers,
-                   .slots = options_.slots,
-                   .batch_size = options_.batch_size,
-                   .samples_per_task = samples_per_task(options_.preprocessing)},
-                  [this](const Prefetcher::Task& task) {
-                    options_.mode == Mode::training ? fill_training(task) : fill_evaluation(task);
-                  }) {
+      prefetcher_(
+          {.workers = options_.workers,
+           .slots = options_.slots,
+           .batch_size = options_.batch_size,
+           .samples_per_chunk = samples_per_chunk(options_.preprocessing.shape())},
+          [this](const Prefetcher::Chunk& chunk) {
+            options_.mode == Mode::training ? fill_training(chunk) : fill_evaluation(chunk);
+          },
+          [this](const Prefetcher::Chunk& whole) { collate(whole); }) {
   const int64_t batch_size = options_.batch_size;
   if (options_.mode == Mode::training) {
     steps_per_epoch_ = source.size() / (batch_size * options_.ranks);
@@ -127,33 +122,32 @@ void Loader::start(int64_t epoch, int64_t step) {
 Batch Loader::next() {
   Prefetcher::Lease lease = prefetcher_.next();
   const Slot& slot = slots_[lease.slot()];
-  const BatchBuffer& buffer = slot.buffer;
   const int64_t epoch = lease.batch() / steps_per_epoch_;
   const int64_t step = lease.batch() % steps_per_epoch_;
   int64_t count = options_.batch_size;
   if (options_.mode == Mode::evaluation) {
     count = std::min(count, first_of_rank(options_.rank + 1) - first_of_rank(options_.rank) - step * count);
   }
-  // A partner's label is known only now, as another worker may have had to replace it.
-  for (int i = 0; i < count; ++i) {
-    if (buffer.targets[i].weight < 1)
-      buffer.targets[i].other_label = buffer.targets[buffer.mixes[i].partner].label;
-  }
-  return {.pixels = buffer.pixels,
-          .targets = buffer.targets,
-          .mixes = buffer.mixes,
-          .indices = std::span(slot.indices).first(count),
+  return {.pixels = slot.buffer.pixels,
+          .samples = std::span(slot.samples).first(count),
           .bad = static_cast<int>(std::ranges::count(slot.was_bad, 1)),
           .was_bad = slot.was_bad,
-          .buffer = &buffer,
+          .buffer = &slot.buffer,
           .epoch = epoch,
           .step = step,
           .lease = std::move(lease)};
 }
 
-bool Loader::try_sample(const Prefetcher::Task& task, int number, int64_t index, const Random& random) {
-  Worker& worker = *workers_[task.worker];
-  const Sample sample = slots_[task.slot].buffer.sample(number, index, source_.label(index));
+BatchPosition Loader::position_of(int64_t batch) const {
+  return {.seed = options_.seed,
+          .epoch = batch / steps_per_epoch_,
+          .first = (batch % steps_per_epoch_ * options_.ranks + options_.rank) * options_.batch_size};
+}
+
+bool Loader::try_sample(const Prefetcher::Chunk& chunk, int number, int64_t index, const Random& random) {
+  Worker& worker = *workers_[chunk.worker];
+  Slot& slot = slots_[chunk.slot];
+  const Sample& sample = slot.samples[number] = slot.buffer.sample(number, index, source_.label(index));
   clear_fields(sample);
   try {
     worker.open(images_, index, random);
@@ -165,54 +159,42 @@ bool Loader::try_sample(const Prefetcher::Task& task, int number, int64_t index,
   }
 }
 
-void Loader::fill_training(const Prefetcher::Task& task) {
-  Slot& slot = slots_[task.slot];
-  const Augmentation& augmentation = options_.augmentation;
-  const Size size{options_.preprocessing.size, options_.preprocessing.size};
-  const int64_t epoch = task.batch / steps_per_epoch_;
-  const int64_t first =
-      (task.batch % steps_per_epoch_ * options_.ranks + options_.rank) * options_.batch_size;
-  const Permutation order(source_.size(), Random(options_.seed, RandomUse::shuffle, epoch));
+void Loader::fill_training(const Prefetcher::Chunk& chunk) {
+  Slot& slot = slots_[chunk.slot];
+  const BatchPosition position = position_of(chunk.batch);
+  const Permutation order(source_.size(), Random(position.seed, RandomUse::shuffle, position.epoch));
 
-  for (int i = task.begin; i < task.end; ++i) {
-    const auto random_for = [&](RandomUse use) { return Random(options_.seed, use, epoch, first + i); };
-    int64_t index = order[first + i];
+  for (int i = chunk.begin; i < chunk.end; ++i) {
+    int64_t index = order[position.first + i];
     slot.was_bad[i] = 0;
-    for (Random substitutes = random_for(RandomUse::substitute);
-         !try_sample(task, i, index, random_for(RandomUse::augment));) {
+    for (Random substitutes = position.random(RandomUse::substitute, i);
+         !try_sample(chunk, i, index, position.random(RandomUse::augment, i));) {
       bad_images_.require_at_most(options_.max_bad_share);
       slot.was_bad[i] = 1;
       index = substitutes.below(source_.size());
     }
-
-    ImageMix mix;
-    if (const int partner = options_.batch_size - 1 - i; augmentation.mixing.enabled() && partner != i) {
-      Random random(options_.seed, RandomUse::mix, epoch,
-                    first + first_to_share_draw(augmentation.mixing.per, i, partner));
-      mix = random_mix(augmentation.mixing, size, partner, random);
-    }
-    slot.indices[i] = index;
-    slot.buffer.mixes[i] = mix;
-    slot.buffer.targets[i] = {.label = source_.label(index), .weight = own_share(mix, size)};
   }
 }
 
-void Loader::fill_evaluation(const Prefetcher::Task& task) {
-  Slot& slot = slots_[task.slot];
-  const int64_t first = first_of_rank(options_.rank) + task.batch % steps_per_epoch_ * options_.batch_size;
+void Loader::collate(const Prefetcher::Chunk& whole) {
+  if (options_.mode == Mode::training && options_.collate)
+    options_.collate(slots_[whole.slot].samples, position_of(whole.batch));
+}
 
-  for (int i = task.begin; i < task.end; ++i) {
+void Loader::fill_evaluation(const Prefetcher::Chunk& chunk) {
+  Slot& slot = slots_[chunk.slot];
+  const int64_t first = first_of_rank(options_.rank) + chunk.batch % steps_per_epoch_ * options_.batch_size;
+
+  for (int i = chunk.begin; i < chunk.end; ++i) {
     const int64_t index = first + i;
     const bool is_real = index < first_of_rank(options_.rank + 1);
-    const bool is_good = is_real && try_sample(task, i, index, Random(0, RandomUse::augment, 0, index));
+    const bool is_good = is_real && try_sample(chunk, i, index, Random(0, RandomUse::augment, 0, index));
     if (!is_good) {
-      const MutableView pixels = slot.buffer.sample(i, index, kNoLabel).pixels;
+      slot.samples[i] = slot.buffer.sample(i, index, kNoLabel);
+      const MutableView pixels = slot.samples[i].pixels;
       std::fill_n(pixels.pixels, pixels.shape().bytes(), 0);
     }
     slot.was_bad[i] = is_real && !is_good ? 1 : 0;
-    slot.indices[i] = index;
-    slot.buffer.mixes[i] = {};
-    slot.buffer.targets[i] = {.label = is_good ? source_.label(index) : kNoLabel};
   }
 }
 

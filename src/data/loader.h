@@ -1,4 +1,4 @@
-// Batches of images, their labels, and whatever else a task adds.
+// Batches of images, and of whatever fields a task gives them.
 #pragma once
 
 #include <cstddef>
@@ -13,12 +13,20 @@
 #include "data/image_cache.h"
 #include "data/prefetcher.h"
 #include "kiln/augmentation.h"
-#include "kiln/batch.h"
 #include "kiln/data.h"
 
 namespace kiln::data {
 
 enum class Mode { training, evaluation };
+
+/// Where a training batch lies in a run, which fixes all of its random numbers.
+struct BatchPosition {
+  uint64_t seed;
+  int64_t epoch;
+  int64_t first;  ///< The place of its first sample in the epoch's order.
+
+  Random random(RandomUse use, int sample) const { return Random(seed, use, epoch, first + sample); }
+};
 
 struct LoaderOptions {
   Mode mode = Mode::training;
@@ -34,20 +42,18 @@ struct LoaderOptions {
   int cache_mb = 1024;          ///< For keeping small images decoded.
   Allocator allocate;           ///< Called by the constructor only, once a slot. Empty means the heap.
 
-  // As in Task. Without them, a sample is the classifier's crop alone.
+  // As in Task. Without them, a sample is `Original::crop` alone.
   std::vector<Field> fields;
   std::function<void(Original&, const Sample&)> prepare;
+  /// For fields that depend on several samples. An input thread calls it on each training batch, once all of
+  /// its samples are prepared and its bad images replaced.
+  std::function<void(std::span<const Sample>, const BatchPosition&)> collate;
 };
 
 /// Its memory is refilled once it is destroyed. It must not outlive its Loader.
 struct Batch {
-  // From the allocator, and always of the full batch size.
-  std::span<const uint8_t> pixels;  ///< NHWC.
-  std::span<const ClassTarget> targets;
-  std::span<const ImageMix> mixes;
-
-  /// The source index of each real sample. In evaluation the rest are black and have kNoLabel.
-  std::span<const int64_t> indices;
+  std::span<const uint8_t> pixels;  ///< NHWC, from the allocator, and always of the full batch size.
+  std::span<const Sample> samples;  ///< Fewer at the end of an evaluation, where the other pixels are black.
   /// Bad images: replaced in training; black and with kNoLabel, but real samples, in evaluation.
   int bad = 0;
   std::span<const uint8_t> was_bad;  ///< 1 for each of those.
@@ -56,8 +62,7 @@ struct Batch {
   int64_t step = 0;  ///< Within the epoch.
   Prefetcher::Lease lease;
 
-  int count() const { return static_cast<int>(indices.size()); }
-  Sample sample(int number) const { return buffer->sample(number, indices[number], targets[number].label); }
+  int count() const { return static_cast<int>(samples.size()); }
 };
 
 /// Training draws one permutation for each (seed, epoch), cuts it into global batches and drops the
@@ -89,9 +94,11 @@ class Loader {
   struct Slot;
   class Worker;
 
-  void fill_training(const Prefetcher::Task& task);
-  void fill_evaluation(const Prefetcher::Task& task);
-  bool try_sample(const Prefetcher::Task& task, int number, int64_t index, const Random& random);
+  void fill_training(const Prefetcher::Chunk& chunk);
+  void fill_evaluation(const Prefetcher::Chunk& chunk);
+  void collate(const Prefetcher::Chunk& whole);
+  BatchPosition position_of(int64_t batch) const;
+  bool try_sample(const Prefetcher::Chunk& chunk, int number, int64_t index, const Random& random);
   int64_t first_of_rank(int rank) const { return source_.size() * rank / options_.ranks; }
 
   const Source& source_;

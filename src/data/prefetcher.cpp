@@ -7,9 +7,26 @@
 #include "base/check.h"
 
 namespace kiln::data {
+namespace {
 
-Prefetcher::Prefetcher(const Options& options, std::function<void(const Task&)> fill)
-    : options_(options), fill_(std::move(fill)) {
+// Runs `job` with `lock` released, and returns what it threw.
+std::exception_ptr run_unlocked(std::unique_lock<std::mutex>& lock, const Prefetcher::Job& job,
+                                const Prefetcher::Chunk& chunk) {
+  lock.unlock();
+  std::exception_ptr failure;
+  try {
+    job(chunk);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  lock.lock();
+  return failure;
+}
+
+}  // namespace
+
+Prefetcher::Prefetcher(const Options& options, Job fill, Job finish)
+    : options_(options), fill_(std::move(fill)), finish_(std::move(finish)) {
   for (int slot = 0; slot < options.slots; ++slot) free_slots_.push_back(slot);
   for (int worker = 0; worker < options.workers; ++worker) {
     threads_.emplace_back([this, worker](const std::stop_token& stop) { work(stop, worker); });
@@ -51,19 +68,13 @@ void Prefetcher::work(const std::stop_token& stop, int worker) {
   while (work_added_.wait(lock, stop, [&] { return first_unclaimed() != nullptr; }) &&
          !stop.stop_requested()) {
     Pending& batch = *first_unclaimed();
-    const int end = std::min(batch.claimed + options_.samples_per_task, options_.batch_size);
-    const Task task{worker, batch.slot, batch.batch, std::exchange(batch.claimed, end), end};
+    const int end = std::min(batch.claimed + options_.samples_per_chunk, options_.batch_size);
+    const Chunk chunk{worker, batch.slot, batch.batch, std::exchange(batch.claimed, end), end};
     ++batch.running;
-
-    lock.unlock();
-    std::exception_ptr failure;
-    try {
-      fill_(task);
-    } catch (...) {
-      failure = std::current_exception();
-    }
-    lock.lock();
-
+    std::exception_ptr failure = run_unlocked(lock, fill_, chunk);
+    if (!failure) batch.filled += chunk.end - chunk.begin;
+    if (batch.filled == options_.batch_size)
+      failure = run_unlocked(lock, finish_, {worker, batch.slot, batch.batch, 0, options_.batch_size});
     if (!batch.failure) batch.failure = failure;
     --batch.running;
     if (is_done(batch)) batch_done_.notify_one();

@@ -21,11 +21,11 @@ class Prefetcher {
     int workers = 1;
     int slots = 2;
     int batch_size = 1;
-    int samples_per_task = 1;
+    int samples_per_chunk = 1;
   };
 
   /// Samples [begin, end) of `batch` are to be written to `slot`.
-  struct Task {
+  struct Chunk {
     int worker;
     int slot;
     int64_t batch;
@@ -52,7 +52,10 @@ class Prefetcher {
     int64_t batch_ = 0;
   };
 
-  Prefetcher(const Options& options, std::function<void(const Task&)> fill);
+  /// The worker that is last to fill a chunk of a batch goes on to `finish`, with the whole batch as its
+  /// chunk.
+  using Job = std::function<void(const Chunk&)>;
+  Prefetcher(const Options& options, Job fill, Job finish);
 
   /// Drops whatever was prefetched, and turns to batches [first, end).
   void start(int64_t first, int64_t end);
@@ -69,7 +72,8 @@ class Prefetcher {
     int64_t batch;
     int slot;
     int claimed = 0;  // Samples handed to workers.
-    int running = 0;  // Tasks not yet finished.
+    int filled = 0;   // Fewer for good, if the batch has failed or is being dropped.
+    int running = 0;  // Chunks not yet finished.
     std::exception_ptr failure;
   };
 
@@ -82,7 +86,8 @@ class Prefetcher {
   }
 
   Options options_;
-  std::function<void(const Task&)> fill_;
+  Job fill_;
+  Job finish_;
   double seconds_waited_ = 0;
 
   mutable std::mutex mutex_;

@@ -18,7 +18,7 @@ class Transform {
   /// timm's evaluation transform in any crop mode, without the normalisation.
   void centre_crop(Decoder& image, MutableView to, bool flip = false);
 
-  /// Everything but the mixing, which needs the whole batch.
+  /// Everything but the mixing, which is done on the device.
   void augment(Decoder& image, const Augmentation& augmentation, Random& random, MutableView to,
                std::span<const ObjectBox> boxes = {});
 

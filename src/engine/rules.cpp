@@ -78,7 +78,7 @@ std::vector<UpdateRule>& rules() {
   return all;
 }
 
-// timm's name, and that of the counting recipe's original script.
+// timm's name for one rule, and a short name for another.
 constexpr std::pair<std::string_view, std::string_view> kAliases[] = {{"sgd", "nesterov"},
                                                                       {"rms", "rmsprop"}};
 

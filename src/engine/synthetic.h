@@ -1,7 +1,7 @@
 #pragma once
 
 #include "data/batch_buffer.h"
-#include "engine/classifier.h"
+#include "engine/task_graphs.h"
 
 namespace kiln {
 
@@ -10,8 +10,6 @@ class SyntheticBatch {
  public:
   /// Holds samples first .. first + batch - 1 of an endless set, so that ranks can take parts of one batch.
   SyntheticBatch(Device& device, const Task& task, int batch, int64_t first = 0);
-  SyntheticBatch(Device& device, const Classifier& classifier, int batch, int64_t first = 0)
-      : SyntheticBatch(device, *classifier.task(), batch, first) {}
 
   std::span<const void* const> inputs() const { return buffer_.addresses(); }
 

@@ -2,27 +2,29 @@
 
 #include <algorithm>
 
+#include "task/batches.h"
+
 namespace kiln {
 namespace {
 
 Tensor begin_with_images(Graph& graph, const TaskSetup& setup, int batch) {
   graph.options().bn_epsilon = setup.bn_epsilon;
   graph.set_layer("input");
-  return graph.input({DType::uint8, {batch, setup.image_size, setup.image_size, setup.channels}});
+  const data::ImageShape image = setup.input_shape();
+  return graph.input({DType::uint8, {batch, image.height, image.width, image.channels}});
 }
 
 Loss trace_loss(Graph& graph, const Task& task, int batch) {
   graph.options().frozen = [&task, by_flag = graph.options().frozen](const std::string& name) {
-    return task.is_frozen(name) || (by_flag && by_flag(name));
+    return task.traits().is_frozen(name) || (by_flag && by_flag(name));
   };
-  TaskInputs inputs{.images = begin_with_images(graph, task.setup(), batch),
-                    .labels = graph.input(records<ClassTarget>(batch)),
-                    .mixes = graph.input(records<ImageMix>(batch))};
-  for (data::Field field : task.fields()) {
+  const Tensor images = begin_with_images(graph, task.setup(), batch);
+  std::vector<Tensor> fields;
+  for (data::Field field : training_fields(task)) {
     field.shape.insert(field.shape.begin(), batch);
-    inputs.fields.push_back(graph.input({field.dtype, field.shape}));
+    fields.push_back(graph.input({field.dtype, field.shape}));
   }
-  return task.loss(Scope(graph), inputs);
+  return task.loss(Scope(graph), inputs_of(task, images, fields));
 }
 
 }  // namespace
@@ -51,7 +53,7 @@ TraceOutputs outputs_of(const Task& task, int batch) {
 
 ParameterLayout layout_of(const Task& task) {
   Graph graph({.training = true});
-  trace_loss(graph, task, 2 * task.batch_multiple());  // Batch norm may need two samples.
+  trace_loss(graph, task, 2 * task.traits().batch_multiple);  // Batch norm may need two samples.
   return ParameterLayout(graph);
 }
 
@@ -69,8 +71,9 @@ std::vector<Term> terms_of(const Task& task, int batch, TraceOptions options) {
 }
 
 void check_batch(const Task& task, int batch) {
-  require(batch % task.batch_multiple() == 0,
-          "this task needs a --batch-size that is a multiple of {}, not {}", task.batch_multiple(), batch);
+  const int multiple = task.traits().batch_multiple;
+  require(batch % multiple == 0, "this task needs a --batch-size that is a multiple of {}, not {}", multiple,
+          batch);
 }
 
 }  // namespace kiln

@@ -6,7 +6,7 @@
 
 namespace kiln {
 
-/// Inputs: those of data::BatchBuffer. The task's terms are the metrics, in order.
+/// Inputs: uint8 images, and then the `training_fields`. The task's terms are the metrics, in order.
 TraceObjective objective_of(const Task& task, int batch);
 
 /// Input: uint8 images. Outputs: the task's, in fp32.
@@ -23,7 +23,8 @@ void check_batch(const Task& task, int batch);
 
 /// The next batch size up that it can train on.
 inline int usable_batch(const Task& task, int batch) {
-  return static_cast<int>(kernels::ceil_div(batch, task.batch_multiple())) * task.batch_multiple();
+  const int multiple = task.traits().batch_multiple;
+  return static_cast<int>(kernels::ceil_div(batch, multiple)) * multiple;
 }
 
 }  // namespace kiln

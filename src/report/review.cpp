@@ -145,7 +145,7 @@ Html mistakes_section(std::vector<Verdict> verdicts, const data::Classes& classe
   return Html(R"(<h2>The most confident mistakes</h2><div class="card gallery">{}</div>)", gallery.figures());
 }
 
-Html drawings_section(const Task& task, std::span<const Finding> findings, Gallery gallery) {
+Html drawings_section(const TaskReporting& task, std::span<const Finding> findings, Gallery gallery) {
   constexpr int64_t kShown = 8;
   for (int64_t index = 0; index < std::min(kShown, std::ssize(findings)); ++index) {
     if (!findings[index].empty())
@@ -156,10 +156,9 @@ Html drawings_section(const Task& task, std::span<const Finding> findings, Galle
 
 }  // namespace
 
-Html review(const Task& task, const data::Source& source, std::span<const Finding> findings,
-            data::Preprocessing preprocessing) {
+Html review(const TaskReporting& task, const data::Classes& classes, const data::Source& source,
+            std::span<const Finding> findings, data::Preprocessing preprocessing) {
   preprocessing.channels = 3;
-  const data::Classes& classes = task.setup().classes;
   std::vector<Verdict> verdicts;
   Confusions confusions;
   for (int64_t index = 0; index < std::ssize(findings); ++index) {

@@ -65,7 +65,7 @@ double fused_inference_error(Device& device, DType precision) {
 
   Learner learner(device, programs, plain.options, true);
   learner.restore(plain.run(device, programs).state);  // With shifts that are no longer zero.
-  const SyntheticBatch batch(device, run.classifier, run.batch);
+  const SyntheticBatch batch(device, *run.classifier.task(), run.batch);
   const auto logits = [&](const ShortRun& of) {
     const std::unique_ptr<Plan> plan = learner.inference_plan(compile(of), learner.weights());
     for (int pass = 0; pass < 2; ++pass) {  // The second replays a graph.

@@ -75,7 +75,7 @@ double changing_weights_error(Device& device, DType precision) {
   const TrainingPrograms programs = run.compile();
   Learner learner(device, programs, run.options, true);
   learner.restore({programs.layout.initial_values(0)});
-  const SyntheticBatch batch(device, run.classifier, run.batch);
+  const SyntheticBatch batch(device, *run.classifier.task(), run.batch);
   const auto inputs = batch.inputs();
 
   std::vector<std::unique_ptr<Plan>> plans;

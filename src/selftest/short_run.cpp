@@ -99,7 +99,7 @@ ShortRun::Result ShortRun::run(Device& device, const TrainingPrograms& programs)
   std::vector<SyntheticBatch> batches;
   batches.reserve(options.accumulation);
   for (int i = 0; i < options.accumulation; ++i)
-    batches.emplace_back(device, classifier, batch, first_sample + i * batch);
+    batches.emplace_back(device, *classifier.task(), batch, first_sample + i * batch);
   Result result;
   const auto collect = [&] {
     if (const std::optional<StepReport> report = learner.collect()) {

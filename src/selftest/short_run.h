@@ -1,7 +1,7 @@
 #pragma once
 
-#include "engine/classifier.h"
 #include "engine/learner.h"
+#include "selftest/classifier.h"
 #include "selftest/trial.h"
 
 namespace kiln::selftest {

@@ -47,7 +47,7 @@ double noise_key_error(Device& device, Cluster&) {
   const TrainingPrograms programs = run.compile();
   Learner learner(device, programs, run.options, true);
   learner.restore({programs.layout.initial_values(0)});
-  const SyntheticBatch batch(device, run.classifier, run.batch);
+  const SyntheticBatch batch(device, *run.classifier.task(), run.batch);
   const auto loss = [&](kernels::NoiseKey key) {
     learner.submit(batch.inputs(), {.noise = key});
     return learner.collect().value().sums[kLossSlot];

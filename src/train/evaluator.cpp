@@ -5,7 +5,7 @@
 #include <cstring>
 #include <deque>
 
-#include "tasks/loading.h"
+#include "task/batches.h"
 
 namespace kiln::train {
 namespace {
@@ -81,7 +81,7 @@ void Evaluator::interpret(const Plan& plan, const data::Batch& batch, Evaluation
       outputs[i] = plan.output<float>(i).subspan(sample * length, length);
       result.is_finite &= std::ranges::all_of(outputs[i], [](float value) { return std::isfinite(value); });
     }
-    finding = task_.interpret(outputs, batch.sample(sample));
+    finding = task_.interpret(outputs, batch.samples[sample]);
   }
   result.bad_images += batch.bad;
 }

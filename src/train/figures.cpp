@@ -16,7 +16,7 @@ LogRow figures_of(const Tally& tally, std::span<const Term> terms) {
   return figures;
 }
 
-LogRow figures_of(const Task& task, const data::Source& source, std::span<const Finding> findings) {
+LogRow figures_of(const TaskScoring& task, const data::Source& source, std::span<const Finding> findings) {
   const std::vector<std::string> names = task.scoring().names;
   const std::vector<double> scores = task.score(source, findings);
   require(scores.size() == names.size(), "the task names {} scores, and gave {}", names.size(),

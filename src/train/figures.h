@@ -10,7 +10,7 @@ namespace kiln::train {
 LogRow figures_of(const Tally& tally, std::span<const Term> terms);
 
 /// The task's scores for `findings`.
-LogRow figures_of(const Task& task, const data::Source& source, std::span<const Finding> findings);
+LogRow figures_of(const TaskScoring& task, const data::Source& source, std::span<const Finding> findings);
 
 void append(LogRow& row, std::string_view prefix, std::span<const LogRow::value_type> figures);
 

@@ -61,14 +61,8 @@ TaskSetup ModelCard::setup() const {
 
 std::unique_ptr<Task> ModelCard::make_task() const {
   std::unique_ptr<Task> made = kiln::make_task(task);
-  apply_settings(task_settings, made->model_flags());
-  apply_settings(task_settings, made->learnt_from_data());
+  apply_settings(task_settings, made->stored_flags());
   return made;
-}
-
-Classifier ModelCard::classifier() const {
-  const TaskSetup own = setup();
-  return {own.model, own.options, own.image_size, own.channels, own.normalization, own.bn_epsilon};
 }
 
 data::Preprocessing usual_preprocessing(const Model& model) {

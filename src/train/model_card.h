@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/classifier.h"
+#include "engine/task_graphs.h"
 #include "kiln/augmentation.h"
 #include "train/settings.h"
 
@@ -34,8 +34,6 @@ struct ModelCard {
   TaskSetup setup() const;
   /// With `task_settings`, and yet to be configured.
   std::unique_ptr<Task> make_task() const;
-  /// For a card of the classification task.
-  Classifier classifier() const;
 };
 
 /// How photos are usually brought to the model's input, by timm and others. They drop alpha.

@@ -1,9 +1,9 @@
 #include "train/monitor.h"
 
 #include "base/file.h"
-#include "data/inspect.h"
 #include "report/page.h"
 #include "report/review.h"
+#include "task/contact_sheet.h"
 
 namespace kiln::train {
 namespace {
@@ -68,8 +68,8 @@ void Monitor::log_histograms(int64_t step, std::vector<NamedHistogram> histogram
 
 void Monitor::log_samples(int64_t step, const data::Batch& batch) {
   constexpr int kSamples = 16;
-  const auto mark = [&](const data::Sample& sample) { options_.task->draw_targets(sample); };
-  events_.add([this, step, sheet = data::contact_sheet(batch, std::min(batch.count(), kSamples), mark)] {
+  const int count = std::min(batch.count(), kSamples);
+  events_.add([this, step, sheet = contact_sheet(*options_.task, batch.samples, count)] {
     report::Summary summary;
     summary.image("samples", sheet.view());
     train_.write(step, summary);
@@ -78,7 +78,8 @@ void Monitor::log_samples(int64_t step, const data::Batch& batch) {
 
 void Monitor::review(const data::Source& source, std::vector<Finding> findings) {
   pages_.add([this, &source, findings = std::move(findings)] {
-    review_ = report::review(*options_.task, source, findings, options_.card.preprocessing);
+    const Task& task = *options_.task;
+    review_ = report::review(task, task.setup().classes, source, findings, options_.card.preprocessing);
   });
 }
 

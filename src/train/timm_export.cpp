@@ -106,7 +106,9 @@ void write_timm_folder(const fs::path& folder, ModelCard card, std::span<const f
 
   const float epsilon = card.bn_epsilon;
   if (timm_has(card.model)) card.bn_epsilon = kTimmBnEpsilon;
-  const ParameterLayout layout = card.classifier().layout();
+  const std::unique_ptr<Task> task = card.make_task();
+  task->configure(card.setup());
+  const ParameterLayout layout = layout_of(*task);
   io::TensorFile file = encode_weights(card, layout, weights);
   if (epsilon != card.bn_epsilon) move_to_timms_epsilon(file, epsilon);
   if (needs_prelu(card)) add_prelu_slopes(file, layout, card.options.leaky_slope);

@@ -6,7 +6,7 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "engine/name_pattern.h"
-#include "tasks/loading.h"
+#include "task/batches.h"
 #include "train/consistency.h"
 #include "train/position_statistics.h"
 #include "train/start.h"
@@ -43,7 +43,7 @@ bool lacks_position_statistics(const ModelCard& card) {
 void print_frozen(const ParameterLayout& layout, const Task& task, const NameFilter& by_flag) {
   int64_t count = 0;
   for (const Parameter& parameter : layout.parameters()) {
-    const bool is_frozen = task.is_frozen(parameter.name) || (by_flag && by_flag(parameter.name));
+    const bool is_frozen = task.traits().is_frozen(parameter.name) || (by_flag && by_flag(parameter.name));
     if (parameter.role != Role::statistic && is_frozen) count += parameter.count();
   }
   if (count == 0) return;
@@ -86,8 +86,7 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
     measure_positions(options.card.normalization, *dataset.train, for_task(options.loader, task), cluster);
     task.configure(options.card.setup());
   }
-  options.card.task_settings = settings_of(task.model_flags());
-  options.card.task_settings.merge(settings_of(task.learnt_from_data()));
+  options.card.task_settings = settings_of(task.stored_flags());
   const bool validates = dataset.validation && !task.scoring().names.empty();
   const StepOptions step = step_options(options, execution);
 

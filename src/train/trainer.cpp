@@ -42,6 +42,7 @@ std::string describe_best(const LogRow& row) {
 Trainer::Trainer(const Parts& parts, StartingPoint start)
     : options_(parts.options),
       task_(*options_.task),
+      goal_(task_.scoring().goal),
       terms_(terms_of(task_, options_.loader.batch_size, parts.step.trace)),
       validation_images_(parts.dataset.validation.get()),
       cluster_(parts.execution.cluster),
@@ -102,11 +103,10 @@ void Trainer::run() {
   if (cluster_.size() > 1) {
     log::info("All {} ranks hold identical weights (checksum {:08x})", cluster_.size(), weights_checksum_);
   }
-  log::info("Finished {} epoch(s) in {}{}; see {}", epoch(), log::format_duration(total.seconds()),
-            evaluator_ && progress_.best
-                ? ", with a best " + describe(LogRow{{task_.scoring().goal, *progress_.best}})
-                : "",
-            options_.output);
+  log::info(
+      "Finished {} epoch(s) in {}{}; see {}", epoch(), log::format_duration(total.seconds()),
+      evaluator_ && progress_.best ? ", with a best " + describe(LogRow{{goal_.name, *progress_.best}}) : "",
+      options_.output);
 }
 
 bool Trainer::train_epoch() {
@@ -212,9 +212,8 @@ std::optional<Trainer::Validation> Trainer::validate() {
 // As in timm, the EMA is what is judged if there is one. With nothing to validate on, the latest is the best.
 bool Trainer::improves_on_best(const Validation& validation) const {
   if (validation.scores.empty()) return !evaluator_;
-  const std::string goal = task_.scoring().goal;
-  const double score = figure(validation.scores.back(), goal);
-  return !progress_.best || (goal == "loss" ? score < *progress_.best : score > *progress_.best);
+  const double score = figure(validation.scores.back(), goal_.name);
+  return !progress_.best || goal_.prefers(score, *progress_.best);
 }
 
 // A resumed run scores its best weights again if the validation has changed, or if the report is to show
@@ -233,12 +232,12 @@ bool Trainer::recall_best(const Validation& validation) {
   if (!results) return false;
   if (is_stale) {
     const LogRow scores = figures_of(task_, *validation_images_, results->front().findings);
-    const double score = figure(scores, task_.scoring().goal);
+    const double score = figure(scores, goal_.name);
     log::info("The best checkpoint has {} on this validation data", describe(scores));
     progress_.best = std::isnan(score) ? std::nullopt : std::optional(score);
     progress_.scored_on = scored_on_;
     LogRow& row = stored_best_->row;
-    const char* prefix = std::isnan(figure(row, "ema_val_" + task_.scoring().goal)) ? "val_" : "ema_val_";
+    const char* prefix = std::isnan(figure(row, "ema_val_" + goal_.name)) ? "val_" : "ema_val_";
     std::erase_if(row, [](const auto& cell) { return cell.first.find("val_") != std::string::npos; });
     append(row, prefix, scores);
   }
@@ -270,7 +269,7 @@ void Trainer::judge_epoch(Validation validation, const Tally& trained) {
   const char* symptom = is_finite ? examine(true) : kNonFinite;
   const bool is_best = symptom == nullptr && improves_on_best(validation);
   if (is_best && !validation.scores.empty()) {
-    const double score = figure(validation.scores.back(), task_.scoring().goal);
+    const double score = figure(validation.scores.back(), goal_.name);
     if (!std::isnan(score)) progress_.best = score;
     progress_.scored_on = scored_on_;
     if (monitor_) monitor_->review(*validation_images_, std::move(validation.findings));

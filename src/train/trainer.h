@@ -68,6 +68,7 @@ class Trainer {
 
   const TrainOptions& options_;
   const Task& task_;
+  Goal goal_;
   std::vector<Term> terms_;
   const data::Source* validation_images_;
   Cluster& cluster_;

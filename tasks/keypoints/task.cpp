@@ -1,7 +1,9 @@
 // Bottom-up keypoints: every point of an image in one pass, grouped into instances by their embeddings.
+#include "tasks/keypoints/task.h"
+
 #include "base/check.h"
 #include "data/warn.h"
-#include "tasks/built_in.h"
+#include "kiln/task.h"
 #include "tasks/keypoints/coco_layout.h"
 #include "tasks/keypoints/coco_source.h"
 #include "tasks/keypoints/colors.h"
@@ -41,8 +43,10 @@ std::vector<Peak> peaks_of(const Finding& finding) {
   return peaks;
 }
 
-class KeypointTask : public Task {
+class KeypointTask : public Task, public OwnFormat, public OwnPlacement {
  public:
+  KeypointTask() : Task({.class_labels = false}) {}
+
   std::vector<Flag> training_flags() override {
     return {
         {"--zoom", &zoom_, "Least and greatest random factor on the image's size", {0.05, 20}},
@@ -97,8 +101,6 @@ class KeypointTask : public Task {
     bars_flip_ = sides_are_given ? std::nullopt : type_of_unknown_side(setup.classes, mirrored_);
     Task::configure(std::move(setup));
   }
-
-  bool crops_images() const override { return false; }
 
   bool recognizes(const std::string& path) const override { return is_coco(path); }
 
@@ -190,7 +192,7 @@ class KeypointTask : public Task {
             {{"focal", focal}, {"pull", pull}, {"push", push}, {"offset", offset}}};
   }
 
-  Scoring scoring() const override { return {{"ap", "ap50", "ap75", "ar", "pck"}, "ap"}; }
+  Scoring scoring() const override { return {{"ap", "ap50", "ap75", "ar", "pck"}, {"ap", Better::higher}}; }
 
   std::vector<Tensor> outputs(const Scope& scope, Tensor images) const override {
     const Heads maps = heads(scope, normalized(images));
@@ -336,6 +338,6 @@ class KeypointTask : public Task {
 }  // namespace
 }  // namespace kiln::keypoints
 
-std::unique_ptr<kiln::Task> kiln::tasks::keypoints() {
-  return std::make_unique<kiln::keypoints::KeypointTask>();
+void kiln::tasks::register_keypoints() {
+  register_task("keypoints", [] { return std::make_unique<keypoints::KeypointTask>(); });
 }

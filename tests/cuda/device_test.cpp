@@ -108,7 +108,7 @@ TEST_F(Cuda, ASteadyStepNeitherAllocatesNorWaits) {
     ShortRun run(gpu, DType::fp16);
     run.options.ranks = 1;
     const TrainingPrograms programs = run.compile();
-    const SyntheticBatch batch(gpu, run.classifier, run.batch);
+    const SyntheticBatch batch(gpu, *run.classifier.task(), run.batch);
     Learner learner(gpu, programs, run.options, capture);
     learner.restore({programs.layout.initial_values(0)});
     learner.submit(batch.inputs(), {});

@@ -112,7 +112,7 @@ TEST_F(Engines, InferenceHasItsTailsInTheConvolutions) {
     const TrainingPrograms programs = run.compile();
     Learner learner(gpu, programs, run.options, true);
     learner.restore(ShortRun(*cpu_, DType::fp32).run(*cpu_).state);
-    const SyntheticBatch batch(gpu, run.classifier, run.batch);
+    const SyntheticBatch batch(gpu, *run.classifier.task(), run.batch);
     const auto logits = [&](int fused) {
       const Program program = compile_inference(run.classifier.logits(run.batch), programs.layout,
                                                 run.options.trace, {.poison = true});

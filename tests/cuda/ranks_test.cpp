@@ -80,7 +80,7 @@ TEST_F(TwoRanks, OverflowOnOneSkipsTheStepOnBoth) {
     Device& gpu = open();
     const ShortRun run = split_run(gpu, DType::fp16);
     const TrainingPrograms programs = run.compile();
-    const SyntheticBatch batch(gpu, run.classifier, run.batch, run.first_sample);
+    const SyntheticBatch batch(gpu, *run.classifier.task(), run.batch, run.first_sample);
     Learner learner(gpu, programs, run.options, true);
     learner.restore({programs.layout.initial_values(0)});
     const auto step = [&] {

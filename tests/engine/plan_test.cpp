@@ -1,11 +1,11 @@
 // What the compiler makes of a model. None of this needs a device.
 #include <algorithm>
 
-#include "engine/classifier.h"
 #include "engine/fit.h"
 #include "engine/scaling.h"
 #include "kernels/fused_convolution.h"
 #include "kiln/layers.h"
+#include "selftest/classifier.h"
 #include "support/support.h"
 
 namespace kiln {

@@ -1,7 +1,7 @@
 // What the passes make of whole models. The selftest checks the numbers.
 #include <map>
 
-#include "engine/classifier.h"
+#include "selftest/classifier.h"
 #include "support/support.h"
 
 namespace kiln {

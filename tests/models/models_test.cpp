@@ -2,8 +2,8 @@
 #include <cmath>
 #include <map>
 
-#include "engine/classifier.h"
 #include "engine/summary.h"
+#include "selftest/classifier.h"
 #include "support/support.h"
 
 namespace kiln {

@@ -1,20 +1,26 @@
 // Judges what a network has learnt: it is frozen, and each chosen layer feeds a linear classifier of its own.
+#include "tasks/probe/task.h"
+
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <ranges>
 
 #include "base/check.h"
-#include "tasks/built_in.h"
-#include "tasks/ranking.h"
+#include "tasks/classification/ranking.h"
 
 namespace kiln::tasks {
 namespace {
 
 constexpr std::string_view kScope = "probe";
 
+bool is_in_network(const std::string& parameter) { return !parameter.starts_with(kScope); }
+
 class LinearProbe : public RankingTask {
  public:
+  // It takes the whole images, of which counting showed the network a quarter at a time.
+  LinearProbe() : RankingTask({.image_scale = 2, .is_frozen = is_in_network}) {}
+
   std::vector<Flag> model_flags() override {
     return {{"--probe-layers", &layers_, "The layers to classify from [all that the model offers]"}};
   }
@@ -32,11 +38,6 @@ class LinearProbe : public RankingTask {
     Task::configure(std::move(setup));
   }
 
-  // The whole images, of which counting showed the network a quarter at a time.
-  int usual_image_size(int side) const override { return 2 * side; }
-
-  bool is_frozen(const std::string& parameter) const override { return !parameter.starts_with(kScope); }
-
   Loss loss(const Scope& scope, const TaskInputs& batch) const override {
     const std::vector<Tensor> all = logits(scope, normalized(batch.images, batch.mixes));
     Loss loss;
@@ -51,7 +52,7 @@ class LinearProbe : public RankingTask {
 
   // The first three are the mean loss and the best layer's accuracies.
   Scoring scoring() const override {
-    Scoring scoring{{"loss", "top1", "top5"}, "top1"};
+    Scoring scoring{{"loss", "top1", "top5"}, {"top1", Better::higher}};
     for (const std::string& layer : layers_) scoring.names.push_back(layer + "_top1");
     return scoring;
   }
@@ -93,6 +94,8 @@ class LinearProbe : public RankingTask {
 
 }  // namespace
 
-std::unique_ptr<Task> linear_probe() { return std::make_unique<LinearProbe>(); }
+void register_probe() {
+  register_task("probe", [] { return std::make_unique<LinearProbe>(); });
+}
 
 }  // namespace kiln::tasks

@@ -1,6 +1,6 @@
-#include "engine/classifier.h"
+#include "selftest/classifier.h"
 
-#include "tasks/built_in.h"
+#include "tasks/classification/task.h"
 
 namespace kiln {
 

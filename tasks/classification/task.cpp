@@ -1,7 +1,8 @@
 // One label an image, learnt by cross-entropy.
+#include "tasks/classification/task.h"
+
 #include "base/check.h"
-#include "tasks/built_in.h"
-#include "tasks/ranking.h"
+#include "tasks/classification/ranking.h"
 
 namespace kiln::tasks {
 namespace {
@@ -28,7 +29,7 @@ class Classification : public RankingTask {
     return {scores.loss, {{"top1", scores.top1, true}, {"top5", scores.top5, true}}};
   }
 
-  Scoring scoring() const override { return {{"loss", "top1", "top5"}, "top1"}; }
+  Scoring scoring() const override { return {{"loss", "top1", "top5"}, {"top1", Better::higher}}; }
 
   std::vector<Tensor> outputs(const Scope& scope, Tensor images) const override {
     return {logits(scope, images)};
@@ -63,5 +64,9 @@ class Classification : public RankingTask {
 }  // namespace
 
 std::unique_ptr<Task> classification(float smoothing) { return std::make_unique<Classification>(smoothing); }
+
+void register_classification() {
+  register_task("classification", [] { return classification(0.1F); });
+}
 
 }  // namespace kiln::tasks

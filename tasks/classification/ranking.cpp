@@ -1,4 +1,4 @@
-#include "tasks/ranking.h"
+#include "tasks/classification/ranking.h"
 
 #include <algorithm>
 #include <cmath>

@@ -42,6 +42,8 @@ Accuracy accuracy_of(const data::Source& source, std::span<const Finding> findin
 /// A task whose findings hold rankings. One of them is its answer.
 class RankingTask : public Task {
  public:
+  using Task::Task;
+
   std::string describe(const Finding& finding, const std::string& file, bool json) const override;
   Table per_class(const data::Source& source, std::span<const Finding> findings) const override;
   Table per_image(const data::Source& source, std::span<const Finding> findings) const override;

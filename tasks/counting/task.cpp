@@ -1,15 +1,19 @@
 // Learning to count (Noroozi, Pirsiavash and Favaro, 2017): with no labels, a network learns features that
 // add up over the parts of an image.
-#include "kiln/counting.h"
+#include "tasks/counting/task.h"
 
 #include "base/check.h"
-#include "tasks/built_in.h"
+#include "kiln/counting.h"
+#include "kiln/task.h"
 
 namespace kiln::tasks {
 namespace {
 
 class Counting : public Task {
  public:
+  // The loss pairs images up, and the model sees a quarter of one at a time.
+  Counting() : Task({.class_labels = false, .batch_multiple = 2, .image_scale = 2}) {}
+
   std::vector<Flag> training_flags() override {
     return {{"--margin", &margin_, "Squared distance that two images' counts are pushed to", {0, 1e9}}};
   }
@@ -26,13 +30,10 @@ class Counting : public Task {
     Task::configure(std::move(setup));
   }
 
-  int usual_image_size(int side) const override { return 2 * side; }
-  int batch_multiple() const override { return 2; }
-
   data::Dataset open(const data::DatasetOptions& options) override {
     data::DatasetOptions unlabelled = options;
     unlabelled.allow_unlabelled = true;
-    return {.train = data::open_dataset(unlabelled).train};
+    return {.train = Task::open(unlabelled).train};
   }
 
   std::vector<data::Field> fields() const override { return {{DType::int32}}; }
@@ -70,6 +71,8 @@ class Counting : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> counting() { return std::make_unique<Counting>(); }
+void register_counting() {
+  register_task("counting", [] { return std::make_unique<Counting>(); });
+}
 
 }  // namespace kiln::tasks

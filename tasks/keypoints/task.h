@@ -1,0 +1,7 @@
+#pragma once
+
+namespace kiln::tasks {
+
+void register_keypoints();
+
+}  // namespace kiln::tasks

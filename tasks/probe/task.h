@@ -1,0 +1,7 @@
+#pragma once
+
+namespace kiln::tasks {
+
+void register_probe();
+
+}  // namespace kiln::tasks
