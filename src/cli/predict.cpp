@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct Flags {
+struct PredictFlags {
   CheckpointFlags model;
   std::vector<std::string> files;
   std::string image_root;
@@ -28,7 +28,7 @@ struct Flags {
   bool json = false;
 };
 
-std::unique_ptr<data::Source> images_of(const Flags& flags, const Task& task) {
+std::unique_ptr<data::Source> images_of(const PredictFlags& flags, const Task& task) {
   const auto* format = task.as<OwnFormat>();
   if (flags.files.size() > 1 || format == nullptr || !format->recognizes(flags.files[0]))
     return std::make_unique<data::FileList>(flags.files);
@@ -55,7 +55,7 @@ const OwnFormat& result_format(const Task& task) {
 }
 
 // An earlier file of results starts as this one does, or is one of no findings.
-void check_results(const Flags& flags, const OwnFormat& format, const data::Source& images,
+void check_results(const PredictFlags& flags, const OwnFormat& format, const data::Source& images,
                    const std::string& results) {
   constexpr size_t kTellingBytes = 14;
   const std::string blank = format.results(images, std::vector<Finding>(images.size()));
@@ -65,7 +65,7 @@ void check_results(const Flags& flags, const OwnFormat& format, const data::Sour
   check_output("--results", flags.results, {.mark = is_blank ? "" : results.substr(0, kTellingBytes)});
 }
 
-void check_outputs(const Flags& flags, const Task& task, const data::Source& images) {
+void check_outputs(const PredictFlags& flags, const Task& task, const data::Source& images) {
   if (!flags.results.empty()) check_results(flags, result_format(task), images, "");
   if (flags.pictures.empty()) return;
   require(task.can_draw(), "--draw: this model's task has nothing to draw");
@@ -100,7 +100,7 @@ void draw(const train::TrainedModel& model, const data::Source& images, std::spa
 }
 
 // An unreadable image is reported and fails the command, but does not cost the others their answers.
-int predict(const Flags& flags) {
+int predict(const PredictFlags& flags) {
   const Execution execution = flags.execution.open();
   const train::TrainedModel model = flags.model.load();
   const std::unique_ptr<data::Source> images = images_of(flags, *model.task);
@@ -126,7 +126,7 @@ int predict(const Flags& flags) {
 }  // namespace
 
 Command predict_command() {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<PredictFlags>();
   return {
       .name = "predict",
       .summary = "Print what a model finds in each image: for a classifier, the five likeliest classes",
