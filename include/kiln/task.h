@@ -56,6 +56,9 @@ struct TaskTraits {
   /// Whether a training batch has `labels` and `mixes`, made from each image's class, --mixup and --cutmix.
   /// Any other target is one of the task's fields.
   bool class_labels = true;
+  /// Whether the task trains the model's own logits, one for each class, and adds no layers. Only then can
+  /// the model be exported, and do the defaults for fine-tuning apply.
+  bool is_plain_classifier = false;
   /// What a rank's batch size must be a multiple of, for a loss that compares images.
   int batch_multiple = 1;
   /// A sample's height and width over those that the model usually sees, unless a flag sets them.

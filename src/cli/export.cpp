@@ -43,7 +43,7 @@ void check_folder(const fs::path& folder) {
 
 int export_model(const ExportFlags& flags) {
   const train::TrainedModel model = flags.model.load();
-  require(model.card.task == "classification",
+  require(model.task->traits().is_plain_classifier,
           "timm has no model for the {} task; {} already holds its weights as safetensors", model.card.task,
           flags.model.path());
   for (const fs::path& target : {fs::path(flags.output), fs::path(flags.output) / train::kTimmWeights}) {

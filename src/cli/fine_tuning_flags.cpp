@@ -104,11 +104,10 @@ void FineTuningFlags::choose_rates(const train::TrainOptions& run, Cluster& clus
   if (rule == "nesterov" || rule == "momentum") choose_for_sgd();
 }
 
-train::FineTuningOptions FineTuningFlags::choose_update(const train::TrainOptions& run,
-                                                        const std::string& task, Cluster& cluster) {
+train::FineTuningOptions FineTuningFlags::choose_update(const train::TrainOptions& run, Cluster& cluster) {
   // After --warm-start, and in other tasks, much of the model may be new.
-  applies_ = !run.initial_checkpoint.empty() && run.warm_start.empty() && task == "classification" &&
-             !scratch_defaults_;
+  applies_ = !run.initial_checkpoint.empty() && run.warm_start.empty() &&
+             run.task->traits().is_plain_classifier && !scratch_defaults_;
   if (applies_) {
     choose_rates(run, cluster);
     if (!is_given("warmup-prefix")) offer("warmup-epochs", fmt::format("{:g}", kShareOfWarmUp * run.epochs));

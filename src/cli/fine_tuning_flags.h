@@ -16,8 +16,7 @@ class FineTuningFlags {
   std::vector<FlagGroup> watched(std::vector<FlagGroup> groups);
 
   /// Sets the flags of the update and the schedule, so call it before those are resolved.
-  train::FineTuningOptions choose_update(const train::TrainOptions& run, const std::string& task,
-                                         Cluster& cluster);
+  train::FineTuningOptions choose_update(const train::TrainOptions& run, Cluster& cluster);
   /// Then sets the batch size and the crop's strength, in their flags and in `run`, and prints every choice.
   void choose_input(train::TrainOptions& run, int64_t images, int ranks);
 

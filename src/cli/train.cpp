@@ -231,13 +231,12 @@ int run_training(TrainFlags& flags) {
   check_early(flags.train);
   check_output_is_no_data(flags);
   const Execution execution = flags.execution.open();
-  flags.train.fine_tuning = flags.fine_tuning.choose_update(
-      flags.train, flags.tasks.name_for(find_model(flags.train.card.model)), execution.cluster);
-  flags.train.update = flags.optimizer.resolve();
-  flags.train.schedule = flags.schedule.resolve(flags.train.update.rule, flags.train.epochs);
   const std::optional<train::ModelCard> inherited =
       flags.resumed_card ? flags.resumed_card : train::inherited_card(flags.train, execution.cluster);
   flags.train.task = task_of(flags, inherited);
+  flags.train.fine_tuning = flags.fine_tuning.choose_update(flags.train, execution.cluster);
+  flags.train.update = flags.optimizer.resolve();
+  flags.train.schedule = flags.schedule.resolve(flags.train.update.rule, flags.train.epochs);
   const data::Dataset dataset = flags.train.task->open(flags.dataset);
   train::train(resolve(flags, dataset, inherited, execution.cluster.size()), dataset, execution,
                flags.stop.value());

@@ -1,5 +1,5 @@
 kiln_layer(engine COLD
-  PUBLIC kiln_ops kiln_models kiln_tasks)
+  PUBLIC kiln_ops kiln_models kiln_task)
 foreach(backend CPU CUDA)
   if(KILN_${backend})
     string(TOLOWER ${backend} layer)

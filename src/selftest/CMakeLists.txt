@@ -1,2 +1,2 @@
 kiln_layer(selftest COLD
-  PUBLIC kiln_engine kiln_reference)
+  PUBLIC kiln_engine kiln_reference kiln_tasks)

@@ -9,7 +9,8 @@ namespace {
 
 class Classification : public RankingTask {
  public:
-  explicit Classification(float smoothing) : smoothing_(smoothing) {}
+  explicit Classification(float smoothing)
+      : RankingTask({.is_plain_classifier = true}), smoothing_(smoothing) {}
 
   std::vector<Flag> training_flags() override {
     return {{"--smoothing", &smoothing_, "Label smoothing", {0, 1}},

@@ -1,4 +1,5 @@
 #include "on_standin.h"
+#include "tasks/classification/task.h"
 #include "train/train.h"
 
 namespace kiln::selftest {
@@ -25,7 +26,7 @@ TEST_F(Logging, AddsNoBlockingCallOrAllocationToAStep) {
     const testing::TempDir folder;
     train::TrainOptions options{
         .card = {.model = "cifar_resnet8", .classes = {"a", "b"}, .preprocessing = {8, 1, 1}},
-        .task = make_task("classification"),
+        .task = tasks::classification(0.1F),
         .epochs = 1,
         .epoch_size = 2 * steps,
         .output = folder / "run",

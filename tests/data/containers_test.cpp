@@ -243,7 +243,7 @@ TEST_F(EveryFormat, GivesTheSameBatches) {
       const Batch batch = loader.next();
       EXPECT_EQ(batch.bad, 0);
       Bytes contents(batch.pixels.begin(), batch.pixels.end());
-      for (const ClassTarget& target : batch.targets) contents.push_back(target.label);
+      for (const Sample& sample : batch.samples) contents.push_back(sample.label);
       return contents;
     };
     for (const char* path : {"list.txt", "all.tar", "shards"})

@@ -44,7 +44,7 @@ class Pictures : public Source {
 };
 
 LoaderOptions small(LoaderOptions options) {
-  // Small enough to be quick, and large enough that a batch is several tasks.
+  // Small enough to be quick, and large enough that a batch is several chunks.
   options.preprocessing.size = 128;
   return options;
 }
@@ -55,9 +55,9 @@ struct Taken {
   int bad = 0;
 
   void add(const Batch& batch) {
-    const size_t bytes = batch.pixels.size() / batch.targets.size();
+    const size_t bytes = batch.samples[0].pixels.shape().bytes();
     for (int i = 0; i < batch.count(); ++i) {
-      indices.push_back(batch.indices[i]);
+      indices.push_back(batch.samples[i].index);
       images.push_back(
           std::hash<std::string_view>()({reinterpret_cast<const char*>(&batch.pixels[i * bytes]), bytes}));
     }
@@ -177,27 +177,33 @@ TEST(Training, AWorkersFailureResurfaces) {
   EXPECT_THROW(train(source, {.batch_size = 8}, 1), std::logic_error);
 }
 
-TEST(Training, MixedTargetsNameThePartnerThatIsReallyThere) {
+TEST(Training, CollatesEachBatchOnceAndOnlyWhenItIsWhole) {
   const Pictures source(33, {4});
-  Loader loader(
-      source,
-      small({.augmentation = {.mixing = {.mixup_alpha = 1, .cutmix_alpha = 1, .per = Mixing::Per::sample}},
-             .batch_size = 33}));
+  const auto prepare = [](Original& original, const Sample& sample) {
+    original.crop(sample.pixels);
+    sample.field<int32_t>(0)[0] = sample.label;
+  };
+  const auto add_up = [](std::span<const Sample> batch, const BatchPosition&) {
+    for (const Sample& sample : batch.subspan(1))
+      batch[0].field<int32_t>(0)[0] += sample.field<int32_t>(0)[0];
+  };
+  Loader loader(source, small({.batch_size = 33,
+                               .workers = 8,
+                               .fields = {{DType::int32}},
+                               .prepare = prepare,
+                               .collate = add_up}));
   loader.start();
-  const Batch batch = loader.next();
-  int blended = 0;
-  int cut = 0;
-  for (int i = 0; i < 33; ++i) {
-    const ImageMix mix = batch.mixes[i];
-    const int box = (mix.right - mix.left) * (mix.bottom - mix.top);
-    EXPECT_EQ(batch.targets[i].label, batch.indices[i]);
-    EXPECT_FLOAT_EQ(batch.targets[i].weight, box > 0 ? 1 - box / 16384.0 : mix.weight);
-    if (batch.targets[i].weight == 1) continue;
-    EXPECT_EQ(mix.partner, 32 - i);
-    EXPECT_EQ(batch.targets[i].other_label, batch.indices[32 - i]);
-    ++(box > 0 ? cut : blended);
+  for (int step = 0; step < 20; ++step) {
+    const Batch batch = loader.next();
+    int64_t total = 0;
+    for (const Sample& sample : batch.samples) total += sample.index;
+    EXPECT_EQ(batch.samples[0].field<int32_t>(0)[0], total);
   }
-  EXPECT_GT(std::min(blended, cut), 8);
+}
+
+TEST(Training, AFailureToCollateResurfaces) {
+  const auto refuse = [](std::span<const Sample>, const BatchPosition&) { throw std::logic_error("no"); };
+  EXPECT_THROW(train(Pictures(8), {.batch_size = 8, .collate = refuse}, 1), std::logic_error);
 }
 
 TEST(Training, MemoryIsTakenUpFrontAndStaysFlat) {
@@ -248,10 +254,8 @@ TEST(Evaluation, ScoresEachImageOnceAtAnyBatchSizeAndRanks) {
         for (int64_t step = 0; step < loader.steps_per_epoch(); ++step) {
           const Batch batch = loader.next();
           taken.add(batch);
-          for (int i = 0; i < batch_size; ++i) {
-            const bool is_scored = i < batch.count() && batch.indices[i] != 1;
-            EXPECT_EQ(batch.targets[i].label, is_scored ? batch.indices[i] : kNoLabel);
-          }
+          for (const Sample& sample : batch.samples)
+            EXPECT_EQ(sample.label, sample.index == 1 ? kNoLabel : sample.index);
         }
         EXPECT_TRUE(fails_with([&] { loader.next(); }, {"past its end"}));
       }

@@ -235,19 +235,5 @@ TEST(Augment, ErasingCoversItsShareAtItsRate) {
   EXPECT_NEAR(erased, 200, 40);
 }
 
-TEST(Augment, MixupWeightsFollowTheBetaDistribution) {
-  Random random(0, RandomUse::mix);
-  constexpr int kDraws = 20000;
-  for (const double alpha : {0.001, 0.2, 1.0, 4.0}) {
-    double variance = 0;
-    for (int i = 0; i < kDraws; ++i) {
-      const double weight = random_mix({.mixup_alpha = alpha}, {8, 8}, 1, random).weight;
-      ASSERT_TRUE(weight >= 0.5 && weight <= 1) << weight;
-      variance += (weight - 0.5) * (weight - 0.5) / kDraws;
-    }
-    EXPECT_NEAR(variance * (8 * alpha + 4), 1, 0.03) << alpha;
-  }
-}
-
 }  // namespace
 }  // namespace kiln::data

@@ -5,6 +5,7 @@
 #include "engine/summary.h"
 #include "selftest/classifier.h"
 #include "support/support.h"
+#include "tasks/built_in.h"
 
 namespace kiln {
 namespace {
@@ -30,6 +31,7 @@ TEST(Models, HaveThePublishedParameterCounts) {
 }
 
 TEST(Models, PoseHrNetsHaveTheRecipesParameters) {
+  register_built_in_tasks();
   const auto count = [](const char* name, int types) {
     const std::unique_ptr<Task> task = make_task("keypoints");
     task->configure({.model = find_model(name), .options = {.classes = types}, .image_size = 64});
@@ -46,6 +48,7 @@ TEST(Models, AlexNetHasTheRecipesParametersAndProbeFeatures) {
   view.options.classes = 1000;
   EXPECT_EQ(view.layout().trainable_count(), 34'066'792);
 
+  register_built_in_tasks();
   const std::unique_ptr<Task> probe = make_task("probe");
   probe->configure({.model = view.model, .image_size = 256});
   const ParameterLayout layout = layout_of(*probe);

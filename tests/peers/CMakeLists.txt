@@ -1,13 +1,13 @@
 add_executable(step_driver step_driver.cpp)
 kiln_warnings(step_driver)
 target_compile_options(step_driver PRIVATE -O0)
-target_link_libraries(step_driver PRIVATE kiln_train)
+target_link_libraries(step_driver PRIVATE kiln_train kiln_selftest)
 target_include_directories(step_driver PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 
 add_executable(counting_driver counting_driver.cpp)
 kiln_warnings(counting_driver)
 target_compile_options(counting_driver PRIVATE -O0)
-target_link_libraries(counting_driver PRIVATE kiln_train)
+target_link_libraries(counting_driver PRIVATE kiln_train kiln_tasks)
 
 add_executable(own_models own_models.cpp)
 kiln_warnings(own_models)

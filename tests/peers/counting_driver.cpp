@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "engine/execution.h"
 #include "kiln/counting.h"
+#include "tasks/counting/task.h"
 #include "train/checkpoint.h"
 #include "train/flat_tensors.h"
 
@@ -18,6 +19,7 @@ io::TensorFile step(io::TensorFile in) {
   const io::StoredTensor images = in.tensors.extract("images").mapped();
   const io::StoredTensor numbers = in.tensors.extract("methods").mapped();
   const auto batch = static_cast<int>(images.shape.at(0));
+  tasks::register_counting();
   const std::unique_ptr<Task> task = make_task("counting");
   apply_settings(in.metadata, task->model_flags());
   apply_settings(in.metadata, task->training_flags());
@@ -35,9 +37,7 @@ io::TensorFile step(io::TensorFile in) {
 
   const std::vector<uint8_t> pixels(images.values.begin(), images.values.end());
   const std::vector<int32_t> methods(numbers.values.begin(), numbers.values.end());
-  const std::vector<ClassTarget> targets(batch);
-  const std::vector<ImageMix> mixes(batch);
-  learner.submit(std::array<const void*, 4>{pixels.data(), targets.data(), mixes.data(), methods.data()}, {});
+  learner.submit(std::array<const void*, 2>{pixels.data(), methods.data()}, {});
   const StepReport report = learner.collect().value();
 
   io::TensorFile out{.tensors = {{"loss", {{}, {report.sums[kLossSlot]}}}}};

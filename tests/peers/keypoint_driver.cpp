@@ -12,9 +12,10 @@
 #include "graph/autograd.h"
 #include "io/safetensors.h"
 #include "selftest/trial.h"
+#include "task/batches.h"
 #include "tasks/keypoints/coco_source.h"
 #include "tasks/keypoints/metrics.h"
-#include "tasks/loading.h"
+#include "tasks/keypoints/task.h"
 
 namespace kiln::keypoints {
 namespace {
@@ -39,6 +40,7 @@ io::TensorFile loss(const std::string& annotations, const io::TensorFile& in) {
   const int batch = static_cast<int>(shape[0]);
   const int size = 4 * static_cast<int>(shape[1]);
 
+  tasks::register_keypoints();
   const std::unique_ptr<Task> task = make_task("keypoints");
   const data::Dataset dataset = task->open({.data = annotations, .allow_unlabelled = true});
   task->configure({.model = {.task = "keypoints", .features = [&](const auto&...) { return maps; }},
@@ -57,7 +59,8 @@ io::TensorFile loss(const std::string& annotations, const io::TensorFile& in) {
                                      std::vector(samples.pixels.begin(), samples.pixels.end()))};
   for (size_t f = 0; f < task->fields().size(); ++f) {
     std::vector<std::byte> bytes;
-    for (int i = 0; i < batch; ++i) std::ranges::copy(samples.sample(i).fields[f], std::back_inserter(bytes));
+    for (int i = 0; i < batch; ++i)
+      std::ranges::copy(samples.samples[i].fields[f], std::back_inserter(bytes));
     inputs.fields.push_back(trial.feed_bytes({DType::uint8, {batch, std::ssize(bytes) / batch}}, bytes));
   }
   const Loss traced = task->loss(Scope(trial.graph()), inputs);
@@ -72,7 +75,9 @@ io::TensorFile loss(const std::string& annotations, const io::TensorFile& in) {
 
   io::TensorFile out;
   for (size_t i = 0; const auto& [name, tensor] : wanted) out.tensors[name] = stored(values[i++]);
-  out.tensors["order"] = stored(samples.indices);
+  std::vector<int64_t> order(batch);
+  std::ranges::transform(samples.samples, order.begin(), &data::Sample::index);
+  out.tensors["order"] = stored(order);
   return out;
 }
 

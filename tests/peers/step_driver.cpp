@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "engine/execution.h"
 #include "kiln/batch.h"
+#include "selftest/classifier.h"
 #include "tensor_train/tensor_train.h"
 #include "train/checkpoint.h"
 #include "train/flat_tensors.h"

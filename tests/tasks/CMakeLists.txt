@@ -1,1 +1,1 @@
-kiln_test(tasks SOURCES coco_test.cpp keypoints_test.cpp LINK kiln_tasks)
+kiln_test(tasks SOURCES batches_test.cpp coco_test.cpp keypoints_test.cpp LINK kiln_tasks)

@@ -5,6 +5,7 @@
 #include "data/inspect.h"
 #include "kiln/task.h"
 #include "support/support.h"
+#include "tasks/built_in.h"
 #include "tasks/keypoints/coco_file.h"
 #include "tasks/keypoints/coco_source.h"
 
@@ -115,6 +116,8 @@ TEST(Coco, ACategoryForEachJointIsRefused) {
 
 class CocoFolder : public ::testing::Test {
  protected:
+  CocoFolder() { register_built_in_tasks(); }
+
   void put(const fs::path& path, std::string_view bytes) const {
     fs::create_directories((dir_ / path).parent_path());
     write_file(dir_ / path, bytes);
@@ -127,7 +130,7 @@ class CocoFolder : public ::testing::Test {
 
   data::Dataset open(const fs::path& path, const std::string& image_root = "") const {
     const std::unique_ptr<Task> task = make_task("keypoints");
-    EXPECT_TRUE(task->recognizes(dir_ / path));
+    EXPECT_TRUE(task->as<OwnFormat>()->recognizes(dir_ / path));
     return task->open({.data = dir_ / path, .image_root = image_root, .allow_unlabelled = true});
   }
 
@@ -166,7 +169,7 @@ TEST_F(CocoFolder, ImagesElsewhereNeedTheirRoot) {
 
 TEST_F(CocoFolder, OtherJsonBesideClassFoldersIsNotTakenForIt) {
   put("metadata.json", R"({"images": 7})");
-  EXPECT_FALSE(make_task("keypoints")->recognizes(dir_.path()));
+  EXPECT_FALSE(make_task("keypoints")->as<OwnFormat>()->recognizes(dir_.path()));
 }
 
 TEST_F(CocoFolder, AnImageThatIsMissingOrOfAnotherSizeIsBad) {
