@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "support/support.h"
+#include "kiln/error.h"
 #include "task/class_labels.h"
 
 namespace kiln {
