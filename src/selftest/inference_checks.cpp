@@ -77,7 +77,7 @@ double changing_weights_error(Device& device, DType precision) {
   CompiledStep compiled(state, programs, run.options, true);
   Stepper stepper(compiled);
   state.restore({programs.layout.initial_values(0)});
-  const SyntheticBatch batch(device, run.classifier, run.batch);
+  const SyntheticBatch batch(device, *run.classifier.task(), run.batch);
   const auto inputs = batch.inputs();
 
   std::vector<std::unique_ptr<Plan>> plans;

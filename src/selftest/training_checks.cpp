@@ -49,7 +49,7 @@ double noise_key_error(Device& device, Cluster&) {
   CompiledStep compiled(state, programs, run.options, true);
   Stepper stepper(compiled);
   state.restore({programs.layout.initial_values(0)});
-  const SyntheticBatch batch(device, run.classifier, run.batch);
+  const SyntheticBatch batch(device, *run.classifier.task(), run.batch);
   const auto loss = [&](kernels::NoiseKey key) {
     stepper.submit(batch.inputs(), {.noise = key});
     return stepper.collect().value().sums[kLossSlot];

@@ -108,7 +108,7 @@ TEST_F(Cuda, ASteadyStepNeitherAllocatesNorWaits) {
     ShortRun run(gpu, DType::fp16);
     run.options.ranks = 1;
     const TrainingPrograms programs = run.compile();
-    const SyntheticBatch batch(gpu, run.classifier, run.batch);
+    const SyntheticBatch batch(gpu, *run.classifier.task(), run.batch);
     TrainingState state(gpu, programs, run.options);
     CompiledStep compiled(state, programs, run.options, capture);
     Stepper stepper(compiled);

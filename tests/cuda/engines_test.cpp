@@ -114,7 +114,7 @@ TEST_F(Engines, InferenceHasItsTailsInTheConvolutions) {
     TrainingState state(gpu, programs, run.options);
     const CompiledStep compiled(state, programs, run.options, true);
     state.restore(ShortRun(*cpu_, DType::fp32).run(*cpu_).state);
-    const SyntheticBatch batch(gpu, run.classifier, run.batch);
+    const SyntheticBatch batch(gpu, *run.classifier.task(), run.batch);
     const auto logits = [&](int fused) {
       const Program program = compile_inference(run.classifier.logits(run.batch), programs.layout,
                                                 run.options.trace, {.poison = true});
