@@ -48,6 +48,10 @@ def test_data(folder):
     follow("docs/data.md", folder)
 
 
+def test_tasks(folder):
+    follow("docs/tasks.md", folder)
+
+
 def test_counting(folder):
     follow("docs/counting.md", folder)
 
