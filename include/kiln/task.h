@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "kiln/flag.h"
-#include "kiln/model.h"
+#include "kiln/model_description.h"
 #include "kiln/task_capabilities.h"
 #include "kiln/task_data.h"
 #include "kiln/task_reporting.h"
@@ -16,20 +16,8 @@
 
 namespace kiln {
 
-/// The model and its input, as flags, the data or a checkpoint have settled them.
-struct TaskSetup {
-  Model model;
-  ModelOptions options;
-  int image_size;
-  int channels = 3;
-  Normalization normalization = {};
-  float bn_epsilon = 1e-5F;
-  /// What the outputs stand for: classes, or what a task has in their place. `options.classes` is their
-  /// number.
-  data::Classes classes = {};
-
-  data::ImageShape input_shape() const { return {image_size, image_size, channels}; }
-};
+/// What a task is configured with.
+using TaskSetup = ModelDescription;
 
 /// A training batch on the device.
 struct TaskInputs {

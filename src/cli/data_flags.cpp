@@ -155,8 +155,7 @@ TrainingInput TrainingInputFlags::open() const {
   options.seed = seed;
 
   setup.options.classes = std::max(static_cast<int>(opened.classes.size()), 1);
-  setup.image_size = options.preprocessing.size;
-  setup.channels = options.preprocessing.channels;
+  setup.preprocessing = options.preprocessing;
   task->configure(std::move(setup));
   options = for_task(std::move(options), *task);
   return {std::move(task), std::move(opened), std::move(options)};

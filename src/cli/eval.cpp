@@ -53,7 +53,7 @@ int evaluate(const EvalFlags& flags) {
     throw UsageError("--per-class-csv and --per-image-csv name the same file");
   const train::TrainedModel model = flags.model.load();
   data::DatasetOptions dataset = flags.dataset;
-  dataset.timm_order = model.card.is_from_timm;
+  dataset.timm_order = model.is_from_timm;
   const std::unique_ptr<data::Source> source = model.task->open_for_evaluation(dataset);
   const Task& task = *model.task;
   if (execution.cluster.is_root()) {

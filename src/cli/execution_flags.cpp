@@ -105,15 +105,14 @@ TaskSetup WorkloadFlags::setup() const {
   const int outputs = classes.value_or(found.default_classes);
   return {.model = found,
           .options = options_for_timing(found, outputs),
-          .image_size = image_size.value_or(found.default_image_size),
-          .channels = channels,
+          .preprocessing = {.size = image_size.value_or(found.default_image_size), .channels = channels},
           .classes = data::numbered_classes(outputs)};
 }
 
 std::unique_ptr<Task> WorkloadFlags::task() const {
   std::unique_ptr<Task> made = tasks->make(tasks->name_for(find_model(model)));
   TaskSetup own = setup();
-  if (!image_size) own.image_size *= made->traits().image_scale;
+  if (!image_size) own.preprocessing.size *= made->traits().image_scale;
   made->configure(std::move(own));
   check_batch(*made, batch);
   return made;

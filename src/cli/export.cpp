@@ -52,7 +52,7 @@ int export_model(const ExportFlags& flags) {
   }
   check_folder(flags.output);
   train::write_timm_folder(flags.output, model.card, model.weights);
-  log::info("Wrote a {} of {} classes to {}", model.card.model, model.card.classes.size(), flags.output);
+  log::info("Wrote a {} of {} classes to {}", model.card.model.name, model.card.classes.size(), flags.output);
   return 0;
 }
 

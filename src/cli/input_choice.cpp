@@ -32,19 +32,18 @@ void keep_whole_images(const data::Survey& survey, data::Preprocessing& defaults
 }
 
 // Those of --initial-checkpoint, or else the usual ones for the model and the format of the data.
-train::ModelCard first_defaults(const RunInput& run) {
+ModelDescription first_defaults(const RunInput& run) {
   data::Preprocessing usual = train::usual_preprocessing(run.model);
   usual.size *= run.task.traits().image_scale;
   usual.alpha = data::Alpha::grey;
   if (run.dataset.train->raw_shape()) usual = data::default_preprocessing(*run.dataset.train);
-  train::ModelCard card = run.inherited.value_or(train::ModelCard{.preprocessing = usual});
+  ModelDescription card = run.inherited.value_or(ModelDescription{.preprocessing = usual});
   if (card.task != run.task_name) {  // Another task sees its images another way.
     card.preprocessing.size = usual.size;
     card.preprocessing.crop_pct = usual.crop_pct;
     card.preprocessing.crop_mode = usual.crop_mode;
   }
-  card.test_view = {};  // It was found for the weights as they were.
-  card.is_from_timm = false;
+  card.validation = {};  // It was found for the weights as they were.
   // The weights may be another model's.
   std::erase_if(card.options.values,
                 [&](const auto& entry) { return find_option(run.model, entry.first) == nullptr; });
@@ -66,8 +65,8 @@ data::Preprocessing suited_to(const data::Survey& survey, data::Preprocessing de
   return defaults;
 }
 
-train::ModelCard choose_card(const RunInput& run, Cluster& cluster) {
-  train::ModelCard card = run.resumed ? *run.resumed : first_defaults(run);
+ModelDescription choose_card(const RunInput& run, Cluster& cluster) {
+  ModelDescription card = run.resumed ? *run.resumed : first_defaults(run);
   const data::ImageShape stored_shape = card.preprocessing.shape();
   const PreprocessingFlags& flags = run.flags.preprocessing();
 
@@ -78,7 +77,7 @@ train::ModelCard choose_card(const RunInput& run, Cluster& cluster) {
   card.preprocessing = suited_to(survey, card.preprocessing, run.task, flags, run.augmentation);
 
   card.task = run.task_name;
-  card.model = run.model.name;
+  card.model = run.model;
   card.classes = run.dataset.classes;
   run.flags.apply(card);
   run.flags.warn_of_idle_flags(card, run.task);

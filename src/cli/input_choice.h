@@ -23,12 +23,12 @@ struct RunInput {
   const CardFlags& flags;
   const AugmentationFlags& augmentation;
   int workers = 0;
-  std::optional<train::ModelCard> inherited = {};  ///< Of --initial-checkpoint.
+  std::optional<ModelDescription> inherited = {};  ///< Of --initial-checkpoint.
   /// Of the run that is being resumed. Neither the data nor `inherited` changes it; a flag can.
-  std::optional<train::ModelCard> resumed = {};
+  std::optional<ModelDescription> resumed = {};
 };
 
 /// Every rank calls this together, and gets the same card.
-train::ModelCard choose_card(const RunInput& run, Cluster& cluster);
+ModelDescription choose_card(const RunInput& run, Cluster& cluster);
 
 }  // namespace kiln::cli

@@ -17,9 +17,9 @@ std::array<float, 3> per_channel(const std::vector<double>& values, std::string_
   return {at(0), at(1), at(2)};
 }
 
-void take_test_view(train::ModelCard& card) {
-  card.preprocessing.size = card.test_view.size.value_or(card.preprocessing.size);
-  card.preprocessing.crop_pct = card.test_view.crop_pct.value_or(card.preprocessing.crop_pct);
+void take_validation(ModelDescription& card) {
+  if (card.validation.size) card.preprocessing.size = card.validation.size->width;
+  card.preprocessing.crop_pct = card.validation.crop_pct.value_or(card.preprocessing.crop_pct);
 }
 
 }  // namespace
@@ -50,13 +50,13 @@ Flag CardFlags::normalize_flag() {
           {"channel", "position", "image"}};
 }
 
-void CardFlags::apply(train::ModelCard& card) const {
+void CardFlags::apply(ModelDescription& card) const {
   using Per = Normalization::Per;
   const data::Preprocessing stored =
       std::exchange(card.preprocessing, preprocessing_.over(card.preprocessing));
   // An export must not keep test settings that would override the flags.
   if (card.preprocessing.size != stored.size || card.preprocessing.crop_pct != stored.crop_pct)
-    card.test_view = {};
+    card.validation = {};
   Normalization& normalization = card.normalization;
   if (!mean_.empty()) normalization.mean = per_channel(mean_, "--mean");
   if (!deviation_.empty()) normalization.deviation = per_channel(deviation_, "--std");
@@ -69,17 +69,17 @@ void CardFlags::apply(train::ModelCard& card) const {
   }
   card.preprocessing.border_color = data::color_of(normalization.mean);
   card.bn_epsilon = static_cast<float>(bn_epsilon_.value_or(card.bn_epsilon));
-  options_.apply(find_model(card.model), card.options);
+  options_.apply(card.model, card.options);
 }
 
-void CardFlags::warn_of_idle_flags(const train::ModelCard& card, const Task& task) const {
+void CardFlags::warn_of_idle_flags(const ModelDescription& card, const Task& task) const {
   preprocessing_.warn_of_idle_flags(task);
   given_.warn_unless(card.normalization.per == Normalization::Per::channel, {"mean", "std"},
                      "on the normalisation, which is not by channel");
 }
 
 Flag CheckpointFlags::train_size_flag() {
-  takes_test_view_ = true;
+  takes_validation_ = true;
   return {"--use-train-size", &use_train_size_,
           "Ignore test_input_size and test_crop_pct in timm's config.json"};
 }
@@ -103,13 +103,13 @@ train::TrainedModel CheckpointFlags::load() const {
   train::TrainedModelOptions options = options_;
   if (use_ema_ || no_ema_)
     options.which = use_ema_ ? train::WhichWeights::average : train::WhichWeights::live;
-  options.adjust = [&](train::ModelCard& card, Task& task) {
-    const bool has_test_view = card.test_view.size || card.test_view.crop_pct;
-    const bool tests = has_test_view && takes_test_view_ && !use_train_size_;
-    if (use_train_size_ && !has_test_view)
+  options.adjust = [&](ModelDescription& card, Task& task) {
+    const bool has_validation = card.validation.size || card.validation.crop_pct;
+    const bool tests = has_validation && takes_validation_ && !use_train_size_;
+    if (use_train_size_ && !has_validation)
       data::warn_on_first_rank("--use-train-size has no effect, as the model has no other size for tests");
-    if (tests) take_test_view(card);
-    card_.options().check(find_model(card.model));
+    if (tests) take_validation(card);
+    card_.options().check(card.model);
     card_.apply(card);
     card_.warn_of_idle_flags(card, task);
     if (tests) {

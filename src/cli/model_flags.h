@@ -8,7 +8,8 @@
 
 namespace kiln::cli {
 
-/// What a ModelCard holds. The defaults come from the data or a checkpoint, so are known only after parsing.
+/// What a ModelDescription holds. The defaults come from the data or a checkpoint, so are known only after
+/// parsing.
 class CardFlags {
  public:
   explicit CardFlags(OptionFlags::Kinds kinds) : options_(kinds) {}
@@ -20,8 +21,8 @@ class CardFlags {
 
   const PreprocessingFlags& preprocessing() const { return preprocessing_; }
   const OptionFlags& options() const { return options_; }
-  void apply(train::ModelCard& card) const;
-  void warn_of_idle_flags(const train::ModelCard& card, const Task& task) const;
+  void apply(ModelDescription& card) const;
+  void warn_of_idle_flags(const ModelDescription& card, const Task& task) const;
 
  private:
   GivenFlags given_;
@@ -49,7 +50,7 @@ class CheckpointFlags {
   bool use_ema_ = false;
   bool no_ema_ = false;
   CardFlags card_{OptionFlags::Kinds::stored};
-  bool takes_test_view_ = false;
+  bool takes_validation_ = false;
   bool use_train_size_ = false;
   TaskFlags tasks_{TaskFlags::Kinds::model};
 };

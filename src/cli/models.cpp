@@ -17,7 +17,9 @@ std::vector<LayerSummary> layers_of(const TaskSetup& setup) {
   return summarize([&](Graph& graph) {
     graph.set_layer("input");
     const Tensor images = normalize_images(
-        graph.input({DType::uint8, {1, setup.image_size, setup.image_size, setup.channels}}), {});
+        graph.input({DType::uint8,
+                     {1, setup.preprocessing.size, setup.preprocessing.size, setup.preprocessing.channels}}),
+        {});
     if (setup.model.forward) {
       setup.model.forward(Scope(graph), images, setup.options);
     } else {
@@ -47,7 +49,7 @@ void list_models(ModelsFlags flags) {
     rows.push_back({{"name", name}, {"parameters", total.parameters}, {"flops", total.flops}});
     if (flags.json) continue;
     fmt::print("{:<22}{:>12}{:>9.2f}{:>9}{:>7}\n", name, total.parameters, 1e-9 * total.flops,
-               setup.options.classes, setup.image_size);
+               setup.options.classes, setup.preprocessing.size);
   }
   if (flags.json) print_json(rows);
 }
@@ -86,7 +88,7 @@ void describe_model(const ModelsFlags& flags) {
                        {"parameters", total.parameters},
                        {"flops", total.flops},
                        {"classes", setup.options.classes},
-                       {"image_size", setup.image_size},
+                       {"image_size", setup.preprocessing.size},
                        {"options", json_of_options(setup.model)},
                        {"layers", rows}});
   }

@@ -30,24 +30,25 @@ struct TrainFlags {
   FineTuningFlags fine_tuning;
   std::string time_limit;
   std::optional<train::StopRequest> stop;
-  std::optional<train::ModelCard> resumed_card;
+  std::optional<ModelDescription> resumed_card;
 };
 
 FlagGroup run_flags(TrainFlags& flags) {
   train::TrainOptions& train = flags.train;
-  return {"Run",
-          {{.names = "--model", .target = &train.card.model, .help = "See 'kiln models'", .required = true},
-           flags.tasks.choice_flag(),
-           {.names = "--output",
-            .target = &train.output,
-            .help = "Folder of the run; one that holds a checkpoint is resumed, with its own flags",
-            .required = true},
-           {"--epochs", &train.epochs, "Passes over the training set", {1, 1'000'000}},
-           {"--epoch-size", &train.epoch_size, "Images to an epoch [those of the training set]", {.min = 1}},
-           {"--val-every", &train.validation_interval, "Epochs between validations", {1, 1'000'000}},
-           {"-b,--batch-size", &train.loader.batch_size, "Images per rank", kBatchRange},
-           {"--grad-accum-steps", &train.accumulation, "Batches to an update", {1, 65536}},
-           {"--seed", &flags.seed, "Of the first weights, the order and the augmentation", kNotNegative}}};
+  return {
+      "Run",
+      {{.names = "--model", .target = &train.card.model.name, .help = "See 'kiln models'", .required = true},
+       flags.tasks.choice_flag(),
+       {.names = "--output",
+        .target = &train.output,
+        .help = "Folder of the run; one that holds a checkpoint is resumed, with its own flags",
+        .required = true},
+       {"--epochs", &train.epochs, "Passes over the training set", {1, 1'000'000}},
+       {"--epoch-size", &train.epoch_size, "Images to an epoch [those of the training set]", {.min = 1}},
+       {"--val-every", &train.validation_interval, "Epochs between validations", {1, 1'000'000}},
+       {"-b,--batch-size", &train.loader.batch_size, "Images per rank", kBatchRange},
+       {"--grad-accum-steps", &train.accumulation, "Batches to an update", {1, 65536}},
+       {"--seed", &flags.seed, "Of the first weights, the order and the augmentation", kNotNegative}}};
 }
 
 FlagGroup transfer_flags(train::TrainOptions& train) {
@@ -114,21 +115,21 @@ std::vector<FlagGroup> all_flags(TrainFlags& flags) {
 train::Settings settings_of(TrainFlags& flags) {
   train::Settings settings = train::settings_of(flags.tasks.flags_of(*flags.train.task));
   for (const FlagGroup& group : all_flags(flags)) settings.merge(train::settings_of(group.flags));
-  settings["task"] = fmt::format("\"{}\"", flags.tasks.name_for(find_model(flags.train.card.model)));
+  settings["task"] = fmt::format("\"{}\"", flags.tasks.name_for(find_model(flags.train.card.model.name)));
   return settings;
 }
 
-std::unique_ptr<Task> task_of(const TrainFlags& flags, const std::optional<train::ModelCard>& inherited) {
-  const std::string name = flags.tasks.name_for(find_model(flags.train.card.model));
+std::unique_ptr<Task> task_of(const TrainFlags& flags, const std::optional<ModelDescription>& inherited) {
+  const std::string name = flags.tasks.name_for(find_model(flags.train.card.model.name));
   std::unique_ptr<Task> task =
-      inherited && inherited->task == name ? inherited->make_task() : make_task(name);
+      inherited && inherited->task == name ? train::make_described_task(*inherited) : make_task(name);
   flags.tasks.apply(*task, name);
   return task;
 }
 
-train::ModelCard card_of(const TrainFlags& flags, const data::Dataset& dataset,
-                         const std::optional<train::ModelCard>& inherited) {
-  const Model model = find_model(flags.train.card.model);
+ModelDescription card_of(const TrainFlags& flags, const data::Dataset& dataset,
+                         const std::optional<ModelDescription>& inherited) {
+  const Model model = find_model(flags.train.card.model.name);
   return choose_card({.model = model,
                       .task = *flags.train.task,
                       .task_name = flags.tasks.name_for(model),
@@ -142,9 +143,9 @@ train::ModelCard card_of(const TrainFlags& flags, const data::Dataset& dataset,
 }
 
 train::TrainOptions resolve(TrainFlags& flags, const data::Dataset& dataset,
-                            const std::optional<train::ModelCard>& inherited, int ranks) {
+                            const std::optional<ModelDescription>& inherited, int ranks) {
   train::TrainOptions options = flags.train;
-  const train::ModelCard& card = options.card = card_of(flags, dataset, inherited);
+  const ModelDescription& card = options.card = card_of(flags, dataset, inherited);
 
   data::LoaderOptions& loader = options.loader;
   loader.seed = flags.seed;
@@ -172,7 +173,7 @@ void check_output_is_no_data(const TrainFlags& flags) {
 // Before the data's index is built, which can take minutes.
 void check_early(const TrainFlags& flags) {
   const train::TrainOptions& train = flags.train;
-  flags.card.options().check(find_model(train.card.model));
+  flags.card.options().check(find_model(train.card.model.name));
   if (train.initial_checkpoint.empty() && (train.fine_tune || !train.warm_start.empty())) {
     throw UsageError(fmt::format("{} needs the weights to start from; name them with --initial-checkpoint",
                                  train.fine_tune ? "--fine-tune" : "--warm-start"));
@@ -195,7 +196,7 @@ int run_training(TrainFlags& flags) {
   check_early(flags);
   check_output_is_no_data(flags);
   const Execution execution = flags.execution.open();
-  const std::optional<train::ModelCard> inherited =
+  const std::optional<ModelDescription> inherited =
       flags.resumed_card ? flags.resumed_card : train::inherited_card(flags.train, execution.cluster);
   flags.train.task = task_of(flags, inherited);
   flags.train.fine_tuning = flags.fine_tuning.choose_update(flags.train, execution.cluster);

@@ -59,7 +59,7 @@ Workload model_workload(const std::string& model, int batch, std::optional<int> 
   const std::shared_ptr<Task> task = make_task(found.task);
   task->configure({.model = found,
                    .options = options_for_timing(found, found.default_classes),
-                   .image_size = image_size.value_or(found.default_image_size),
+                   .preprocessing = {.size = image_size.value_or(found.default_image_size)},
                    .classes = data::numbered_classes(found.default_classes)});
   batch = usable_batch(*task, batch);
   const auto trace = [task, batch](Graph& graph) {

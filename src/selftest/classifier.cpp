@@ -6,7 +6,7 @@ namespace kiln {
 
 std::shared_ptr<const Task> Classifier::task(float smoothing) const {
   std::unique_ptr<Task> task = tasks::classification(smoothing);
-  task->configure({model, options, image_size, channels, normalization, bn_epsilon});
+  task->configure(*this);
   return task;
 }
 

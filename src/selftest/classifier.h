@@ -5,13 +5,9 @@
 
 namespace kiln {
 
-struct Classifier {
-  Model model;
-  ModelOptions options;
-  int image_size;
-  int channels = 3;
-  Normalization normalization = {};
-  float bn_epsilon = 1e-5F;
+struct Classifier : ModelDescription {
+  Classifier(Model network, ModelOptions chosen, int image_size)
+      : ModelDescription{std::move(network), std::move(chosen), {.size = image_size}} {}
 
   /// The metrics of `objective`, as places in a StepReport.
   static constexpr int kTop1Slot = kFirstMetricSlot;

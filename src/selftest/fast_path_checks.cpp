@@ -28,7 +28,7 @@ Tensor bottleneck_net(const Scope& s, Tensor x, const ModelOptions& options) {
 // One step, before rounding has had time to grow.
 ShortRun one_step(const Device& device, DType precision, const Model& model, int image_size) {
   ShortRun run(device, precision);
-  run.classifier = {.model = model, .options = {.classes = 10}, .image_size = image_size};
+  run.classifier = {model, {.classes = 10}, image_size};
   run.steps = 1;
   return run;
 }

@@ -63,7 +63,7 @@ double part_difference(const ShortRun::Result& actual, const ShortRun::Result& e
 }  // namespace
 
 ShortRun::ShortRun(const Device& device, DType precision)
-    : classifier{.model = {small_resnet}, .options = {.classes = 5}, .image_size = 14},
+    : classifier{{small_resnet}, {.classes = 5}, 14},
       options{.trace = {.precision = precision, .target = device.target()},
               .update = {.weight_decay = 1e-3F, .average_decay = 0.9F},
               .bucket_bytes = 4096} {

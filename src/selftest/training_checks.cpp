@@ -64,9 +64,7 @@ double noise_key_error(Device& device, Cluster&) {
 // On a net that is deep enough to be cut, and has dropout inside its blocks.
 double recomputation_error(Device& device, Cluster&) {
   ShortRun run(device, DType::fp32);
-  run.classifier = {.model = find_model("wrn_16_1"),
-                    .options = {.classes = 5, .values = {{"drop_rate", 0.3}}},
-                    .image_size = 8};
+  run.classifier = {find_model("wrn_16_1"), {.classes = 5, .values = {{"drop_rate", 0.3}}}, 8};
   run.steps = 2;
   const TrainingPrograms plain = run.compile();
   run.options.compile = {.poison = true, .recompute = true};

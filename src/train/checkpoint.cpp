@@ -122,17 +122,17 @@ io::TensorFile encode_snapshot(const ParameterLayout& layout, const Snapshot& st
   return file;
 }
 
-io::TensorFile encode_weights(const ModelCard& card, const ParameterLayout& layout,
+io::TensorFile encode_weights(const ModelDescription& card, const ParameterLayout& layout,
                               std::span<const float> weights) {
   io::TensorFile file = encode_snapshot(layout, {{weights.begin(), weights.end()}});
-  file.metadata[kModelKey] = format_card(card);
+  file.metadata[kModelKey] = format_description(card);
   return file;
 }
 
-io::TensorFile encode_checkpoint(const ModelCard& card, const ParameterLayout& layout, const Snapshot& state,
-                                 const Progress& progress) {
+io::TensorFile encode_checkpoint(const ModelDescription& card, const ParameterLayout& layout,
+                                 const Snapshot& state, const Progress& progress) {
   io::TensorFile file = encode_snapshot(layout, state);
-  file.metadata[kModelKey] = format_card(card);
+  file.metadata[kModelKey] = format_description(card);
   file.metadata[kProgressKey] = one_line(encode(progress));
   return file;
 }
@@ -146,9 +146,9 @@ Checkpoint::Checkpoint(io::TensorFile file, std::string name)
           kCheckpointVersion);
 }
 
-std::optional<ModelCard> Checkpoint::card() const {
+std::optional<ModelDescription> Checkpoint::card() const {
   if (!file_.metadata.contains(kModelKey)) return std::nullopt;
-  return parse_card(file_.metadata.at(kModelKey), name_);
+  return parse_description(file_.metadata.at(kModelKey), name_);
 }
 
 Progress Checkpoint::progress() const { return decode(file_, name_, kProgressKey, decode_progress); }

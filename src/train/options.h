@@ -2,15 +2,15 @@
 
 #include "data/loader.h"
 #include "engine/step.h"
+#include "train/description.h"
 #include "train/fine_tuning.h"
-#include "train/model_card.h"
 #include "train/progress.h"
 #include "train/schedule.h"
 
 namespace kiln::train {
 
 struct TrainOptions {
-  ModelCard card;
+  ModelDescription card;
   std::shared_ptr<Task> task;  ///< With its flags set; `train` configures it from the card.
   data::LoaderOptions loader;  ///< With the batch size of one rank, and the run's seed.
   int epochs = 90;

@@ -73,11 +73,11 @@ std::optional<StoredCheckpoint> choose_checkpoint(const TrainOptions& options, c
 
 std::vector<float> first_weights(const TrainOptions& options, const ParameterLayout& layout) {
   if (options.initial_checkpoint.empty()) return layout.initial_values(options.loader.seed);
-  const StoredModel source = read_stored_model(options.initial_checkpoint, options.card.model);
+  const StoredModel source = read_stored_model(options.initial_checkpoint, options.card.model.name);
   WarmStart start = warm_start(options, layout, source);
   const fs::path report = fs::path(options.output) / "warm_start.txt";
   write_file(report, start.report);
-  log::info("Starting from {}; {} lists every tensor{}", source.description, report.string(), start.summary);
+  log::info("Starting from {}; {} lists every tensor{}", source.origin, report.string(), start.summary);
   return std::move(start.weights);
 }
 
@@ -112,8 +112,8 @@ StartingPoint resume(const TrainOptions& options, const ParameterLayout& layout,
     log::info("Using --batch-size {} in place of {}, to keep the run's global batch of {}",
               progress.global_batch / batches, options.loader.batch_size, progress.global_batch);
   }
-  if (const std::optional<ModelCard> card = checkpoint.card();
-      card && format_card(*card) != format_card(options.card)) {
+  if (const std::optional<ModelDescription> card = checkpoint.card();
+      card && format_description(*card) != format_description(options.card)) {
     log::warn("{} was trained with other preprocessing, class names or model options than this run's",
               checkpoint.name());
   }
@@ -177,19 +177,22 @@ std::optional<StoredRun> stored_run(const std::string& output, const std::string
     const Checkpoint checkpoint = open(*stored);
     const Settings settings = settings_to_inherit(checkpoint.progress());
     require(checkpoint.card().has_value(), "{} does not say which model it holds", checkpoint.name());
-    facts = {{"name", checkpoint.name()}, {"settings", settings}, {"card", format_card(*checkpoint.card())}};
+    facts = {{"name", checkpoint.name()},
+             {"settings", settings},
+             {"card", format_description(*checkpoint.card())}};
   }
   facts = OrderedJson::parse(cluster.broadcast_text(text_of(facts)));
   if (facts.is_null()) return std::nullopt;
-  return StoredRun{facts["settings"].get<Settings>(), parse_card(facts["card"], facts["name"])};
+  return StoredRun{facts["settings"].get<Settings>(), parse_description(facts["card"], facts["name"])};
 }
 
-std::optional<ModelCard> inherited_card(const TrainOptions& options, Cluster& cluster) {
+std::optional<ModelDescription> inherited_card(const TrainOptions& options, Cluster& cluster) {
   if (options.initial_checkpoint.empty()) return std::nullopt;
   const std::string text =
-      cluster.is_root() ? format_card(read_stored_model(options.initial_checkpoint, options.card.model).card)
-                        : "";
-  return parse_card(cluster.broadcast_text(text), options.initial_checkpoint);
+      cluster.is_root()
+          ? format_description(read_stored_model(options.initial_checkpoint, options.card.model.name).card)
+          : "";
+  return parse_description(cluster.broadcast_text(text), options.initial_checkpoint);
 }
 
 StartingPoint find_starting_point(const TrainOptions& options, const data::Dataset& dataset,
@@ -220,7 +223,7 @@ StartingPoint find_starting_point(const TrainOptions& options, const data::Datas
     fs::remove(folder->path() / kUnstableCheckpoint);
 
   if (dataset.validation) {
-    const std::string card = format_card(options.card);
+    const std::string card = format_description(options.card);
     start.scored_on = at_root(cluster, data::content_fingerprint, *dataset.validation) +
                       checksum(std::as_bytes(std::span(card)));
   }

@@ -22,7 +22,7 @@ fs::path weights_file(const fs::path& path) {
 }
 
 // The number of classes and of channels show in the shapes of the last and the first layer.
-ModelCard guess_card(const Checkpoint& checkpoint, const std::string& name) {
+ModelDescription guess_card(const Checkpoint& checkpoint, const std::string& name) {
   require(!name.empty(), "{} does not say which model it holds; name it with --model", checkpoint.name());
   const Model model = find_model(name);
   const auto extent = [&](const std::string& tensor, size_t axis) -> int64_t {
@@ -31,15 +31,14 @@ ModelCard guess_card(const Checkpoint& checkpoint, const std::string& name) {
     return has_axis ? found->second.shape[axis] : 0;
   };
   const int64_t outputs = extent(model.head + ".weight", 0);
-  ModelCard card{.model = model.name,
-                 .classes = data::numbered_classes(outputs > 0 && outputs <= data::kMaxClasses
-                                                       ? static_cast<int>(outputs)
-                                                       : model.default_classes),
-                 .preprocessing = usual_preprocessing(model),
-                 .options = timm_options(model.name),
-                 .is_from_timm = true};
+  const int classes =
+      outputs > 0 && outputs <= data::kMaxClasses ? static_cast<int>(outputs) : model.default_classes;
+  ModelDescription card{.model = model,
+                        .options = timm_options(model.name),
+                        .preprocessing = usual_preprocessing(model),
+                        .classes = data::numbered_classes(classes)};
   const std::unique_ptr<Task> task = make_task(model.task);
-  task->configure(card.setup());
+  configure(*task, card);
   if (extent(first_layer(layout_of(*task)) + ".weight", 1) == 1) card.preprocessing.channels = 1;
   return card;
 }
@@ -99,7 +98,7 @@ StoredModel read_stored_model(const fs::path& path, const std::string& model, Wh
     require(!tensors.tensors.empty(), "--use-ema: {} was trained without --model-ema-decay", file.string());
   }
   if (!tensors.metadata.contains("kiln.version")) unwrap(tensors);
-  const std::string description = fmt::format(
+  const std::string origin = fmt::format(
       "the {} in {}{}",
       takes_average ? "EMA"
       : is_of_run   ? "live weights"
@@ -107,13 +106,14 @@ StoredModel read_stored_model(const fs::path& path, const std::string& model, Wh
       file.string(), is_of_run ? fmt::format(", after {} epoch(s)", progress.history.size()) : "");
 
   Checkpoint checkpoint(std::move(tensors), file);
-  std::optional<ModelCard> card = checkpoint.card();
+  std::optional<ModelDescription> card = checkpoint.card();
+  const bool is_from_timm = !card;
   if (const fs::path config = file.parent_path() / kTimmConfig;
       file.filename() == kTimmWeights && fs::exists(config)) {
     card = read_timm_config(config, card);
   }
   if (!card) card = guess_card(checkpoint, model);
-  return {std::move(checkpoint), std::move(*card), description};
+  return {std::move(checkpoint), std::move(*card), origin, is_from_timm};
 }
 
 }  // namespace kiln::train

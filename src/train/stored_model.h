@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "train/checkpoint.h"
+#include "train/description.h"
 
 namespace kiln::train {
 
@@ -15,8 +16,9 @@ enum class WhichWeights { usual, live, average };
 
 struct StoredModel {
   Checkpoint checkpoint;  ///< The chosen weights are its live ones, under the model's own names.
-  ModelCard card;
-  std::string description;  ///< "the EMA in runs/a/best.safetensors, after 7 epoch(s)"
+  ModelDescription card;
+  std::string origin;  ///< "the EMA in runs/a/best.safetensors, after 7 epoch(s)"
+  bool is_from_timm;   ///< Whether anyone but kiln wrote the weights.
 };
 
 /// `path` is a kiln checkpoint, a run's folder (for its best one), a timm folder, or a bare timm file.

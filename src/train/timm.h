@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "train/model_card.h"
+#include "train/description.h"
 
 namespace kiln::train {
 
@@ -22,9 +22,11 @@ inline constexpr float kTimmBnEpsilon = 1e-5F;
 ModelOptions timm_options(const std::string& model);
 
 /// `exported` is the card in the weights' metadata, if kiln wrote them; it gives what the file cannot say.
-ModelCard read_timm_config(const std::filesystem::path& path, const std::optional<ModelCard>& exported);
+ModelDescription read_timm_config(const std::filesystem::path& path,
+                                  const std::optional<ModelDescription>& exported);
 
 /// `weights` is a flat buffer of the card's model.
-void write_timm_folder(const std::filesystem::path& folder, ModelCard card, std::span<const float> weights);
+void write_timm_folder(const std::filesystem::path& folder, ModelDescription card,
+                       std::span<const float> weights);
 
 }  // namespace kiln::train

@@ -29,13 +29,14 @@ void move_to_timms_epsilon(io::TensorFile& file, float epsilon) {
   }
 }
 
-float leaky_slope_of(const ModelCard& card) {
-  return completed(find_model(card.model), card.options).number("leaky_slope");
+float leaky_slope_of(const ModelDescription& card) {
+  return completed(card.model, card.options).number("leaky_slope");
 }
 
 // config.json cannot give a leaky ReLU its slope. It can ask for a PReLU, whose slope is a tensor.
-bool needs_prelu(const ModelCard& card) {
-  return card.model.starts_with("darknet") && leaky_slope_of(card) != static_cast<float>(kTimmLeakySlope);
+bool needs_prelu(const ModelDescription& card) {
+  return card.model.name.starts_with("darknet") &&
+         leaky_slope_of(card) != static_cast<float>(kTimmLeakySlope);
 }
 
 void add_prelu_slopes(io::TensorFile& file, const ParameterLayout& layout, float slope) {
@@ -52,10 +53,11 @@ OrderedJson per_channel(const std::array<float, 3>& values, int channels) {
   return list;
 }
 
-OrderedJson config_of(const ModelCard& card, const ParameterLayout& layout, const io::TensorFile& file) {
+OrderedJson config_of(const ModelDescription& card, const ParameterLayout& layout,
+                      const io::TensorFile& file) {
   const data::Preprocessing& input = card.preprocessing;
-  const std::string head = find_model(card.model).head;
-  OrderedJson config{{"architecture", card.model}, {"num_classes", card.classes.size()}};
+  const std::string head = card.model.head;
+  OrderedJson config{{"architecture", card.model.name}, {"num_classes", card.classes.size()}};
   if (const auto last = file.tensors.find(head + ".weight"); last != file.tensors.end())
     config["num_features"] = last->second.shape.at(1);
   if (!data::are_numbered(card.classes)) config["label_names"] = card.classes;
@@ -70,9 +72,9 @@ OrderedJson config_of(const ModelCard& card, const ParameterLayout& layout, cons
                               {"num_classes", card.classes.size()},
                               {"first_conv", first_layer(layout)},
                               {"classifier", head}};
-  if (const std::optional<int> size = card.test_view.size)
-    config["pretrained_cfg"]["test_input_size"] = {input.channels, *size, *size};
-  if (const std::optional<double> share = card.test_view.crop_pct)
+  if (const std::optional<ImageSize> size = card.validation.size)
+    config["pretrained_cfg"]["test_input_size"] = {input.channels, size->height, size->width};
+  if (const std::optional<double> share = card.validation.crop_pct)
     config["pretrained_cfg"]["test_crop_pct"] = *share;
   // timm refuses a field of pretrained_cfg that it does not know, and passes over one out here.
   config["kiln"] = {{"alpha", data::kAlphaRules[input.alpha]}, {"exif", input.exif}};
@@ -93,9 +95,9 @@ std::string class_map_of(const data::Classes& classes) {
   return text;
 }
 
-void warn_of_what_timm_lacks(const ModelCard& card) {
-  if (!timm_has(card.model))
-    log::warn("timm has no {}; loading it there needs your own definition", card.model);
+void warn_of_what_timm_lacks(const ModelDescription& card) {
+  if (!timm_has(card.model.name))
+    log::warn("timm has no {}; loading it there needs your own definition", card.model.name);
   if (card.normalization.per != Normalization::Per::channel) {
     log::warn("timm normalises by channel, which this model was not trained with; do it outside timm");
   }
@@ -103,16 +105,16 @@ void warn_of_what_timm_lacks(const ModelCard& card) {
 
 }  // namespace
 
-void write_timm_folder(const fs::path& folder, ModelCard card, std::span<const float> weights) {
+void write_timm_folder(const fs::path& folder, ModelDescription card, std::span<const float> weights) {
   std::error_code error;
   fs::create_directories(folder, error);
   require(!error, "cannot create --output {}: {}", folder.string(), error.message());
   warn_of_what_timm_lacks(card);
 
   const float epsilon = card.bn_epsilon;
-  if (timm_has(card.model)) card.bn_epsilon = kTimmBnEpsilon;
-  const std::unique_ptr<Task> task = card.make_task();
-  task->configure(card.setup());
+  if (timm_has(card.model.name)) card.bn_epsilon = kTimmBnEpsilon;
+  const std::unique_ptr<Task> task = make_described_task(card);
+  configure(*task, card);
   const ParameterLayout layout = layout_of(*task);
   io::TensorFile file = encode_weights(card, layout, weights);
   if (epsilon != card.bn_epsilon) move_to_timms_epsilon(file, epsilon);

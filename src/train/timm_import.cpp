@@ -58,9 +58,10 @@ data::Preprocessing preprocessing_of(const Json& input, const Json& own, data::P
   return preprocessing;
 }
 
-TestView test_view_of(const Json& input) {
+ValidationView validation_of(const Json& input) {
   const std::optional<data::ImageShape> shape = shape_of(input, "test_input_size");
-  return {shape ? std::optional(shape->width) : std::nullopt, share_of(input, "test_crop_pct")};
+  return {shape ? std::optional<ImageSize>({shape->height, shape->width}) : std::nullopt,
+          share_of(input, "test_crop_pct")};
 }
 
 std::array<float, 3> per_channel(const Json& input, const char* key, const std::array<float, 3>& fallback) {
@@ -94,13 +95,13 @@ void check_model_arguments(const Json& arguments, bool from_kiln) {
   }
 }
 
-ModelCard card_of(const Json& config, const std::optional<ModelCard>& exported) {
-  ModelCard card = exported.value_or(
-      ModelCard{.preprocessing = {.alpha = data::Alpha::drop}, .bn_epsilon = kTimmBnEpsilon});
+ModelDescription card_of(const Json& config, const std::optional<ModelDescription>& exported) {
+  ModelDescription card = exported.value_or(
+      ModelDescription{.preprocessing = {.alpha = data::Alpha::drop}, .bn_epsilon = kTimmBnEpsilon});
   const auto architecture = field<std::string>(config, "architecture", "");
   require(!architecture.empty(), "it names no architecture, so it is not timm's");
-  card.model = architecture.substr(0, architecture.find('.'));  // Less the tag of the weights.
-  if (!exported) card.options = timm_options(card.model);
+  card.model = model_named(architecture.substr(0, architecture.find('.')));  // Less the tag of the weights.
+  if (!exported) card.options = timm_options(card.model.name);
 
   // Old files hold these fields at the top level.
   const Json input = field(config, "pretrained_cfg", config);
@@ -109,8 +110,7 @@ ModelCard card_of(const Json& config, const std::optional<ModelCard>& exported) 
   check_model_arguments(field(config, "model_args", Json::object()), exported.has_value());
   card.classes = classes_of(config, input);
   card.preprocessing = preprocessing_of(input, field(config, "kiln", Json::object()), card.preprocessing);
-  card.is_from_timm = !exported;
-  card.test_view = test_view_of(input);
+  card.validation = validation_of(input);
   // timm leaves input_size at three channels when a model is made with another number.
   if (field(field(config, "model_args", Json::object()), "in_chans", 3) == 1) card.preprocessing.channels = 1;
   Normalization& normalization = card.normalization;
@@ -128,7 +128,8 @@ ModelOptions timm_options(const std::string& model) {
   return {.values = {{"leaky_slope", kTimmLeakySlope}}};
 }
 
-ModelCard read_timm_config(const std::filesystem::path& path, const std::optional<ModelCard>& exported) {
+ModelDescription read_timm_config(const std::filesystem::path& path,
+                                  const std::optional<ModelDescription>& exported) {
   const std::string text = read_text(path);
   try {
     return card_of(parse_json<Json>(text), exported);

@@ -7,15 +7,16 @@
 namespace kiln::train {
 
 TrainedModel::TrainedModel(const TrainedModelOptions& options) {
-  const auto [checkpoint, stored, description] =
+  const auto [checkpoint, stored, origin, from_timm] =
       read_stored_model(options.checkpoint, options.model, options.which);
   card = stored;
-  card.model = find_model(card.model).name;
-  require(options.model.empty() || find_model(options.model).name == card.model,
-          "{} holds a {}, not the {} of --model", checkpoint.name(), card.model, options.model);
-  task = data::naming(options.checkpoint, [&] { return card.make_task(); });
+  card.model = find_model(card.model.name);
+  is_from_timm = from_timm;
+  require(options.model.empty() || find_model(options.model).name == card.model.name,
+          "{} holds a {}, not the {} of --model", checkpoint.name(), card.model.name, options.model);
+  task = data::naming(options.checkpoint, [&] { return make_described_task(card); });
   if (options.adjust) options.adjust(card, *task);
-  data::naming(options.checkpoint, [&] { task->configure(card.setup()); });
+  data::naming(options.checkpoint, [&] { configure(*task, card); });
   require(!task->scoring().names.empty(),
           "{} was trained for {}, which has no answers to give; start another run from it with "
           "--initial-checkpoint",
@@ -23,7 +24,7 @@ TrainedModel::TrainedModel(const TrainedModelOptions& options) {
   weights = checkpoint.flat(layout_of(*task));
   if (checkpoint.card() && checkpoint.has_training_state())
     training_fingerprint = checkpoint.progress().data_fingerprint;
-  log::info("Using {}", description);
+  log::info("Using {}", origin);
 }
 
 std::unique_ptr<Plan> plan_outputs(const Task& task, std::span<const float> weights, int batch,

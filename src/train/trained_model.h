@@ -16,7 +16,7 @@ struct TrainedModelOptions {
   std::string model;  ///< For a file that does not say which model it holds.
   WhichWeights which = WhichWeights::usual;
   /// Overrides what the file says, before the task is configured and the weights are fitted.
-  std::function<void(ModelCard&, Task&)> adjust = {};
+  std::function<void(ModelDescription&, Task&)> adjust = {};
 };
 
 /// A model's weights, its card and its task, for evaluation and prediction.
@@ -29,8 +29,9 @@ struct TrainedModel {
                       const Execution& execution) const;
 
   std::unique_ptr<Task> task;
-  ModelCard card;
+  ModelDescription card;
   std::vector<float> weights;
+  bool is_from_timm = false;
   std::optional<uint64_t> training_fingerprint;  ///< Of the images that it was trained on, if that is known.
 };
 

@@ -44,10 +44,10 @@ bool follows_classes(const Shape& in_file, const Shape& in_model, size_t classes
 }
 
 // The tensors that have a row for each class: those that grow when there is one class more.
-std::set<std::string> class_tensors(ModelCard card, const ParameterLayout& layout) {
+std::set<std::string> class_tensors(ModelDescription card, const ParameterLayout& layout) {
   card.classes = data::numbered_classes(static_cast<int>(card.classes.size()) + 1);
   const std::unique_ptr<Task> task = make_task(card.task);
-  task->configure(card.setup());
+  configure(*task, card);
   std::set<std::string> names;
   const ParameterLayout grown = layout_of(*task);
   for (const Parameter& parameter : layout.parameters()) {
@@ -100,14 +100,14 @@ std::string list(const Outcomes& outcomes) {
 WarmStart warm_start(const TrainOptions& options, const ParameterLayout& layout, const StoredModel& stored) {
   const Checkpoint& source = stored.checkpoint;
   const io::TensorFile& file = source.file();
-  const std::string head = find_model(options.card.model).head + ".";
+  const std::string head = options.card.model.head + ".";
   // Weights that were trained for another task share a trunk at most.
-  const bool changes_task = source.card().value_or(ModelCard{}).task != options.card.task;
+  const bool changes_task = stored.card.task != options.card.task;
   const bool is_partial = changes_task || !options.warm_start.empty();
   const NameFilter is_chosen =
       options.warm_start.empty() ? nullptr : names_matching(options.warm_start, layout, "--warm-start");
   const data::Classes& classes = options.card.classes;
-  const bool is_unnamed = stored.card.is_from_timm && data::are_numbered(stored.card.classes) &&
+  const bool is_unnamed = stored.is_from_timm && data::are_numbered(stored.card.classes) &&
                           stored.card.classes.size() == classes.size() && !data::are_numbered(classes);
   const data::Classes stored_classes =
       is_unnamed && !options.fine_tune && !changes_task ? data::in_timm_order(classes) : stored.card.classes;
@@ -155,7 +155,7 @@ WarmStart warm_start(const TrainOptions& options, const ParameterLayout& layout,
     (may_go ? outcomes["unused, as the model lacks it"] : misfits.foreign).push_back(name);
   }
   misfits.require_none(source.name(), "; --warm-start REGEX loads a part");
-  require(loaded_any || is_chosen, "{} shares no tensor with a {}", source.name(), options.card.model);
+  require(loaded_any || is_chosen, "{} shares no tensor with a {}", source.name(), options.card.model.name);
   require(loaded_any, "--warm-start '{}' matches no tensor to load from {}", options.warm_start,
           source.name());
   return {std::move(weights), summarize(outcomes), list(outcomes)};

@@ -23,8 +23,8 @@ class Counting : public Task {
   }
 
   void configure(TaskSetup setup) override {
-    require(setup.image_size % 2 == 0, "counting cuts an image into quarters, so --img-size {} must be even",
-            setup.image_size);
+    require(setup.preprocessing.size % 2 == 0,
+            "counting cuts an image into quarters, so --img-size {} must be even", setup.preprocessing.size);
     require(bool(setup.model.forward), "{} gives no single vector of features to count", setup.model.name);
     setup.options.classes = features_;
     Task::configure(std::move(setup));

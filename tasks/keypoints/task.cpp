@@ -89,7 +89,7 @@ class KeypointTask : public Task, public OwnFormat, public OwnPlacement {
   void configure(TaskSetup setup) override {
     require(setup.model.features && setup.model.task == "keypoints",
             "{} has no keypoint heads; use a model such as pose_hrnet_w32", setup.model.name);
-    require(setup.image_size % kStride == 0, "keypoints need an --img-size that is a multiple of {}",
+    require(setup.preprocessing.size % kStride == 0, "keypoints need an --img-size that is a multiple of {}",
             kStride);
     require(zoom_.size() == 2 && zoom_[0] <= zoom_[1], "--zoom takes two numbers, the smaller first");
     setup.classes.resize(setup.options.classes);  // A benchmark's have no names.
@@ -156,7 +156,7 @@ class KeypointTask : public Task, public OwnFormat, public OwnPlacement {
   void prepare(data::Original& original, const data::Sample& sample) const override {
     const data::Augmentation* augmentation = original.augmentation();
     const bool augments = augmentation != nullptr && augmentation->enabled;
-    const Placement placement(original.size(), setup().image_size,
+    const Placement placement(original.size(), setup().preprocessing.size,
                               augments ? random_pose(augmentation->hflip, original.random()) : Pose{});
     placement.paint(original, sample.pixels);
     sample.field<data::Size>(kImageSize)[0] = original.size();
@@ -169,7 +169,7 @@ class KeypointTask : public Task, public OwnFormat, public OwnPlacement {
   }
 
   void invent(Random& random, const data::Sample& sample) const override {
-    const int side = setup().image_size;
+    const int side = setup().preprocessing.size;
     std::vector instances(std::min(capacity_, 4), Instance{Points(types())});
     for (Instance& instance : instances) {
       for (std::optional<Point>& point : instance.points)
@@ -201,7 +201,7 @@ class KeypointTask : public Task, public OwnFormat, public OwnPlacement {
 
   Finding interpret(std::span<const std::span<const float>> outputs,
                     const data::Sample& sample) const override {
-    const Placement placement(sample.field<data::Size>(kImageSize)[0], setup().image_size);
+    const Placement placement(sample.field<data::Size>(kImageSize)[0], setup().preprocessing.size);
     return finding_of(find_peaks({types(), outputs[0], outputs[1], outputs[2]}, placement, lower_threshold(),
                                  most_peaks()));
   }
@@ -272,8 +272,8 @@ class KeypointTask : public Task, public OwnFormat, public OwnPlacement {
   Heads heads(const Scope& scope, Tensor input) const {
     const NamedTensors maps = setup().model.features(scope, input, setup().options);
     const auto head = [&](const char* name, int channels) {
-      const Shape shape{input.shape()[0], setup().image_size / kStride, setup().image_size / kStride,
-                        channels};
+      const Shape shape{input.shape()[0], setup().preprocessing.size / kStride,
+                        setup().preprocessing.size / kStride, channels};
       require(maps.contains(name) && maps.at(name).shape() == shape, "{} has no {} map named '{}'",
               setup().model.name, to_string(shape), name);
       return maps.at(name);

@@ -59,7 +59,7 @@ TEST_F(Engines, FusedOnesTrainAsThePlainPathDoes) {
 TEST_F(Engines, FusedOnesWorkWithRecomputationAndTheSideStream) {
   Device& gpu = open_with(FusedFault::none);
   ShortRun run(gpu, DType::fp16);
-  run.classifier = {.model = find_model("cifar_resnet14"), .options = {.classes = 5}, .image_size = 8};
+  run.classifier = {find_model("cifar_resnet14"), {.classes = 5}, 8};
   run.steps = 1;
   const TrainingPrograms whole = tuned(run, gpu);
   run.options.compile = {.recompute = true, .side_stream = true};

@@ -57,9 +57,7 @@ TEST_F(OnCpu, RecomputationChangesNoBitOfWeightsOrStatistics) {
   for (const char* model : {"resnet18", "hrnet_w18"}) {
     ShortRun run(*device_, DType::fp32);
     // At 32 pixels the last BNs see two values a channel, and HRNet's gradients pass 1e12.
-    run.classifier = {.model = find_model(model),
-                      .options = {.classes = 5, .values = {{"drop_rate", 0.3}}},
-                      .image_size = 64};
+    run.classifier = {find_model(model), {.classes = 5, .values = {{"drop_rate", 0.3}}}, 64};
     run.batch = run.steps = 2;
     run.options.trace.target.repeated_share = 0;
     const TrainingPrograms plain = run.compile();

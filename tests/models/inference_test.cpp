@@ -16,7 +16,7 @@ Counts kernels_of(const std::vector<Step>& steps) {
 }
 
 Program inference(const Model& model, Target target, bool fuse = true) {
-  const Classifier classifier{.model = model, .image_size = 64};
+  const Classifier classifier{model, {}, 64};
   return compile_inference(classifier.logits(2), classifier.layout(), {.target = target}, {.fuse = fuse});
 }
 

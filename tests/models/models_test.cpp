@@ -15,7 +15,7 @@ using testing::fails_with;
 Classifier usual(const std::string& name, ModelOptions options = {}) {
   const Model model = find_model(name);
   options.classes = model.default_classes;
-  return {.model = model, .options = options, .image_size = model.default_image_size};
+  return {model, options, model.default_image_size};
 }
 
 TEST(Models, HaveThePublishedParameterCounts) {
@@ -34,7 +34,8 @@ TEST(Models, PoseHrNetsHaveTheRecipesParameters) {
   register_built_in_tasks();
   const auto count = [](const char* name, int types) {
     const std::unique_ptr<Task> task = make_task("keypoints");
-    task->configure({.model = find_model(name), .options = {.classes = types}, .image_size = 64});
+    task->configure(
+        {.model = find_model(name), .options = {.classes = types}, .preprocessing = {.size = 64}});
     return layout_of(*task).trainable_count();
   };
   EXPECT_EQ(count("pose_hrnet_w18", 2), 9'444'618);
@@ -43,14 +44,14 @@ TEST(Models, PoseHrNetsHaveTheRecipesParameters) {
 
 TEST(Models, AlexNetHasTheRecipesParametersAndProbeFeatures) {
   Classifier view = usual("alexnet_counter");
-  view.image_size = 128;
+  view.preprocessing.size = 128;
   EXPECT_EQ(view.layout().trainable_count(), 30'494'208);
   view.options.classes = 1000;
   EXPECT_EQ(view.layout().trainable_count(), 34'066'792);
 
   register_built_in_tasks();
   const std::unique_ptr<Task> probe = make_task("probe");
-  probe->configure({.model = view.model, .image_size = 256});
+  probe->configure({.model = view.model, .preprocessing = {.size = 256}});
   const ParameterLayout layout = layout_of(*probe);
   int layer = 0;
   for (const int64_t features : {9600, 9216, 6144, 6144, 9216})
@@ -98,7 +99,7 @@ TEST(Models, ExplainWhatCannotBeBuilt) {
     EXPECT_TRUE(refused(name, "unknown model"));
 
   Classifier hrnet = usual("hrnet_w18");
-  hrnet.image_size = 100;
+  hrnet.preprocessing.size = 100;
   EXPECT_TRUE(fails_with([&] { hrnet.layout(); }, {"--img-size", "32", "100"}));
   Classifier resized = usual("cifar_resnet8");
   resized.normalization = {

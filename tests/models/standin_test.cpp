@@ -10,12 +10,11 @@ TEST_P(OneStep, MatchesTheCpu) {
   const auto step_on = [&](Device& device) {
     const Model model = find_model(GetParam());
     ShortRun run(device, DType::fp32);
-    run.classifier = {.model = model,
-                      .options = {.classes = 10, .values = {{"drop_rate", 0.2}}},
-                      .image_size = model.default_image_size > 32 ? 32 : 8};
+    run.classifier = {
+        model, {.classes = 10, .values = {{"drop_rate", 0.2}}}, model.default_image_size > 32 ? 32 : 8};
     // These start with every branch at full strength.
     if (GetParam().starts_with("hrnet") || GetParam() == "cifar_resnet110") run.branch_end = "bn2.weight";
-    if (GetParam().starts_with("hrnet")) run.classifier.image_size = 64;
+    if (GetParam().starts_with("hrnet")) run.classifier.preprocessing.size = 64;
     run.options.update.average_decay = 0;
     run.batch = 4;
     run.steps = 1;

@@ -27,7 +27,7 @@ io::TensorFile step(io::TensorFile in) {
   task->configure({.model = find_model("alexnet_counter"),
                    .options = {.values = {{"batch_norm", in.metadata.at("batch_norm") == "True"},
                                           {"response_norm", in.metadata.at("response_norm") == "True"}}},
-                   .image_size = static_cast<int>(images.shape.at(1))});
+                   .preprocessing = {.size = static_cast<int>(images.shape.at(1))}});
 
   Cluster cluster;
   const Execution execution({.device = "cpu"}, cluster);

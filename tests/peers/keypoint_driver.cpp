@@ -45,7 +45,7 @@ io::TensorFile loss(const std::string& annotations, const io::TensorFile& in) {
   const data::Dataset dataset = task->open({.data = annotations, .allow_unlabelled = true});
   task->configure({.model = {.task = "keypoints", .features = [&](const auto&...) { return maps; }},
                    .options = {.classes = static_cast<int>(dataset.classes.size())},
-                   .image_size = size,
+                   .preprocessing = {.size = size},
                    .classes = dataset.classes});
   data::Loader loader(*dataset.train,
                       for_task({.preprocessing = {.size = size},

@@ -27,9 +27,9 @@ io::TensorFile train_steps(const std::string& model, const io::TensorFile& in) {
   const io::StoredTensor& images = in.tensors.at("images");
   const std::vector<float>& labels = in.tensors.at("labels").values;
   const auto batch = static_cast<int>(images.shape.at(1));
-  Classifier classifier{.model = find_model(model),
-                        .options = {.classes = static_cast<int>(setting("classes"))},
-                        .image_size = static_cast<int>(images.shape.at(2))};
+  Classifier classifier{find_model(model),
+                        {.classes = static_cast<int>(setting("classes"))},
+                        static_cast<int>(images.shape.at(2))};
   for (const ModelOption& option : classifier.model.options) {
     if (option.name == "drop_rate") classifier.options.values[option.name] = 0.0;
     if (option.name == "leaky_slope" && in.metadata.contains(option.name))

@@ -106,7 +106,7 @@ def test_a_session_reads_and_writes_pytorchs_columns(tmp_path):
         assert_same(saved[key], parameter)
         assert_same(saved[f"optimizer.0.{key}"], optimizer.state[parameter]["exp_avg"])
         assert_same(1000 * saved[f"optimizer.1.{key}"], 1000 * optimizer.state[parameter]["exp_avg_sq"])
-    assert safe_open(tmp_path / "out", "pt").metadata()["kiln.version"] == "2"
+    assert safe_open(tmp_path / "out", "pt").metadata()["kiln.version"] == "3"
 
 
 def test_a_session_of_version_1_goes_on_as_it_would_have(tmp_path):

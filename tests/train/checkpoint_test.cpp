@@ -34,12 +34,12 @@ std::vector<float> counting(float first, Role first_role = Role::statistic) {
 
 // What fixtures/version-1.safetensors holds.
 io::TensorFile sample_checkpoint(int64_t step = 7) {
-  const ModelCard card{
-      .model = "tiny",
-      .classes = {"cat", "dög"},
+  const ModelDescription card{
+      .model = {.name = "tiny"},
       .preprocessing = {.size = 4, .crop_pct = 0.5, .interpolation = data::Interpolation::bicubic},
       .normalization = {{0.1F, 0.2F, 0.3F}, {1, 2, 3}},
-      .bn_epsilon = 1e-3F};
+      .bn_epsilon = 1e-3F,
+      .classes = {"cat", "dög"}};
   const Snapshot state{
       counting(0), counting(100, Role::affine), counting(200),
       kernels::UpdateState{.loss_scale = 512, .steps_at_scale = 3, .updates = 6, .skipped = 1}};
@@ -55,7 +55,7 @@ io::TensorFile sample_checkpoint(int64_t step = 7) {
 
 void expect_sample(const std::filesystem::path& path) {
   const Checkpoint checkpoint(io::read_safetensors(path), path);
-  const ModelCard card = checkpoint.card().value();
+  const ModelDescription card = checkpoint.card().value();
   EXPECT_EQ(card.classes, (std::vector<std::string>{"cat", "dög"}));
   EXPECT_EQ(card.preprocessing.crop_pct, 0.5);
   EXPECT_EQ(card.preprocessing.interpolation, data::Interpolation::bicubic);

@@ -1,0 +1,45 @@
+#include "train/description.h"
+
+#include <algorithm>
+
+#include "train/settings.h"
+
+namespace kiln::train {
+
+Model model_named(const std::string& name) { return look_up_model(name).value_or(Model{.name = name}); }
+
+std::string option_name(std::string key) {
+  std::ranges::replace(key, '-', '_');
+  return key;
+}
+
+std::unique_ptr<Task> make_described_task(const ModelDescription& description) {
+  std::unique_ptr<Task> task = make_task(description.task);
+  for (const Flag& flag : task->stored_flags()) {
+    const auto stored = description.task_options.find(option_name(key_of(flag)));
+    if (stored != description.task_options.end())
+      apply_settings({{key_of(flag), stored->second}}, {&flag, 1});
+  }
+  return task;
+}
+
+std::map<std::string, std::string> options_to_store(Task& task) {
+  std::map<std::string, std::string> options;
+  for (const auto& [key, value] : settings_of(task.stored_flags())) options[option_name(key)] = value;
+  return options;
+}
+
+void configure(Task& task, ModelDescription description) {
+  description.model = find_model(description.model.name);
+  description.options.classes = static_cast<int>(description.classes.size());
+  task.configure(std::move(description));
+}
+
+data::Preprocessing usual_preprocessing(const Model& model) {
+  const int size = model.default_image_size;
+  if (size == 224) return {.alpha = data::Alpha::drop};
+  // Networks of 256 pixels are scored with the shorter side at 280; those for thumbnails see all of it.
+  return {.size = size, .crop_pct = size == 256 ? 0.914 : 1, .alpha = data::Alpha::drop};
+}
+
+}  // namespace kiln::train

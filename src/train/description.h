@@ -1,0 +1,25 @@
+// Between a ModelDescription and the model and task that it names.
+#pragma once
+
+#include "engine/task_graphs.h"
+#include "kiln/augmentation.h"
+
+namespace kiln::train {
+
+/// The registered model, or else one that has only this name. Its weights can still start another model.
+Model model_named(const std::string& name);
+
+/// The description's task with its stored options, yet to be configured.
+std::unique_ptr<Task> make_described_task(const ModelDescription& description);
+/// For `ModelDescription::task_options`.
+std::map<std::string, std::string> options_to_store(Task& task);
+/// What a task's option is stored as, from the key of its flag.
+std::string option_name(std::string key);
+
+/// Throws an Error if this program lacks the model.
+void configure(Task& task, ModelDescription description);
+
+/// How photos are usually brought to the model's input, by timm and others. They drop alpha.
+data::Preprocessing usual_preprocessing(const Model& model);
+
+}  // namespace kiln::train
