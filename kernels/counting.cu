@@ -10,10 +10,10 @@ template <class T>
 __global__ void __launch_bounds__(kBlockSize) counting_views_kernel(CountingViews k) {
   const int64_t at = item_index();
   const int64_t pixel = at / k.y_channels;
-  const int64_t view = pixel / k.size / k.size;
+  const int64_t view = pixel / k.width / k.height;
   if (view >= kViews * k.batch) return;
-  const float value = k.value(view, static_cast<int>(pixel / k.size % k.size),
-                              static_cast<int>(pixel % k.size), static_cast<int>(at % k.y_channels),
+  const float value = k.value(view, static_cast<int>(pixel / k.width % k.height),
+                              static_cast<int>(pixel % k.width), static_cast<int>(at % k.y_channels),
                               [&](int64_t offset) { return load<T, 1>(k.images, offset)[0]; });
   static_cast<T*>(k.y)[at] = static_cast<T>(value);
 }
@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(kBlockSize) counting_loss_kernel(CountingLoss 
 }  // namespace
 
 void enqueue(const CountingViews& kernel, CudaStream stream) {
-  const int64_t count = kViews * kernel.batch * kernel.size * kernel.size * kernel.y_channels;
+  const int64_t count = kViews * kernel.batch * kernel.height * kernel.width * kernel.y_channels;
   with_type(kernel.dtype,
             [&]<class T>() { launch(counting_views_kernel<T>, thread_per_item(count), stream, kernel); });
 }

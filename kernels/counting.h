@@ -13,7 +13,7 @@ struct CountingViews {
   static constexpr const char* kName = "counting_views";
   DType dtype;
   int64_t batch;
-  int size;  ///< Of a view.
+  int height, width;  ///< Of a view.
   int channels;
   int y_channels;  ///< Any more than `channels` are zeros.
   const void* images;
@@ -45,10 +45,11 @@ struct CountingViews {
   KILN_HOST_DEVICE float value(int64_t view, int row, int column, int channel, Read read) const {
     if (channel >= channels) return 0;
     const int64_t image = view % batch;
-    const int side = 2 * size;
-    const auto at = [&](int i, int j) { return read(((image * side + i) * side + j) * channels + channel); };
+    const auto at = [&](int i, int j) {
+      return read(((image * 2 * height + i) * 2 * width + j) * channels + channel);
+    };
     if (const int quarter = static_cast<int>(view / batch) - 1; quarter >= 0)
-      return at(quarter / 2 * size + row, quarter % 2 * size + column);
+      return at(quarter / 2 * height + row, quarter % 2 * width + column);
 
     const Reduction method = methods[image];
     float sum = 0;
@@ -57,7 +58,7 @@ struct CountingViews {
       for (int across = 1 - reach(method); across <= reach(method); ++across) {
         const int i = 2 * row + down;
         const int j = 2 * column + across;
-        if (i < 0 || i >= side || j < 0 || j >= side) continue;
+        if (i < 0 || i >= 2 * height || j < 0 || j >= 2 * width) continue;
         const float share = weight(method, down) * weight(method, across);
         sum += share * at(i, j);
         total_weight += share;

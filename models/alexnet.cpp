@@ -60,7 +60,7 @@ NamedTensors probed_features(const Scope& s, Tensor x, const ModelOptions& optio
   NamedTensors features;
   for (const Stage& stage : kStages) {
     x = convolved(s, stage, x, options);
-    const bool is_small = x.shape()[1] < stage.probe_pool.size;
+    const bool is_small = std::min(x.shape()[1], x.shape()[2]) < stage.probe_pool.size;
     features[std::string("conv") + stage.name] =
         is_small ? global_avg_pool(x) : avg_pool(x, stage.probe_pool);
     if (&stage != std::end(kStages) - 1) x = pooled(stage, x, options);

@@ -51,7 +51,8 @@ Branches trunk(const Parts& parts, const Scope& s, Tensor x, int width, float la
   constexpr int kModules[] = {1, 4, 3};
   constexpr int kCoarsestStride = 32;
   if (x.shape()[1] % kCoarsestStride != 0 || x.shape()[2] % kCoarsestStride != 0)
-    throw Error("HRNet needs an --img-size that is a multiple of 32, not " + std::to_string(x.shape()[1]));
+    throw Error("HRNet needs an --img-size, or a height and a width, that 32 divides, not " +
+                std::to_string(x.shape()[1]) + "x" + std::to_string(x.shape()[2]));
 
   x = relu(parts.numbered_conv_bn(s, 1, x, halving(64)));
   x = relu(parts.numbered_conv_bn(s, 2, x, halving(64)));

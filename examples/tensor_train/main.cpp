@@ -16,7 +16,7 @@ using kiln::Scope;
 using kiln::Tensor;
 
 Tensor tt_convnet(const Scope& s, Tensor x, const kiln::ModelOptions& options) {
-  if (x.shape()[1] != 32) throw kiln::Error("tt_convnet needs --img-size 32");
+  if (x.shape()[1] != 32 || x.shape()[2] != 32) throw kiln::Error("tt_convnet needs --img-size 32");
   x = relu(BatchNorm{}(s / "bn1", Conv{.channels = 32, .kernel = 3, .stride = 2}(s / "conv1", x)));
   x = relu(BatchNorm{}(s / "bn2", Conv{.channels = 128, .kernel = 3, .stride = 2}(s / "conv2", x)));
   // 8192 to 1536 with 185,600 weights, where a plain dense layer has 12,582,912.

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "kiln/data.h"
+#include "kiln/image_size.h"
 
 namespace kiln::data {
 
@@ -19,11 +20,11 @@ inline Color color_of(const std::array<float, 3>& shares) {
 
 enum class Interpolation { bilinear, bicubic };
 
-/// What evaluation scales to floor(size / crop_pct), before it takes the central square.
+/// How evaluation fits an image to a frame of floor(size / crop_pct), before it takes the centre at `size`.
 enum class CropMode {
-  centre,  ///< The shorter side.
-  squash,  ///< Both sides, whatever that does to the proportions.
-  border,  ///< The longer side. What the image leaves bare is painted.
+  centre,  ///< It just covers the frame.
+  squash,  ///< It fills the frame, whatever that does to its proportions.
+  border,  ///< It just fits inside the frame. What it leaves bare is painted.
 };
 
 /// What becomes of transparent pixels.
@@ -34,7 +35,7 @@ enum class Alpha {
 
 /// What training, evaluation and prediction share, and a checkpoint therefore records.
 struct Preprocessing {
-  int size = 224;           ///< Of the square that the model sees.
+  ImageSize size = 224;     ///< Of what the model sees.
   int channels = 3;         ///< 1 or 3, whatever the file holds.
   double crop_pct = 0.875;  ///< See CropMode.
   Interpolation interpolation = Interpolation::bilinear;
@@ -44,7 +45,7 @@ struct Preprocessing {
   Color border_color = {124, 116, 104};  ///< What normalises to zero.
   Alpha alpha = Alpha::grey;
 
-  ImageShape shape() const { return {size, size, channels}; }
+  ImageShape shape() const { return {size.width, size.height, channels}; }
 };
 
 enum class Crop {
@@ -61,6 +62,9 @@ struct Interval {
 
   bool operator==(const Interval&) const = default;
 };
+
+/// A resized crop's width over its height: near that of the samples, so that it is not stretched much.
+inline Interval usual_ratio(ImageSize size) { return {3.0 / 4 * size.aspect(), 4.0 / 3 * size.aspect()}; }
 
 /// Each factor is drawn from 1 - strength to 1 + strength.
 struct ColorJitter {
@@ -91,8 +95,8 @@ struct ErasingNoise {
 
 struct Augmentation {
   Crop crop = Crop::resized;
-  Interval scale = {0.08, 1.0};  ///< The resized crop's share of the image's area.
-  Interval ratio = {3.0 / 4, 4.0 / 3};
+  Interval scale = {0.08, 1.0};         ///< The resized crop's share of the image's area.
+  Interval ratio = {3.0 / 4, 4.0 / 3};  ///< Its width over its height.
   int padding = 4;
   bool pad_with_mean = false;  ///< Else with black.
   double hflip = 0.5;

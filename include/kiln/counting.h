@@ -11,8 +11,8 @@ namespace kiln {
 enum class Reduction : int32_t { bilinear, area, nearest, bicubic, lanczos };
 inline constexpr int kReductionCount = 5;
 
-/// From [batch, size, size, channels] to [5 * batch, size / 2, size / 2, channels]: every image reduced by
-/// its own Reduction, from the int32 `methods`, then every top left quarter, top right, bottom left and
+/// From [batch, height, width, channels] to [5 * batch, height / 2, width / 2, channels]: every image reduced
+/// by its own Reduction, from the int32 `methods`, then every top left quarter, top right, bottom left and
 /// bottom right. It has no gradient.
 Tensor counting_views(Tensor images, Tensor methods);
 

@@ -29,10 +29,11 @@ struct Flag {
   Range range = {};                       ///< For numbers, ends included.
   std::vector<std::string> choices = {};  ///< For text; empty allows any.
   bool required = false;
-  /// Another flag's key, which a config file may not set once this one is typed.
+  /// Other flags' keys, with commas between, which a config file may not set once this one is typed.
   std::string overrides = {};
   /// Is told where the flag was given.
   Origin* origin = nullptr;
+  int count = 0;  ///< Of the numbers in a list; 0 allows any.
 };
 
 /// The first long name without its dashes: the flag's key in a config file.

@@ -15,6 +15,11 @@ struct ImageSize {
   constexpr ImageSize(int side) : height(side), width(side) {}
 
   constexpr bool is_square() const { return height == width; }
+  /// Width over height.
+  constexpr double aspect() const { return static_cast<double>(width) / height; }
+  constexpr bool is_multiple_of(int step) const { return height % step == 0 && width % step == 0; }
+  constexpr ImageSize operator*(int factor) const { return {height * factor, width * factor}; }
+  constexpr ImageSize operator/(int divisor) const { return {height / divisor, width / divisor}; }
   bool operator==(const ImageSize&) const = default;
 };
 

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kiln/image_size.h"
 #include "kiln/layers.h"
 #include "kiln/model_options.h"
 
@@ -18,7 +19,7 @@ struct Model {
   /// Normalised images to logits.
   std::function<Tensor(const Scope&, Tensor, const ModelOptions&)> forward;
   int default_classes = 1000;
-  int default_image_size = 224;
+  ImageSize default_image_size = 224;
   /// The layer whose shape follows the number of classes.
   std::string head = "fc";
   /// Its own name, which is timm's if timm has it. `find_model` fills this in, also when given an alias.

@@ -35,6 +35,7 @@ struct ModelDescription {
   std::map<std::string, std::string> task_options = {};
 
   data::ImageShape input_shape() const { return preprocessing.shape(); }
+  ImageSize validation_size() const { return validation.size.value_or(preprocessing.size); }
 };
 
 }  // namespace kiln

@@ -51,6 +51,9 @@ struct TaskTraits {
   int batch_multiple = 1;
   /// A sample's height and width over those that the model usually sees, unless a flag sets them.
   int image_scale = 1;
+  /// Whether samples may be other than square, and those of validation of another size than training's. The
+  /// task must then take a size from the sample or the tensor at hand.
+  bool takes_any_size = false;
   /// Whether training leaves a parameter alone, whatever `--freeze` says.
   std::function<bool(const std::string& parameter)> is_frozen = [](const std::string&) { return false; };
 };
@@ -67,7 +70,7 @@ class Task : public TaskData, public TaskScoring, public TaskReporting {
   /// Stored with the weights, and taken by `train`, `eval` and `predict` alike.
   virtual std::vector<Flag> model_flags() { return {}; }
   /// Precedes all but the flags and `open`. An override may refuse or amend the setup, and passes it on here.
-  virtual void configure(TaskSetup setup) { setup_ = std::move(setup); }
+  virtual void configure(TaskSetup setup);
   virtual Loss loss(const Scope& scope, const TaskInputs& batch) const = 0;
 
   std::unique_ptr<data::Source> open_for_evaluation(const data::DatasetOptions& options) const override {

@@ -49,7 +49,10 @@ FlagGroup AugmentationFlags::group() {
          {},
          crop_choices()},
         {"--scale", &scale_, "Least and most of the area that a resized crop takes [0.08 1]", {1e-6, 1}},
-        {"--ratio", &ratio_, "Least and greatest aspect ratio of a resized crop [0.75 1.33]", {1e-3, 1e3}},
+        {"--ratio",
+         &ratio_,
+         "Least and greatest width over height of a resized crop [0.75 1.33, times the input's]",
+         {1e-3, 1e3}},
         {"--padding", &options_.padding, "Pixels that pad-and-crop adds on each side", {0, 4096}},
         {"--pad-fill", &pad_fill_, "Colour of the padding", {}, {"black", "mean"}},
         {"--hflip", &options_.hflip, "Probability of a horizontal flip", kProbability},
@@ -84,7 +87,8 @@ Crop AugmentationFlags::crop_for(const data::Source& train, const data::Preproce
   if (preprocessing.crop_mode != data::CropMode::centre && !ask_for_cuts()) return Crop::whole;
   // IDX and CIFAR images are too small to crop and scale up again.
   const std::optional<data::ImageShape> shape = train.raw_shape();
-  const bool is_at_size = shape && std::min(shape->width, shape->height) == preprocessing.size;
+  const ImageSize size = preprocessing.size;
+  const bool is_at_size = shape && std::min(shape->width - size.width, shape->height - size.height) == 0;
   return is_at_size ? Crop::padded : Crop::resized;
 }
 
@@ -98,7 +102,7 @@ data::Augmentation AugmentationFlags::resolve(const data::Source& train,
   data::Augmentation options = options_;
   options.crop = crop_for(train, preprocessing);
   options.scale = interval(scale_, options.scale, "--scale");
-  options.ratio = interval(ratio_, options.ratio, "--ratio");
+  options.ratio = interval(ratio_, data::usual_ratio(preprocessing.size), "--ratio");
   options.pad_with_mean = pad_fill_ == "mean";
   options.jitter = color_jitter(jitter_);
   options.erase_with_noise = erase_mode_ != "const";

@@ -27,7 +27,7 @@ struct BenchKernelsFlags {
   std::string filter;
   Words models, shapes, precisions, variants;
   std::vector<double> batches;
-  std::optional<int> image_size;
+  SizeFlags image_size;
   std::string device = "auto";
   int threads = 0;
   std::string cache = "cold";
@@ -76,7 +76,9 @@ Shape parse_shape(const std::string& text) {
 lab::BenchOptions bench_options(const BenchKernelsFlags& flags, bool on_gpu) {
   lab::BenchOptions options{.models = listed("--model", flags.models),
                             .batches = {on_gpu ? 128 : 8},
-                            .image_size = flags.image_size};
+                            .image_size = flags.image_size.size()};
+  flags.image_size.warn_of_idle_flags();
+  if (flags.image_size.channels() == 1) throw UsageError("--input-size: the models here take 3 channels");
   for (const std::string& shape : listed("--shape", flags.shapes))
     options.shapes.push_back(parse_shape(shape));
   if (!flags.batches.empty()) options.batches.assign(flags.batches.begin(), flags.batches.end());
@@ -211,7 +213,8 @@ Command bench_kernels_command() {
                    {"--model", &flags->models, "Whose layers to time [resnet50's, and every other kernel]"},
                    {"-b,--batch-size", &flags->batches, "Of those layers [128 on a GPU, 8 on the CPU]",
                     kBatchRange},
-                   {"--img-size", &flags->image_size, "Side of the input [the model's usual one]", {1, 8192}},
+                   flags->image_size.side_flag("the input [the model's usual one]"),
+                   flags->image_size.shape_flag("the input"),
                    {"--shape", &flags->shapes, "Time every op that takes this NxHxWxC input"},
                    {"--precision", &flags->precisions, "fp32, bf16, fp16 [bf16 on a GPU, fp32 on the CPU]"},
                    {"--variant", &flags->variants, "kiln, unfused, cudnn [all]"}}},

@@ -92,6 +92,7 @@ CLI::Option* add(CLI::App& app, const Flag& flag, T* target) {
     CLI::Option* option = app.add_option(flag.names, *target, flag.help);
     if constexpr (std::is_same_v<T, std::vector<double>>) {
       option->delimiter(',');
+      if (flag.count > 0) option->expected(flag.count)->allow_extra_args(false);
     } else if constexpr (!std::is_same_v<T, std::vector<std::string>>) {
       option->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
       if (!flag.required) option->capture_default_str();
@@ -151,7 +152,8 @@ Keys typed_keys(const CLI::App& app, const Command& command) {
 Keys overridden_keys(const Command& command, const Keys& given) {
   Keys keys;
   for (const Flag& flag : flags_of(command)) {
-    if (!flag.overrides.empty() && given.contains(key_of(flag))) keys.insert(flag.overrides);
+    if (flag.overrides.empty() || !given.contains(key_of(flag))) continue;
+    for (const std::string& key : CLI::detail::split(flag.overrides, ',')) keys.insert(key);
   }
   return keys;
 }

@@ -78,15 +78,14 @@ FlagGroup loader_flags(data::LoaderOptions& options) {
 FlagGroup PreprocessingFlags::group() {
   return given_.watched(
       {"Preprocessing",
-       {{"--img-size",
-         &size_,
-         "Side of the model's input [the checkpoint's, the data's own, or 224]",
-         {1, 8192}},
+       {size_.side_flag("the model's input [the checkpoint's, the data's own, or the model's usual one]"),
+        size_.shape_flag("the model's input, which then need not be square"),
         {"--in-chans", &channels_, "Channels of the model's input: 1 or 3", {1, 3}},
         {"--crop-pct", &crop_pct_, "Share of the scaled side that evaluation keeps", {0.05, 1}},
         {"--crop-mode",
          &crop_mode_,
-         "Evaluation scales the shorter side to fit, both, or the longer [the checkpoint's, or by the data]",
+         "Evaluation crops the image to the input, squashes it, or adds a border [the checkpoint's, or by "
+         "the data]",
          {},
          data::kCropModes.all()},
         {"--interpolation", &interpolation_, "Resize filter", {}, data::kInterpolations.all()},
@@ -107,8 +106,8 @@ std::optional<data::Alpha> PreprocessingFlags::alpha() const { return data::kAlp
 
 data::Preprocessing PreprocessingFlags::over(data::Preprocessing defaults) const {
   if (channels_ == 2) throw UsageError("--in-chans must be 1 or 3");
-  return {.size = size_.value_or(defaults.size),
-          .channels = channels_.value_or(defaults.channels),
+  return {.size = size_.size().value_or(defaults.size),
+          .channels = channels_.value_or(size_.channels().value_or(defaults.channels)),
           .crop_pct = crop_pct_.value_or(defaults.crop_pct),
           .interpolation = data::kInterpolations.find(interpolation_).value_or(defaults.interpolation),
           .exif = defaults.exif && !no_exif_,
@@ -119,11 +118,12 @@ data::Preprocessing PreprocessingFlags::over(data::Preprocessing defaults) const
 }
 
 void PreprocessingFlags::warn_of_idle_flags(const Task& task) const {
+  size_.warn_of_idle_flags(channels_);
   given_.warn_unless(task.crops_images(), {"crop-pct", "crop-mode"}, "on this task, which sees whole images");
 }
 
 data::Preprocessing PreprocessingFlags::for_decoding() const {
-  given_.warn_unless(false, {"img-size", "crop-pct", "crop-mode", "interpolation", "alpha"},
+  given_.warn_unless(false, {"img-size", "input-size", "crop-pct", "crop-mode", "interpolation", "alpha"},
                      "on whether an image can be read");
   return over({});
 }
@@ -143,7 +143,7 @@ TrainingInput TrainingInputFlags::open() const {
   const data::Source& train = *opened.train;
   TaskSetup setup{.model = usual_model(name), .classes = opened.classes};
   data::Preprocessing usual = data::default_preprocessing(train);
-  if (!train.raw_shape()) usual.size = task->traits().image_scale * setup.model.default_image_size;
+  if (!train.raw_shape()) usual.size = setup.model.default_image_size * task->traits().image_scale;
 
   data::LoaderOptions options = loader;
   const data::Survey survey = data::survey(train, preprocessing.over(usual), loader.workers);

@@ -7,6 +7,7 @@
 
 #include "cli/augmentation_flags.h"
 #include "cli/given_flags.h"
+#include "cli/size_flags.h"
 #include "cli/task_flags.h"
 #include "data/classes.h"
 #include "data/loader.h"
@@ -42,7 +43,7 @@ class PreprocessingFlags {
 
  private:
   GivenFlags given_;
-  std::optional<int> size_;
+  SizeFlags size_;
   std::optional<int> channels_;
   std::optional<double> crop_pct_;
   std::string crop_mode_;

@@ -91,8 +91,9 @@ FlagGroup WorkloadFlags::group() {
                   {{.names = "--model", .target = &model, .help = "See 'kiln models'", .required = true},
                    tasks->choice_flag(),
                    {"-b,--batch-size", &batch, "Images per rank", kBatchRange},
-                   {"--img-size", &image_size, "Side of the input [the model's usual one]", {1, 8192}},
-                   {"--in-chans", &channels, "Channels of the input", {1, 3}},
+                   image_size.side_flag("the input [the model's usual one]"),
+                   image_size.shape_flag("the input"),
+                   {"--in-chans", &channels, "Channels of the input [3]", {1, 3}},
                    {"--num-classes", &classes, "Outputs [the model's usual number]", {1, 1'000'000}},
                    {"--no-ema", &no_average, "Leave the EMA out of the update"}}};
   for (const FlagGroup& own : tasks->groups())
@@ -105,14 +106,16 @@ TaskSetup WorkloadFlags::setup() const {
   const int outputs = classes.value_or(found.default_classes);
   return {.model = found,
           .options = options_for_timing(found, outputs),
-          .preprocessing = {.size = image_size.value_or(found.default_image_size), .channels = channels},
+          .preprocessing = {.size = image_size.size().value_or(found.default_image_size),
+                            .channels = channels.value_or(image_size.channels().value_or(3))},
           .classes = data::numbered_classes(outputs)};
 }
 
 std::unique_ptr<Task> WorkloadFlags::task() const {
   std::unique_ptr<Task> made = tasks->make(tasks->name_for(find_model(model)));
   TaskSetup own = setup();
-  if (!image_size) own.preprocessing.size *= made->traits().image_scale;
+  image_size.warn_of_idle_flags(channels);
+  if (!image_size.size()) own.preprocessing.size = own.preprocessing.size * made->traits().image_scale;
   made->configure(std::move(own));
   check_batch(*made, batch);
   return made;

@@ -3,6 +3,7 @@
 
 #include "cli/command.h"
 #include "cli/optimizer_flags.h"
+#include "cli/size_flags.h"
 #include "cli/task_flags.h"
 #include "comm/world.h"
 #include "engine/execution.h"
@@ -44,9 +45,9 @@ class ExecutionFlags {
 struct WorkloadFlags {
   std::string model;
   int batch = 32;
-  std::optional<int> image_size;
+  SizeFlags image_size;
   std::optional<int> classes;
-  int channels = 3;
+  std::optional<int> channels;
   bool no_average = false;
   /// Those of a typical run, so that the step measured is one that people train with.
   OptimizerFlags optimizer{0.9999F};

@@ -34,7 +34,7 @@ void keep_whole_images(const data::Survey& survey, data::Preprocessing& defaults
 // Those of --initial-checkpoint, or else the usual ones for the model and the format of the data.
 ModelDescription first_defaults(const RunInput& run) {
   data::Preprocessing usual = train::usual_preprocessing(run.model);
-  usual.size *= run.task.traits().image_scale;
+  usual.size = usual.size * run.task.traits().image_scale;
   usual.alpha = data::Alpha::grey;
   if (run.dataset.train->raw_shape()) usual = data::default_preprocessing(*run.dataset.train);
   ModelDescription card = run.inherited.value_or(ModelDescription{.preprocessing = usual});
@@ -67,7 +67,7 @@ data::Preprocessing suited_to(const data::Survey& survey, data::Preprocessing de
 
 ModelDescription choose_card(const RunInput& run, Cluster& cluster) {
   ModelDescription card = run.resumed ? *run.resumed : first_defaults(run);
-  const data::ImageShape stored_shape = card.preprocessing.shape();
+  const data::ImageShape stored_shape = (run.inherited && !run.resumed ? *run.inherited : card).input_shape();
   const PreprocessingFlags& flags = run.flags.preprocessing();
 
   data::Survey survey;
@@ -82,7 +82,7 @@ ModelDescription choose_card(const RunInput& run, Cluster& cluster) {
   run.flags.apply(card);
   run.flags.warn_of_idle_flags(card, run.task);
   if (!run.task.crops_images()) card.preprocessing.crop_mode = data::CropMode::centre;
-  if (run.resumed && card.preprocessing.shape() != stored_shape) {  // They are then measured again.
+  if (card.input_shape() != stored_shape) {  // They are then measured again.
     card.normalization.position_mean.clear();
     card.normalization.position_deviation.clear();
   }

@@ -18,7 +18,7 @@ std::array<float, 3> per_channel(const std::vector<double>& values, std::string_
 }
 
 void take_validation(ModelDescription& card) {
-  if (card.validation.size) card.preprocessing.size = card.validation.size->width;
+  card.preprocessing.size = card.validation_size();
   card.preprocessing.crop_pct = card.validation.crop_pct.value_or(card.preprocessing.crop_pct);
 }
 
@@ -81,7 +81,7 @@ void CardFlags::warn_of_idle_flags(const ModelDescription& card, const Task& tas
 Flag CheckpointFlags::train_size_flag() {
   takes_validation_ = true;
   return {"--use-train-size", &use_train_size_,
-          "Ignore test_input_size and test_crop_pct in timm's config.json"};
+          "Ignore the run's validation size, or test_input_size and test_crop_pct in timm's config.json"};
 }
 
 FlagGroup CheckpointFlags::model_group() {
@@ -108,13 +108,17 @@ train::TrainedModel CheckpointFlags::load() const {
     const bool tests = has_validation && takes_validation_ && !use_train_size_;
     if (use_train_size_ && !has_validation)
       data::warn_on_first_rank("--use-train-size has no effect, as the model has no other size for tests");
+    const ImageSize trained = card.preprocessing.size;
     if (tests) take_validation(card);
     card_.options().check(card.model);
     card_.apply(card);
+    require(card.normalization.per != Normalization::Per::position || card.preprocessing.size == trained,
+            "the model normalises per position, so keep the --img-size or --input-size of {}",
+            to_string(trained));
     card_.warn_of_idle_flags(card, task);
     if (tests) {
-      log::info("Input:  --img-size {} --crop-pct {}; --use-train-size ignores config.json's test settings",
-                card.preprocessing.size, card.preprocessing.crop_pct);
+      log::info("Input:  {} with --crop-pct {}; --use-train-size ignores the model's settings for tests",
+                to_string(card.preprocessing.size), card.preprocessing.crop_pct);
     }
     tasks_.apply(task, card.task);
   };

@@ -16,10 +16,11 @@ struct ModelsFlags {
 std::vector<LayerSummary> layers_of(const TaskSetup& setup) {
   return summarize([&](Graph& graph) {
     graph.set_layer("input");
-    const Tensor images = normalize_images(
-        graph.input({DType::uint8,
-                     {1, setup.preprocessing.size, setup.preprocessing.size, setup.preprocessing.channels}}),
-        {});
+    const Tensor images =
+        normalize_images(graph.input({DType::uint8,
+                                      {1, setup.preprocessing.size.height, setup.preprocessing.size.width,
+                                       setup.preprocessing.channels}}),
+                         {});
     if (setup.model.forward) {
       setup.model.forward(Scope(graph), images, setup.options);
     } else {
@@ -41,15 +42,15 @@ LayerSummary total_of(const std::vector<LayerSummary>& layers) {
 void list_models(ModelsFlags flags) {
   Json rows = Json::array();
   if (!flags.json)
-    fmt::print("{:<22}{:>12}{:>9}{:>9}{:>7}\n", "model", "parameters", "GFLOP", "classes", "image");
+    fmt::print("{:<22}{:>12}{:>9}{:>9}{:>10}\n", "model", "parameters", "GFLOP", "classes", "image");
   for (const std::string& name : model_names()) {
     flags.workload.model = name;
     const TaskSetup setup = flags.workload.setup();
     const LayerSummary total = total_of(layers_of(setup));
     rows.push_back({{"name", name}, {"parameters", total.parameters}, {"flops", total.flops}});
     if (flags.json) continue;
-    fmt::print("{:<22}{:>12}{:>9.2f}{:>9}{:>7}\n", name, total.parameters, 1e-9 * total.flops,
-               setup.options.classes, setup.preprocessing.size);
+    fmt::print("{:<22}{:>12}{:>9.2f}{:>9}{:>10}\n", name, total.parameters, 1e-9 * total.flops,
+               setup.options.classes, to_string(setup.preprocessing.size));
   }
   if (flags.json) print_json(rows);
 }
@@ -84,11 +85,13 @@ void describe_model(const ModelsFlags& flags) {
                       {"parameters", layer.parameters},
                       {"flops", layer.flops}});
     }
+    const ImageSize size = setup.preprocessing.size;
     return print_json({{"name", setup.model.name},
                        {"parameters", total.parameters},
                        {"flops", total.flops},
                        {"classes", setup.options.classes},
-                       {"image_size", setup.preprocessing.size},
+                       {"image_size", size.is_square() ? Json(size.width) : Json()},
+                       {"input_size", {setup.preprocessing.channels, size.height, size.width}},
                        {"options", json_of_options(setup.model)},
                        {"layers", rows}});
   }
@@ -110,13 +113,15 @@ Command models_command() {
                   {{"name", &flags->workload.model, "The model to describe; without one, all are listed"}}};
   for (const Flag& flag : flags->workload.group().flags) {
     const std::string key = key_of(flag);
-    if (key == "img-size" || key == "in-chans" || key == "num-classes") model.flags.push_back(flag);
+    if (key == "img-size" || key == "input-size" || key == "in-chans" || key == "num-classes")
+      model.flags.push_back(flag);
   }
   return {.name = "models",
           .summary = "List the models, or one model's layers, shapes, parameters and FLOPs",
           .example = "kiln models resnet50d --img-size 160",
           .groups = {model, {"Output", {json_flag(flags->json)}}},
           .run = [flags] {
+            flags->workload.image_size.warn_of_idle_flags(flags->workload.channels);
             flags->workload.model.empty() ? list_models(*flags) : describe_model(*flags);
             return 0;
           }};

@@ -21,6 +21,7 @@ struct TrainFlags {
   train::TrainOptions train{.loader = {.batch_size = 128}};
   data::DatasetOptions dataset;
   CardFlags card{OptionFlags::Kinds::all};
+  SizeFlags validation_size{"val-"};
   TaskFlags tasks{TaskFlags::Kinds::model_and_training};
   AugmentationFlags augmentation;
   ExecutionFlags execution;
@@ -61,9 +62,12 @@ FlagGroup transfer_flags(train::TrainOptions& train) {
            {"--freeze", &train.freeze, "Leave alone the tensors whose names match this regex"}}};
 }
 
-FlagGroup preprocessing_flags(CardFlags& card) {
-  FlagGroup group = card.preprocessing_group();
-  group.flags.push_back(card.normalize_flag());
+FlagGroup preprocessing_flags(TrainFlags& flags) {
+  FlagGroup group = flags.card.preprocessing_group();
+  group.flags.insert(
+      group.flags.end(),
+      {flags.validation_size.side_flag("the input in validation and 'kiln eval' [as in training]"),
+       flags.validation_size.shape_flag("the same"), flags.card.normalize_flag()});
   return group;
 }
 
@@ -105,7 +109,7 @@ std::vector<FlagGroup> all_flags(TrainFlags& flags) {
   return {run_flags(flags),           dataset_flags(flags.dataset, Splits::both),
           flags.card.model_group(),   transfer_flags(flags.train),
           flags.fine_tuning.group(),  optimizer_flags(flags),
-          flags.schedule.group(),     preprocessing_flags(flags.card),
+          flags.schedule.group(),     preprocessing_flags(flags),
           flags.augmentation.group(), loader_flags(flags.train.loader),
           flags.execution.group(),    logging_flags(flags.train),
           cluster_flags(flags)};
@@ -142,10 +146,20 @@ ModelDescription card_of(const TrainFlags& flags, const data::Dataset& dataset,
                      world());
 }
 
+ValidationView validation_view(const SizeFlags& flags, const data::Preprocessing& training) {
+  flags.warn_of_idle_flags();
+  if (const int channels = flags.channels().value_or(training.channels); channels != training.channels) {
+    throw UsageError(fmt::format("--val-input-size has {} channel(s), and the model takes {}", channels,
+                                 training.channels));
+  }
+  return flags.size() == training.size ? ValidationView() : ValidationView{.size = flags.size()};
+}
+
 train::TrainOptions resolve(TrainFlags& flags, const data::Dataset& dataset,
                             const std::optional<ModelDescription>& inherited, int ranks) {
   train::TrainOptions options = flags.train;
-  const ModelDescription& card = options.card = card_of(flags, dataset, inherited);
+  ModelDescription& card = options.card = card_of(flags, dataset, inherited);
+  card.validation = validation_view(flags.validation_size, card.preprocessing);
 
   data::LoaderOptions& loader = options.loader;
   loader.seed = flags.seed;

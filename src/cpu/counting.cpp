@@ -7,10 +7,10 @@ namespace kiln::cpu {
 void run(const kernels::CountingViews& k) {
   const auto read = [&](int64_t offset) { return read_element(k.dtype, k.images, offset); };
   // Lines, and not views, are shared out: a reduction costs up to a hundred times what a quarter does.
-  parallel_for(k.size, [&](int64_t row) {
+  parallel_for(k.height, [&](int64_t row) {
     for (int64_t view = 0; view < kernels::kViews * k.batch; ++view) {
-      int64_t at = (view * k.size + row) * k.size * k.y_channels;
-      for (int column = 0; column < k.size; ++column) {
+      int64_t at = (view * k.height + row) * k.width * k.y_channels;
+      for (int column = 0; column < k.width; ++column) {
         for (int channel = 0; channel < k.y_channels; ++channel)
           write_element(k.dtype, k.y, at++, k.value(view, static_cast<int>(row), column, channel, read));
       }

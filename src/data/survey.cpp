@@ -23,7 +23,8 @@ Survey survey(const Source& source, const Preprocessing& options, int workers) {
     } catch (const Error&) {
       return;
     }
-    const auto [width, height] = decoder.size();
+    const double width = decoder.size().width / options.size.aspect();
+    const double height = decoder.size().height;
     const std::scoped_lock lock(mutex);
     ++found.images;
     found.elongated += std::max(width, height) > Survey::kElongation * std::min(width, height) ? 1 : 0;

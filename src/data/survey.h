@@ -7,7 +7,8 @@ namespace kiln::data {
 
 /// What a sample of a set's images looks like.
 struct Survey {
-  /// Of the longer side to the shorter. Photos of 3:2 stay below it, and 16:9 does not.
+  /// How much wider or taller than the samples an image is. Against squares, photos of 3:2 stay below it, and
+  /// 16:9 does not.
   static constexpr double kElongation = 1.7;
 
   int images = 0;       ///< Those that could be read.

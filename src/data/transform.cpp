@@ -20,36 +20,46 @@ struct ViewSpan {
 };
 
 // Scaling to `scaled` and then cropping equals resizing the crop's preimage, which spares the rest.
-ViewSpan view_span(int inputs, int64_t scaled, const Preprocessing& options) {
+ViewSpan view_span(int inputs, int64_t scaled, int size, Interpolation interpolation) {
   const double scale = inputs / static_cast<double>(scaled);
-  const auto outputs = static_cast<int>(std::min<int64_t>(scaled, options.size));
+  const auto outputs = static_cast<int>(std::min<int64_t>(scaled, size));
   // Halves go to the even side, as in torchvision.
   const double start = std::nearbyint(static_cast<double>(scaled - outputs) / 2) * scale;
   const double length = outputs * scale;
-  const double radius = filter_radius(options.interpolation, scale);
+  const double radius = filter_radius(interpolation, scale);
   const int first = std::max(static_cast<int>(start - radius), 0);
   const int end = std::min(static_cast<int>(start + length + radius) + 1, inputs);
-  return {start, length, first, end - first, (options.size - outputs) / 2, outputs};
+  return {start, length, first, end - first, (size - outputs) / 2, outputs};
 }
 
-// What a side of `inputs` pixels is scaled to, rounded as in timm.
-int64_t scaled_side(int inputs, Size image, const Preprocessing& options) {
-  const auto side = static_cast<int64_t>(options.size / options.crop_pct);
-  if (options.crop_mode == CropMode::squash) return side;
-  if (options.crop_mode == CropMode::centre) return side * inputs / std::min(image.width, image.height);
-  const double shrink = std::max(image.width, image.height) / static_cast<double>(side);
-  return std::max<int64_t>(std::llrint(inputs / shrink), 1);
+// The width and height that the whole image is scaled to, rounded as in timm.
+std::array<int64_t, 2> scaled_sides(Size image, const Preprocessing& options) {
+  const auto width = static_cast<int64_t>(options.size.width / options.crop_pct);
+  const auto height = static_cast<int64_t>(options.size.height / options.crop_pct);
+  if (options.crop_mode == CropMode::squash) return {width, height};
+  const bool covers = options.crop_mode == CropMode::centre;
+  if (covers && width == height) {  // timm leaves this case to torchvision, which rounds down.
+    const int shorter = std::min(image.width, image.height);
+    return {width * image.width / shorter, height * image.height / shorter};
+  }
+  const double across = image.width / static_cast<double>(width);
+  const double down = image.height / static_cast<double>(height);
+  const double shrink = covers ? std::min(across, down) : std::max(across, down);
+  const auto scaled = [&](int inputs) { return std::max<int64_t>(std::llrint(inputs / shrink), 1); };
+  return {scaled(image.width), scaled(image.height)};
 }
 
 std::array<ViewSpan, 2> view_of(Size image, const Preprocessing& options) {
-  return {view_span(image.width, scaled_side(image.width, image, options), options),
-          view_span(image.height, scaled_side(image.height, image, options), options)};
+  const auto [width, height] = scaled_sides(image, options);
+  return {view_span(image.width, width, options.size.width, options.interpolation),
+          view_span(image.height, height, options.size.height, options.interpolation)};
 }
 
 // DCT scaling filters coarsely, so it leaves the last factor of two to the resize.
-int dct_shrink(Rect crop, int size) {
+int dct_shrink(Rect crop, ImageSize size) {
   int shrink = 1;
-  while (shrink < 8 && std::min(crop.width, crop.height) >= 4 * shrink * size) shrink *= 2;
+  while (shrink < 8 && crop.width >= 4 * shrink * size.width && crop.height >= 4 * shrink * size.height)
+    shrink *= 2;
   return shrink;
 }
 

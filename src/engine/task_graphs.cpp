@@ -7,18 +7,17 @@
 namespace kiln {
 namespace {
 
-Tensor begin_with_images(Graph& graph, const TaskSetup& setup, int batch) {
+Tensor begin_with_images(Graph& graph, const TaskSetup& setup, int batch, ImageSize size) {
   graph.options().bn_epsilon = setup.bn_epsilon;
   graph.set_layer("input");
-  const data::ImageShape image = setup.input_shape();
-  return graph.input({DType::uint8, {batch, image.height, image.width, image.channels}});
+  return graph.input({DType::uint8, {batch, size.height, size.width, setup.channels}});
 }
 
 Loss trace_loss(Graph& graph, const Task& task, int batch) {
   graph.options().frozen = [&task, by_flag = graph.options().frozen](const std::string& name) {
     return task.traits().is_frozen(name) || (by_flag && by_flag(name));
   };
-  const Tensor images = begin_with_images(graph, task.setup(), batch);
+  const Tensor images = begin_with_images(graph, task.setup(), batch, task.setup().preprocessing.size);
   std::vector<Tensor> fields;
   for (data::Field field : training_fields(task)) {
     field.shape.insert(field.shape.begin(), batch);
@@ -40,7 +39,8 @@ TraceObjective objective_of(const Task& task, int batch) {
 
 TraceOutputs outputs_of(const Task& task, int batch) {
   return [&task, batch](Graph& graph) {
-    std::vector<Tensor> outputs = task.outputs(Scope(graph), begin_with_images(graph, task.setup(), batch));
+    std::vector<Tensor> outputs = task.outputs(
+        Scope(graph), begin_with_images(graph, task.setup(), batch, task.setup().validation_size()));
     for (Tensor& output : outputs) {
       require(!output.shape().empty() && output.shape()[0] == batch,
               "the task has an output of {}, whose first axis should be the batch of {}",
@@ -68,6 +68,24 @@ std::vector<Term> terms_of(const Task& task, int batch, TraceOptions options) {
     require(!is_taken, "the task cannot name a term '{}', which is taken", term.name);
   }
   return terms;
+}
+
+void check_validation_size(const Task& task) {
+  const ImageSize size = task.setup().validation_size();
+  if (size == task.setup().preprocessing.size) return;
+  const ParameterLayout trained = layout_of(task);
+  try {
+    Graph graph({.training = false});
+    outputs_of(task, 1)(graph);
+    const ParameterLayout needed(graph);
+    for (const Parameter& parameter : needed.parameters()) {
+      require(parameter.shape == trained.at(parameter.name).shape,
+              "the shape of {} depends on the image's size", parameter.name);
+    }
+  } catch (const Error& error) {
+    fail("cannot validate at the {} of --val-img-size or --val-input-size: {}", to_string(size),
+         error.what());
+  }
 }
 
 void check_batch(const Task& task, int batch) {

@@ -9,7 +9,7 @@ namespace kiln {
 /// Inputs: uint8 images, and then the `training_fields`. The task's terms are the metrics, in order.
 TraceObjective objective_of(const Task& task, int batch);
 
-/// Input: uint8 images. Outputs: the task's, in fp32.
+/// Input: uint8 images of the setup's `validation_size`. Outputs: the task's, in fp32.
 TraceOutputs outputs_of(const Task& task, int batch);
 
 /// Of training, which may use layers that inference leaves out.
@@ -20,6 +20,9 @@ std::vector<Term> terms_of(const Task& task, int batch, TraceOptions options);
 
 /// Throws an Error that names --batch-size if the task cannot train on batches of this size.
 void check_batch(const Task& task, int batch);
+
+/// Throws unless the weights that it trains also serve images of its setup's `validation_size`.
+void check_validation_size(const Task& task);
 
 /// The next batch size up that it can train on.
 inline int usable_batch(const Task& task, int batch) {

@@ -1,6 +1,7 @@
 // `kiln bench kernels`: choose the cases, check them, and time what is right.
 #pragma once
 
+#include "kiln/image_size.h"
 #include "lab/case.h"
 #include "lab/timer.h"
 
@@ -11,7 +12,7 @@ struct BenchOptions {
   std::vector<std::string> models = {};
   std::vector<Shape> shapes = {};
   std::vector<int> batches = {8};
-  std::optional<int> image_size = {};
+  std::optional<ImageSize> image_size = {};
   /// Is given "<kernel> <op> <shape>".
   std::function<bool(const std::string&)> selects = [](const std::string&) { return true; };
 };

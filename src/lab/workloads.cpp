@@ -53,7 +53,7 @@ std::optional<std::set<std::string>> forward_kernels(const Workload& workload) {
 
 }  // namespace
 
-Workload model_workload(const std::string& model, int batch, std::optional<int> image_size,
+Workload model_workload(const std::string& model, int batch, std::optional<ImageSize> image_size,
                         const TraceOptions& options) {
   const Model found = find_model(model);
   const std::shared_ptr<Task> task = make_task(found.task);
@@ -82,8 +82,8 @@ std::vector<Workload> op_workloads(const Shape& shape, const TraceOptions& optio
   return workloads;
 }
 
-std::vector<Case> cases_for_the_rest(std::set<std::string>& reached, int batch, std::optional<int> image_size,
-                                     const TraceOptions& options) {
+std::vector<Case> cases_for_the_rest(std::set<std::string>& reached, int batch,
+                                     std::optional<ImageSize> image_size, const TraceOptions& options) {
   const auto is_new = [&](const std::set<std::string>& kernels) {
     return !std::ranges::includes(reached, kernels);
   };

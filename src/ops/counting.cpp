@@ -48,13 +48,14 @@ void loss_backward(Call<CountingLoss> forward, Gradients& gradients) {
 Tensor counting_views(Tensor images, Tensor methods) {
   check_image("counting_views", images);
   const Shape& shape = images.shape();
-  images.graph().check(shape[1] == shape[2] && shape[1] % 2 == 0,
-                       "counting_views takes square images of an even size, not {}", to_string(shape));
+  images.graph().check(shape[1] % 2 == 0 && shape[2] % 2 == 0,
+                       "counting_views takes images of an even height and width, not {}", to_string(shape));
   images.graph().check(methods && type_of(methods) == TensorType{DType::int32, {shape[0]}},
                        "counting_views needs an int32 method for each of {} images", shape[0]);
   const CountingViews kernel{.dtype = images.dtype(),
                              .batch = shape[0],
-                             .size = static_cast<int>(shape[1] / 2),
+                             .height = static_cast<int>(shape[1] / 2),
+                             .width = static_cast<int>(shape[2] / 2),
                              .channels = images.channels(),
                              .y_channels = images.channels()};
   const auto call = emit(images.graph(), kernel)
@@ -62,7 +63,7 @@ Tensor counting_views(Tensor images, Tensor methods) {
                         .reads(&CountingViews::methods, methods);
   call.node().absorb = absorb_view_padding;
   return call.writes(&CountingViews::y,
-                     {kernel.dtype, {kViews * kernel.batch, kernel.size, kernel.size, kernel.channels}});
+                     {kernel.dtype, {kViews * kernel.batch, kernel.height, kernel.width, kernel.channels}});
 }
 
 CountingTerms counting_loss(Tensor counts, float margin) {

@@ -57,19 +57,20 @@ Real mean(const Features& features) {
 
 Array counting_views(const Array& images, const std::vector<Reduction>& methods) {
   const int64_t batch = images.shape[0];
-  const int64_t side = images.shape[1];
-  const int64_t half = side / 2;
-  Array views({5 * batch, half, half, images.shape[3]});
+  const int64_t height = images.shape[1] / 2;  // Of a view.
+  const int64_t width = images.shape[2] / 2;
+  Array views({5 * batch, height, width, images.shape[3]});
   for (int64_t n = 0; n < batch; ++n) {
-    const auto matrix = halving_matrix(methods[n], side);
-    for (int64_t pixel = 0; pixel < side * side; ++pixel) {
-      const int64_t y = pixel / side;
-      const int64_t x = pixel % side;
+    const auto down = halving_matrix(methods[n], 2 * height);
+    const auto across = halving_matrix(methods[n], 2 * width);
+    for (int64_t pixel = 0; pixel < 4 * height * width; ++pixel) {
+      const int64_t y = pixel / (2 * width);
+      const int64_t x = pixel % (2 * width);
       for (int64_t c = 0; c < images.shape[3]; ++c) {
         const Real value = images.at(n, y, x, c);
-        views.at((1 + y / half * 2 + x / half) * batch + n, y % half, x % half, c) = value;
-        for (int64_t out = 0; out < half * half; ++out)
-          views.at(n, out / half, out % half, c) += value * (matrix[out / half][y] * matrix[out % half][x]);
+        views.at((1 + y / height * 2 + x / width) * batch + n, y % height, x % width, c) = value;
+        for (int64_t out = 0; out < height * width; ++out)
+          views.at(n, out / width, out % width, c) += value * (down[out / width][y] * across[out % width][x]);
       }
     }
   }

@@ -6,7 +6,7 @@
 namespace kiln {
 
 struct Classifier : ModelDescription {
-  Classifier(Model network, ModelOptions chosen, int image_size)
+  Classifier(Model network, ModelOptions chosen, ImageSize image_size)
       : ModelDescription{std::move(network), std::move(chosen), {.size = image_size}} {}
 
   /// The metrics of `objective`, as places in a StepReport.

@@ -8,7 +8,7 @@ namespace {
 
 // Small enough that every tap of Lanczos' filter falls outside the image somewhere, and inside elsewhere.
 double views_error(Device& device, DType precision, int channels, bool padded) {
-  const Shape shape{kReductionCount + 1, 14, 14, channels};
+  const Shape shape{kReductionCount + 1, 12, 16, channels};
   std::vector<Reduction> methods(shape[0]);
   for (size_t n = 0; n < methods.size(); ++n) methods[n] = static_cast<Reduction>((n + 3) % kReductionCount);
   Random random(3, RandomUse::synthetic);

@@ -25,6 +25,17 @@ std::string TaskReporting::describe(const Finding& finding, const std::string& f
   return fmt::format("{}\n  {}", file, fmt::join(finding, " "));
 }
 
+void Task::configure(TaskSetup setup) {
+  if (!traits_.takes_any_size) {
+    require(setup.preprocessing.size.is_square(), "this task takes square images, not {}; give --img-size",
+            to_string(setup.preprocessing.size));
+    require(
+        setup.validation_size() == setup.preprocessing.size,
+        "this task validates at the size that it trains at; leave out --val-img-size and --val-input-size");
+  }
+  setup_ = std::move(setup);
+}
+
 std::vector<Flag> Task::stored_flags() {
   std::vector<Flag> flags = model_flags();
   if (auto* format = dynamic_cast<OwnFormat*>(this))

@@ -36,7 +36,7 @@ void configure(Task& task, ModelDescription description) {
 }
 
 data::Preprocessing usual_preprocessing(const Model& model) {
-  const int size = model.default_image_size;
+  const ImageSize size = model.default_image_size;
   if (size == 224) return {.alpha = data::Alpha::drop};
   // Networks of 256 pixels are scored with the shorter side at 280; those for thumbnails see all of it.
   return {.size = size, .crop_pct = size == 256 ? 0.914 : 1, .alpha = data::Alpha::drop};

@@ -22,7 +22,7 @@ namespace {
 using Json = nlohmann::json;
 
 Json encode_preprocessing(const data::Preprocessing& input) {
-  return {{"size", ImageSize(input.size)},
+  return {{"size", input.size},
           {"channels", input.channels},
           {"crop_pct", input.crop_pct},
           {"crop_mode", data::kCropModes[input.crop_mode]},
@@ -36,7 +36,6 @@ ImageSize decode_size(const Json& json) {
   const auto size = json.get<ImageSize>();
   require(std::min(size.height, size.width) > 0 && std::max(size.height, size.width) <= kLongestSide,
           "an image cannot be {}", to_string(size));
-  require(size.is_square(), "an image of {} is not square", to_string(size));
   return size;
 }
 
@@ -44,7 +43,7 @@ data::Preprocessing decode_preprocessing(const Json& json) {
   const auto choice = [&](const auto& names, const char* key) {
     return names.parse(key, json.at(key).get<std::string>());
   };
-  return {.size = decode_size(json.at("size")).width,
+  return {.size = decode_size(json.at("size")),
           .channels = json.at("channels"),
           .crop_pct = json.at("crop_pct"),
           .interpolation = choice(data::kInterpolations, "interpolation"),

@@ -10,7 +10,8 @@
 namespace kiln::train {
 namespace {
 
-data::LoaderOptions in_evaluation(data::LoaderOptions options) {
+data::LoaderOptions in_evaluation(data::LoaderOptions options, const Task& task) {
+  options.preprocessing.size = task.setup().validation_size();
   options.mode = data::Mode::evaluation;
   return options;
 }
@@ -63,7 +64,7 @@ Evaluator::Evaluator(const Task& task, const data::Source& source, data::LoaderO
       cluster_(execution.cluster),
       batch_size_(options.batch_size),
       most_batches_(kernels::ceil_div(source.size(), int64_t{batch_size_} * cluster_.size())),
-      loader_(source, for_execution(in_evaluation(std::move(options)), task, execution)) {}
+      loader_(source, for_execution(in_evaluation(std::move(options), task), task, execution)) {}
 
 bool Evaluator::any_rank_stops(const std::function<bool()>& stop) {
   std::array votes{stop() ? 1.0 : 0.0};

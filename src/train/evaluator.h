@@ -17,7 +17,7 @@ struct Evaluation {
 /// `options`, for this task and rank, and with batches in the device's pinned memory.
 data::LoaderOptions for_execution(data::LoaderOptions options, const Task& task, const Execution& execution);
 
-/// Shows each image of a source to a model exactly once, across the ranks.
+/// Shows each image of a source to a model exactly once, across the ranks, at the task's validation size.
 class Evaluator {
  public:
   Evaluator(const Task& task, const data::Source& source, data::LoaderOptions options,

@@ -63,7 +63,7 @@ OrderedJson config_of(const ModelDescription& card, const ParameterLayout& layou
   if (!data::are_numbered(card.classes)) config["label_names"] = card.classes;
   if (input.channels != 3) config["model_args"]["in_chans"] = input.channels;
   if (needs_prelu(card)) config["model_args"]["act_layer"] = "prelu";
-  config["pretrained_cfg"] = {{"input_size", {input.channels, input.size, input.size}},
+  config["pretrained_cfg"] = {{"input_size", {input.channels, input.size.height, input.size.width}},
                               {"interpolation", data::kInterpolations[input.interpolation]},
                               {"crop_pct", input.crop_pct},
                               {"crop_mode", data::kCropModes[input.crop_mode]},

@@ -26,9 +26,9 @@ T field(const Json& object, const char* key, T fallback) {
 std::optional<data::ImageShape> shape_of(const Json& input, const char* key) {
   if (field(input, key, Json()).is_null()) return std::nullopt;
   const auto size = field(input, key, std::vector<int>());
-  require(size.size() == 3 && (size[0] == 1 || size[0] == 3) && size[1] == size[2] && size[1] > 0 &&
-              size[1] <= 8192,
-          "{} must be a square of 1 or 3 channels, such as [3, 224, 224]", key);
+  require(size.size() == 3 && (size[0] == 1 || size[0] == 3) && std::min(size[1], size[2]) > 0 &&
+              std::max(size[1], size[2]) <= 8192,
+          "{} must be 1 or 3 channels, a height and a width, such as [3, 224, 224]", key);
   return data::ImageShape{size[2], size[1], size[0]};
 }
 
@@ -48,7 +48,7 @@ Enum choice_of(const Json& input, const char* key, const data::Names<Enum, Count
 data::Preprocessing preprocessing_of(const Json& input, const Json& own, data::Preprocessing preprocessing) {
   const data::ImageShape shape = shape_of(input, "input_size").value_or(preprocessing.shape());
   preprocessing.channels = shape.channels;
-  preprocessing.size = shape.width;
+  preprocessing.size = {shape.height, shape.width};
   preprocessing.crop_pct = share_of(input, "crop_pct").value_or(preprocessing.crop_pct);
   preprocessing.crop_mode = choice_of(input, "crop_mode", data::kCropModes, data::CropMode::centre);
   preprocessing.interpolation =

@@ -61,11 +61,13 @@ size_t validation_bytes(const TrainingPrograms& training, const Program& scores)
 report::Facts facts_of(const TrainOptions& options, const data::Dataset& dataset,
                        const TrainingPrograms& programs, int global_batch) {
   const ModelDescription& card = options.card;
+  const std::string validated =
+      card.validation.size ? ", validated at " + to_string(*card.validation.size) : "";
   return {{"Data", fmt::format("{} training and {} validation images, {} classes; task {}; global batch {}",
                                dataset.train->size(), dataset.validation ? dataset.validation->size() : 0,
                                card.classes.size(), card.task, global_batch)},
-          {"Model", fmt::format("{0} at {1}x{1}x{2}, {3} parameters; {4} launches a step, in {5}",
-                                card.model.name, card.preprocessing.size, card.preprocessing.channels,
+          {"Model", fmt::format("{} at {}x{}{}, {} parameters; {} launches a step, in {}", card.model.name,
+                                to_string(card.preprocessing.size), card.preprocessing.channels, validated,
                                 programs.layout.trainable_count(), programs.update.steps.size(),
                                 log::format_bytes(static_cast<double>(programs.device_bytes())))}};
 }
@@ -82,10 +84,13 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
 
   Task& task = *options.task;
   configure(task, options.card);
+  require(options.card.normalization.per != Normalization::Per::position || !options.card.validation.size,
+          "--normalize position has statistics for one size; leave out --val-img-size and --val-input-size");
   if (lacks_position_statistics(options.card)) {
     measure_positions(options.card.normalization, *dataset.train, for_task(options.loader, task), cluster);
     configure(task, options.card);
   }
+  check_validation_size(task);
   options.card.task_options = options_to_store(task);
   const bool validates = dataset.validation && !task.scoring().names.empty();
   const StepOptions step = step_options(options, execution);

@@ -16,7 +16,9 @@ TrainedModel::TrainedModel(const TrainedModelOptions& options) {
           "{} holds a {}, not the {} of --model", checkpoint.name(), card.model.name, options.model);
   task = data::naming(options.checkpoint, [&] { return make_described_task(card); });
   if (options.adjust) options.adjust(card, *task);
-  data::naming(options.checkpoint, [&] { configure(*task, card); });
+  ModelDescription in_use = card;
+  in_use.validation = {};  // A command that wants that view has made it the preprocessing.
+  data::naming(options.checkpoint, [&] { configure(*task, in_use); });
   require(!task->scoring().names.empty(),
           "{} was trained for {}, which has no answers to give; start another run from it with "
           "--initial-checkpoint",

@@ -10,7 +10,7 @@ namespace {
 class Classification : public RankingTask {
  public:
   explicit Classification(float smoothing)
-      : RankingTask({.is_plain_classifier = true}), smoothing_(smoothing) {}
+      : RankingTask({.is_plain_classifier = true, .takes_any_size = true}), smoothing_(smoothing) {}
 
   std::vector<Flag> training_flags() override {
     return {{"--smoothing", &smoothing_, "Label smoothing", {0, 1}},

@@ -12,7 +12,7 @@ namespace {
 class Counting : public Task {
  public:
   // The loss pairs images up, and the model sees a quarter of one at a time.
-  Counting() : Task({.class_labels = false, .batch_multiple = 2, .image_scale = 2}) {}
+  Counting() : Task({.class_labels = false, .batch_multiple = 2, .image_scale = 2, .takes_any_size = true}) {}
 
   std::vector<Flag> training_flags() override {
     return {{"--margin", &margin_, "Squared distance that two images' counts are pushed to", {0, 1e9}}};
@@ -23,8 +23,9 @@ class Counting : public Task {
   }
 
   void configure(TaskSetup setup) override {
-    require(setup.preprocessing.size % 2 == 0,
-            "counting cuts an image into quarters, so --img-size {} must be even", setup.preprocessing.size);
+    require(setup.preprocessing.size.is_multiple_of(2),
+            "counting cuts an image into quarters, so --img-size or --input-size must be even, not {}",
+            to_string(setup.preprocessing.size));
     require(bool(setup.model.forward), "{} gives no single vector of features to count", setup.model.name);
     setup.options.classes = features_;
     Task::configure(std::move(setup));

@@ -30,22 +30,23 @@ struct Group {
 }  // namespace
 
 std::vector<Peak> find_peaks(const Maps& maps, const Placement& placement, double threshold, int most) {
-  const int side = placement.canvas() / kStride;
+  const int rows = placement.canvas().height / kStride;
+  const int columns = placement.canvas().width / kStride;
   // The sigmoid keeps the order, so only a peak's is needed.
   const double least_logit = std::log(threshold / (1 - threshold));
   const auto is_peak = [&](int row, int column, int type, float logit) {
-    for (int y = std::max(row - 1, 0); y <= std::min(row + 1, side - 1); ++y) {
-      for (int x = std::max(column - 1, 0); x <= std::min(column + 1, side - 1); ++x) {
-        if (maps.logits[(y * side + x) * maps.types + type] > logit) return false;
+    for (int y = std::max(row - 1, 0); y <= std::min(row + 1, rows - 1); ++y) {
+      for (int x = std::max(column - 1, 0); x <= std::min(column + 1, columns - 1); ++x) {
+        if (maps.logits[(y * columns + x) * maps.types + type] > logit) return false;
       }
     }
     return true;
   };
 
   std::vector<std::vector<Peak>> by_type(maps.types);
-  for (int cell = 0; cell < side * side; ++cell) {
-    const int row = cell / side;
-    const int column = cell % side;
+  for (int cell = 0; cell < rows * columns; ++cell) {
+    const int row = cell / columns;
+    const int column = cell % columns;
     for (int type = 0; type < maps.types; ++type) {
       const float logit = maps.logits[cell * maps.types + type];
       if (!(logit > least_logit) || !is_peak(row, column, type, logit)) continue;

@@ -8,7 +8,7 @@
 
 namespace kiln::keypoints {
 
-/// One image's, each [side, side, channels].
+/// One image's, each [rows, columns, channels].
 struct Maps {
   int types;
   std::span<const float> logits;

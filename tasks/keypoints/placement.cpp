@@ -32,16 +32,20 @@ void sample_bilinear(data::ImageView image, Point at, uint8_t* pixel) {
   }
 }
 
+double scale_to_fit(data::Size image, data::Size canvas, double zoom) {
+  return std::min(zoom * canvas.width / image.width, zoom * canvas.height / image.height);
+}
+
 }  // namespace
 
-Placement::Placement(data::Size image, int canvas, const Pose& pose)
+Placement::Placement(data::Size image, data::Size canvas, const Pose& pose)
     : image_(image),
       canvas_(canvas),
-      scale_(pose.zoom * canvas / std::max(image.width, image.height)),
+      scale_(scale_to_fit(image, canvas, pose.zoom)),
       mirror_(pose.flip ? -1 : 1),
       cosine_(std::cos(pose.degrees * std::numbers::pi / 180)),
       sine_(std::sin(pose.degrees * std::numbers::pi / 180)),
-      centre_{(0.5 + pose.shift.x) * canvas, (0.5 + pose.shift.y) * canvas} {}
+      centre_{(0.5 + pose.shift.x) * canvas.width, (0.5 + pose.shift.y) * canvas.height} {}
 
 Point Placement::on_canvas(Point in_image) const {
   const double x = (in_image.x - image_.width / 2.0) * scale_ * mirror_;
@@ -64,7 +68,7 @@ bool Placement::shows(Point in_image) const {
   constexpr double kRounding = 1e-6;  // A point on the image's edge may land just past the canvas's.
   const Point point = on_canvas(in_image);
   return is_in_image(in_image) && std::min(point.x, point.y) >= -kRounding &&
-         std::max(point.x, point.y) <= canvas_ + kRounding;
+         point.x <= canvas_.width + kRounding && point.y <= canvas_.height + kRounding;
 }
 
 void Placement::paint(data::Original& original, data::MutableView canvas) const {

@@ -1,4 +1,4 @@
-// How an image, and its points with it, is laid on the model's square canvas.
+// How an image, and its points with it, is laid on the model's canvas.
 #pragma once
 
 #include "kiln/sample.h"
@@ -6,17 +6,17 @@
 
 namespace kiln::keypoints {
 
-/// What augmentation changes. The default fits the longer side to the canvas, and centres the image.
+/// What augmentation changes. The default scales the image to just fit the canvas, and centres it.
 struct Pose {
   double zoom = 1;
   double degrees = 0;  ///< Clockwise.
-  Point shift = {};    ///< In canvas sides.
+  Point shift = {};    ///< In the canvas's width and height.
   bool flip = false;
 };
 
 class Placement {
  public:
-  Placement(data::Size image, int canvas, const Pose& pose = {});
+  Placement(data::Size image, data::Size canvas, const Pose& pose = {});
 
   Point on_canvas(Point in_image) const;
   Point in_image(Point on_canvas) const;
@@ -25,7 +25,7 @@ class Placement {
 
   /// Canvas pixels to an image pixel.
   double scale() const { return scale_; }
-  int canvas() const { return canvas_; }
+  data::Size canvas() const { return canvas_; }
   bool flips() const { return mirror_ < 0; }
 
   /// Bilinear, after an antialiased reduction. The rest of the canvas is black.
@@ -35,7 +35,7 @@ class Placement {
   bool is_in_image(Point point) const;
 
   data::Size image_;
-  int canvas_;
+  data::Size canvas_;
   double scale_;
   double mirror_;
   double cosine_;

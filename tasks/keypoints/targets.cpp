@@ -9,12 +9,12 @@ IgnoredRegion region_of(const data::Box& box, const Placement& placement) {
     for (const double y : {box.top, box.top + box.height}) corners.emplace_back(placement.on_canvas({x, y}));
   }
   const data::Box extent = extent_of(corners).value_or(data::Box{});
-  const auto cells = [&](double pixels) {
-    return std::clamp<double>(pixels, 0, placement.canvas()) / kStride;
-  };
-  return {static_cast<int32_t>(cells(extent.left)), static_cast<int32_t>(cells(extent.top)),
-          static_cast<int32_t>(std::ceil(cells(extent.left + extent.width))),
-          static_cast<int32_t>(std::ceil(cells(extent.top + extent.height)))};
+  const data::Size canvas = placement.canvas();
+  const auto column = [&](double x) { return std::clamp<double>(x, 0, canvas.width) / kStride; };
+  const auto row = [&](double y) { return std::clamp<double>(y, 0, canvas.height) / kStride; };
+  return {static_cast<int32_t>(column(extent.left)), static_cast<int32_t>(row(extent.top)),
+          static_cast<int32_t>(std::ceil(column(extent.left + extent.width))),
+          static_cast<int32_t>(std::ceil(row(extent.top + extent.height)))};
 }
 
 int radius_of(const data::Box& box, const Placement& placement, size_t types) {
@@ -25,11 +25,11 @@ int radius_of(const data::Box& box, const Placement& placement, size_t types) {
   return peak_radius(height, width);
 }
 
-PointTarget target_at(Point on_canvas, int canvas, int radius) {
+PointTarget target_at(Point on_canvas, data::Size canvas, int radius) {
   const Point at{on_canvas.x / kStride, on_canvas.y / kStride};
   // A point on the far edge belongs to the last cell.
-  const int column = std::min(static_cast<int>(at.x), canvas / kStride - 1);
-  const int row = std::min(static_cast<int>(at.y), canvas / kStride - 1);
+  const int column = std::min(static_cast<int>(at.x), canvas.width / kStride - 1);
+  const int row = std::min(static_cast<int>(at.y), canvas.height / kStride - 1);
   return {column, row, radius, static_cast<float>(at.x - column), static_cast<float>(at.y - row)};
 }
 

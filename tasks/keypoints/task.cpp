@@ -45,13 +45,13 @@ std::vector<Peak> peaks_of(const Finding& finding) {
 
 class KeypointTask : public Task, public OwnFormat, public OwnPlacement {
  public:
-  KeypointTask() : Task({.class_labels = false}) {}
+  KeypointTask() : Task({.class_labels = false, .takes_any_size = true}) {}
 
   std::vector<Flag> training_flags() override {
     return {
         {"--zoom", &zoom_, "Least and greatest random factor on the image's size", {0.05, 20}},
         {"--rotate", &degrees_, "Largest random rotation, in degrees", {0, 180}},
-        {"--translate", &translation_, "Largest random shift, as a share of --img-size", {0, 1}},
+        {"--translate", &translation_, "Largest random shift, as a share of the input's size", {0, 1}},
         {"--flip-pairs", &flip_pairs_, "Keypoints that --hflip swaps, two by two [left and right, by name]"},
         {"--flip-unpaired", &flips_unpaired_, "Flip even if keypoints that do not pair up may have a side"},
         {"--lighting", &lighting_, "Deviation of the noise along the principal colours", {0, 10}},
@@ -89,8 +89,11 @@ class KeypointTask : public Task, public OwnFormat, public OwnPlacement {
   void configure(TaskSetup setup) override {
     require(setup.model.features && setup.model.task == "keypoints",
             "{} has no keypoint heads; use a model such as pose_hrnet_w32", setup.model.name);
-    require(setup.preprocessing.size % kStride == 0, "keypoints need an --img-size that is a multiple of {}",
-            kStride);
+    for (const ImageSize size : {setup.preprocessing.size, setup.validation_size()}) {
+      require(size.is_multiple_of(kStride),
+              "keypoints need an --img-size, or a height and a width, that {} divides, not {}", kStride,
+              to_string(size));
+    }
     require(zoom_.size() == 2 && zoom_[0] <= zoom_[1], "--zoom takes two numbers, the smaller first");
     setup.classes.resize(setup.options.classes);  // A benchmark's have no names.
     require(sigmas_.size() <= 1 || sigmas_.size() == setup.classes.size(),
@@ -144,7 +147,7 @@ class KeypointTask : public Task, public OwnFormat, public OwnPlacement {
             "--mixup, --cutmix and --reprob do not apply to keypoints");
     const data::Augmentation usual;
     require((asked.crop == usual.crop || asked.crop == data::Crop::centre) && asked.scale == usual.scale &&
-                asked.ratio == usual.ratio,
+                (asked.ratio == usual.ratio || asked.ratio == data::usual_ratio(setup().preprocessing.size)),
             "--crop, --scale and --ratio do not apply to keypoints; use --zoom, --translate and --rotate");
     if (!bars_flip_ || asked.hflip == 0) return;
     data::warn_on_first_rank(
@@ -156,7 +159,7 @@ class KeypointTask : public Task, public OwnFormat, public OwnPlacement {
   void prepare(data::Original& original, const data::Sample& sample) const override {
     const data::Augmentation* augmentation = original.augmentation();
     const bool augments = augmentation != nullptr && augmentation->enabled;
-    const Placement placement(original.size(), setup().preprocessing.size,
+    const Placement placement(original.size(), sample.pixels.size(),
                               augments ? random_pose(augmentation->hflip, original.random()) : Pose{});
     placement.paint(original, sample.pixels);
     sample.field<data::Size>(kImageSize)[0] = original.size();
@@ -169,13 +172,13 @@ class KeypointTask : public Task, public OwnFormat, public OwnPlacement {
   }
 
   void invent(Random& random, const data::Sample& sample) const override {
-    const int side = setup().preprocessing.size;
+    const data::Size canvas = sample.pixels.size();
     std::vector instances(std::min(capacity_, 4), Instance{Points(types())});
     for (Instance& instance : instances) {
       for (std::optional<Point>& point : instance.points)
-        point = {random.uniform(0, side), random.uniform(0, side)};
+        point = {random.uniform(0, canvas.width), random.uniform(0, canvas.height)};
     }
-    encode(instances, Placement({side, side}, side), mirrored_, targets_of(sample));
+    encode(instances, Placement(canvas, canvas), mirrored_, targets_of(sample));
     sample.field<ColorMap>(kColors)[0] = {};
   }
 
@@ -201,7 +204,7 @@ class KeypointTask : public Task, public OwnFormat, public OwnPlacement {
 
   Finding interpret(std::span<const std::span<const float>> outputs,
                     const data::Sample& sample) const override {
-    const Placement placement(sample.field<data::Size>(kImageSize)[0], setup().preprocessing.size);
+    const Placement placement(sample.field<data::Size>(kImageSize)[0], sample.pixels.size());
     return finding_of(find_peaks({types(), outputs[0], outputs[1], outputs[2]}, placement, lower_threshold(),
                                  most_peaks()));
   }
@@ -272,8 +275,7 @@ class KeypointTask : public Task, public OwnFormat, public OwnPlacement {
   Heads heads(const Scope& scope, Tensor input) const {
     const NamedTensors maps = setup().model.features(scope, input, setup().options);
     const auto head = [&](const char* name, int channels) {
-      const Shape shape{input.shape()[0], setup().preprocessing.size / kStride,
-                        setup().preprocessing.size / kStride, channels};
+      const Shape shape{input.shape()[0], input.shape()[1] / kStride, input.shape()[2] / kStride, channels};
       require(maps.contains(name) && maps.at(name).shape() == shape, "{} has no {} map named '{}'",
               setup().model.name, to_string(shape), name);
       return maps.at(name);

@@ -19,7 +19,7 @@ bool is_in_network(const std::string& parameter) { return !parameter.starts_with
 class LinearProbe : public RankingTask {
  public:
   // It takes the whole images, of which counting showed the network a quarter at a time.
-  LinearProbe() : RankingTask({.image_scale = 2, .is_frozen = is_in_network}) {}
+  LinearProbe() : RankingTask({.image_scale = 2, .takes_any_size = true, .is_frozen = is_in_network}) {}
 
   std::vector<Flag> model_flags() override {
     return {{"--probe-layers", &layers_, "The layers to classify from [all that the model offers]"}};

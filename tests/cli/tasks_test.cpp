@@ -58,7 +58,7 @@ TEST_F(Tasks, MistakesAreNamed) {
     return is_refused(run(train("run", flags)), parts);
   };
   EXPECT_TRUE(refused(counting_ + Arguments{"-b", "7"}, {"--batch-size", "multiple of 2"}));
-  EXPECT_TRUE(refused(counting_ + Arguments{"--img-size", "11"}, {"--img-size 11", "even"}));
+  EXPECT_TRUE(refused(counting_ + Arguments{"--img-size", "11"}, {"--img-size", "even, not 11x11"}));
   EXPECT_TRUE(refused({"--margin", "3"}, {"--margin", "classification"}));
   EXPECT_TRUE(refused({"--task", "juggling"}, {"--task", "counting"}));
   EXPECT_TRUE(refused({"--task", "probe"}, {"cifar_resnet8", "no layers"}));

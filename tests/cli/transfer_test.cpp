@@ -116,7 +116,7 @@ TEST_F(Transfer, AConfigThatKilnCannotHonourIsRefusedByField) {
                                                 {"/label_names", {"a", "b"}},
                                                 {"/global_pool", "max"},
                                                 {"/model_args/output_stride", 8},
-                                                {"/pretrained_cfg/input_size", {3, 10, 20}},
+                                                {"/pretrained_cfg/input_size", {3, 10, 0}},
                                                 {"/pretrained_cfg/crop_mode", "stretch"},
                                                 {"/pretrained_cfg/crop_pct", 0},
                                                 {"/pretrained_cfg/std", Json::array({0})}};

@@ -11,7 +11,7 @@ TEST_P(OneStep, MatchesTheCpu) {
     const Model model = find_model(GetParam());
     ShortRun run(device, DType::fp32);
     run.classifier = {
-        model, {.classes = 10, .values = {{"drop_rate", 0.2}}}, model.default_image_size > 32 ? 32 : 8};
+        model, {.classes = 10, .values = {{"drop_rate", 0.2}}}, model.default_image_size.width > 32 ? 32 : 8};
     // These start with every branch at full strength.
     if (GetParam().starts_with("hrnet") || GetParam() == "cifar_resnet110") run.branch_end = "bn2.weight";
     if (GetParam().starts_with("hrnet")) run.classifier.preprocessing.size = 64;
@@ -22,7 +22,7 @@ TEST_P(OneStep, MatchesTheCpu) {
   };
   // In a deep, wide net some ReLU's input is always within rounding of zero: the CPU strays from itself by up
   // to 0.056 when the weights move by one rounding step. A lost gradient in one tensor gives 0.5.
-  const bool is_large = find_model(GetParam()).default_image_size > 32 &&
+  const bool is_large = find_model(GetParam()).default_image_size.width > 32 &&
                         !GetParam().starts_with("resnet18") && !GetParam().starts_with("resnet34");
   const double allowed = is_large ? 0.1 : allowed_drift(DType::fp32);
   EXPECT_LT(run_difference(step_on(open()), step_on(*cpu_)), allowed);

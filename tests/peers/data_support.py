@@ -26,17 +26,19 @@ def check(data, *flags):
 
 
 def preview(data, size, *flags):
-    """The first training batch, as (name, class, pixels) for each sample."""
+    """The first training batch, as (name, class, pixels) for each sample. `size` may be (height, width)."""
+    height, width = size if isinstance(size, tuple) else (size, size)
+    sizes = ("--input-size", 3, *size) if isinstance(size, tuple) else ("--img-size", size)
     sheet = Path(f"{data}.preview.png")
-    result = kiln("data", "preview", data, "-o", sheet, "--img-size", size, "--count", 4096, *flags)
+    result = kiln("data", "preview", data, "-o", sheet, *sizes, "--count", 4096, *flags)
     assert "bad image" not in result.stderr
     lines = result.stdout.splitlines()
     pixels = np.asarray(Image.open(sheet))
     columns = math.ceil(math.sqrt(len(lines)))
     samples = []
     for i, line in enumerate(lines):
-        top, left = (place * (size + GAP) for place in divmod(i, columns))
-        samples.append((*line.split("\t"), pixels[top : top + size, left : left + size]))
+        top, left = i // columns * (height + GAP), i % columns * (width + GAP)
+        samples.append((*line.split("\t"), pixels[top : top + height, left : left + width]))
     return samples
 
 

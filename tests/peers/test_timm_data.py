@@ -49,7 +49,14 @@ def are_alike(ours, theirs):
 
 @pytest.mark.parametrize("mode", ["center", "squash", "border"])
 @pytest.mark.parametrize(
-    ("size", "share", "interpolation"), [(32, 1.0, "bilinear"), (63, 0.875, "bicubic"), (48, 0.5, "bilinear")]
+    ("size", "share", "interpolation"),
+    [
+        (32, 1.0, "bilinear"),
+        (63, 0.875, "bicubic"),
+        (48, 0.5, "bilinear"),
+        ((24, 57), 0.875, "bilinear"),
+        ((64, 31), 1.0, "bilinear"),
+    ],
 )
 def test_crop_modes_are_timms(tmp_path, mode, size, share, interpolation):
     shapes = [(200, 150), (37, 61), (300, 21), (50, 171), (90, 90), (128, 66)]

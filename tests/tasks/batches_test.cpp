@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kiln/error.h"
+#include "support/support.h"
 #include "task/class_labels.h"
 
 namespace kiln {
@@ -36,8 +37,8 @@ class Numbered : public Task {
 
 data::LoaderOptions mixed_batches_of(const Task& task) {
   const data::Mixing mixing{.mixup_alpha = 1, .cutmix_alpha = 1, .per = data::Mixing::Per::sample};
-  return for_task({.preprocessing = {.size = 128}, .augmentation = {.mixing = mixing}, .batch_size = 33},
-                  task);
+  return for_task(
+      {.preprocessing = {.size = {64, 256}}, .augmentation = {.mixing = mixing}, .batch_size = 33}, task);
 }
 
 TEST(Batches, MixedTargetsNameThePartnerThatIsReallyThere) {
@@ -55,6 +56,7 @@ TEST(Batches, MixedTargetsNameThePartnerThatIsReallyThere) {
     const ClassTarget target = class_labels::target_of(sample);
     const int box = (mix.right - mix.left) * (mix.bottom - mix.top);
     EXPECT_EQ(own_part(task, sample).field<int32_t>(0)[0], sample.index);
+    EXPECT_LE(mix.bottom, 64);
     EXPECT_EQ(target.label, sample.index);
     EXPECT_FLOAT_EQ(target.weight, box > 0 ? 1 - box / 16384.0 : mix.weight);
     if (target.weight == 1) continue;
@@ -87,6 +89,15 @@ TEST(Batches, MixupWeightsFollowTheBetaDistribution) {
     }
     EXPECT_NEAR(variance * (8 * alpha + 4), 1, 0.03) << alpha;
   }
+}
+
+TEST(Tasks, TakeOneSquareSizeUnlessTheySayOtherwise) {
+  const TaskSetup wide{.preprocessing = {.size = {32, 64}}};
+  const TaskSetup two_sizes{.preprocessing = {.size = 32}, .validation = {.size = 48}};
+  EXPECT_TRUE(testing::fails_with([&] { Numbered().configure(wide); }, {"square", "32x64"}));
+  EXPECT_TRUE(testing::fails_with([&] { Numbered().configure(two_sizes); }, {"--val-img-size"}));
+  for (const TaskSetup& setup : {wide, two_sizes})
+    EXPECT_NO_THROW(Numbered({.takes_any_size = true}).configure(setup));
 }
 
 TEST(Goals, PreferTheDirectionThatTheyDeclare) {

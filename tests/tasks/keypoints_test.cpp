@@ -25,18 +25,19 @@ struct Encoded {
 
 // What a model with no loss would give.
 std::vector<Detection> decode(const Encoded& targets, const Placement& placement, int types) {
-  const int side = placement.canvas() / kStride;
-  std::vector<float> logits(side * side * types, -10);
-  std::vector<float> offsets(side * side * 2);
+  const int columns = placement.canvas().width / kStride;
+  const int cells = columns * (placement.canvas().height / kStride);
+  std::vector<float> logits(cells * types, -10);
+  std::vector<float> offsets(cells * 2);
   std::vector<float> embeddings(logits.size());
   for (int i = 0; i < std::ssize(targets.points); ++i) {
     const PointTarget& point = targets.points[i];
     if (!point.labelled()) continue;
-    for (int cell = 0; cell < side * side; ++cell) {
+    for (int cell = 0; cell < cells; ++cell) {
       float& logit = logits[cell * types + i % types];
-      logit = std::max(logit, 20 * point.heat_at(cell % side, cell / side) - 10);
+      logit = std::max(logit, 20 * point.heat_at(cell % columns, cell / columns) - 10);
     }
-    const int cell = point.row * side + point.column;
+    const int cell = point.row * columns + point.column;
     const int instance = i / types;
     offsets[2 * cell] = point.x;
     offsets[2 * cell + 1] = point.y;
@@ -58,7 +59,7 @@ TEST(Keypoints, DecodingTheTargetsReturnsThePointsAndTheirGrouping) {
                                         9 + 40 * row + random.uniform(0, 9)};
   }
   for (const Pose& pose : {Pose{}, Pose{.flip = true}, Pose{0.7, 25, {0.03, -0.02}, true}}) {
-    const Placement placement({640, 425}, 256, pose);
+    const Placement placement({640, 425}, {256, 220}, pose);
     const std::vector<Detection> found = decode(Encoded(instances, placement, mirrored), placement, 3);
     EXPECT_EQ(found.size(), kInstances);
     for (const Instance& instance : instances) {
@@ -87,12 +88,22 @@ TEST(Keypoints, APeakJoinsTheNearestGroupThatLacksItsType) {
 }
 
 TEST(Keypoints, PointsOnTheImagesEdgeStayOnTheGrid) {
-  const Placement placement({333, 333}, 128);
+  const Placement placement({333, 333}, {128, 128});
   const Encoded targets({{{Point{0, 0}, Point{333, 333}}}}, placement, {0, 1});
   EXPECT_TRUE(targets.points[0].is_at(0, 0));
   EXPECT_TRUE(targets.points[1].is_at(31, 31));
   EXPECT_NEAR(targets.points[1].x, 1, 1e-6);
   EXPECT_EQ(targets.points[1].radius, 8);  // 0.2733 x 32
+}
+
+TEST(Keypoints, AnImageJustFitsACanvasOfOtherProportions) {
+  const std::vector<Instance> corners{{{Point{0, 0}, Point{200, 100}}}};
+  const Encoded on_wide(corners, Placement({200, 100}, {128, 32}), {0, 1});
+  EXPECT_TRUE(on_wide.points[0].is_at(8, 0));
+  EXPECT_TRUE(on_wide.points[1].is_at(24, 7));
+  const Encoded on_tall(corners, Placement({200, 100}, {32, 128}), {0, 1});
+  EXPECT_TRUE(on_tall.points[0].is_at(0, 14));
+  EXPECT_TRUE(on_tall.points[1].is_at(7, 18));
 }
 
 // Black, with a white square around one point.
@@ -124,14 +135,14 @@ class Marked : public data::Original {
 
 TEST(Keypoints, MoveWithThePixels) {
   for (const Pose& pose : {Pose{}, Pose{.flip = true}, Pose{1.2, -40, {0.1, 0.05}, true}, Pose{0.25, 90}}) {
-    const Placement placement({60, 40}, 120, pose);
+    const Placement placement({60, 40}, {120, 132}, pose);
     Marked original;
     data::Image image;
-    const data::MutableView canvas = image.reset({120, 120, 1});
+    const data::MutableView canvas = image.reset({120, 132, 1});
     placement.paint(original, canvas);
     Point moment;
     double mass = 0;
-    for (int y = 0; y < 120; ++y) {
+    for (int y = 0; y < 132; ++y) {
       for (int x = 0; x < 120; ++x) {
         moment = {moment.x + (x + 0.5) * *canvas.at(x, y), moment.y + (y + 0.5) * *canvas.at(x, y)};
         mass += *canvas.at(x, y);
