@@ -79,8 +79,9 @@ void check_validation_size(const Task& task) {
     outputs_of(task, 1)(graph);
     const ParameterLayout needed(graph);
     for (const Parameter& parameter : needed.parameters()) {
-      require(parameter.shape == trained.at(parameter.name).shape,
-              "the shape of {} depends on the image's size", parameter.name);
+      const Parameter& own = trained.at(parameter.name);
+      require(parameter.shape == own.shape && std::max(parameter.pixels, own.pixels) == 1,
+              "{} has a weight for each place in an image of the training size", parameter.name);
     }
   } catch (const Error& error) {
     fail("cannot validate at the {} of --val-img-size or --val-input-size: {}", to_string(size),
