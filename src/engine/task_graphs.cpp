@@ -10,7 +10,7 @@ namespace {
 Tensor begin_with_images(Graph& graph, const TaskSetup& setup, int batch, ImageSize size) {
   graph.options().bn_epsilon = setup.bn_epsilon;
   graph.set_layer("input");
-  return graph.input({DType::uint8, {batch, size.height, size.width, setup.channels}});
+  return graph.input({DType::uint8, {batch, size.height, size.width, setup.preprocessing.channels}});
 }
 
 Loss trace_loss(Graph& graph, const Task& task, int batch) {
