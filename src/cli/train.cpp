@@ -20,7 +20,8 @@ namespace {
 struct TrainFlags {
   train::TrainOptions train{.loader = {.batch_size = 128}};
   data::DatasetOptions dataset;
-  CardFlags card;
+  CardFlags card{OptionFlags::Kinds::all};
+  SizeFlags validation_size{"val-"};
   TaskFlags tasks{TaskFlags::Kinds::model_and_training};
   AugmentationFlags augmentation;
   ExecutionFlags execution;
@@ -28,56 +29,27 @@ struct TrainFlags {
   OptimizerFlags optimizer;
   ScheduleFlags schedule;
   FineTuningFlags fine_tuning;
-  std::string conv_init;
-  std::string dense_init;
-  bool no_zero_init_last = false;
-  std::optional<double> drop_rate;
-  bool drop_enabled = false;
   std::string time_limit;
   std::optional<train::StopRequest> stop;
-  std::optional<train::ModelCard> resumed_card;
+  std::optional<ModelDescription> resumed_card;
 };
-
-const std::map<std::string, FanInit> kInits{{"he_in", FanInit::he_in},
-                                            {"he_out", FanInit::he_out},
-                                            {"lecun", FanInit::lecun},
-                                            {"glorot_normal", FanInit::glorot_normal},
-                                            {"glorot_uniform", FanInit::glorot_uniform}};
-
-std::vector<std::string> names_of(const auto& choices) {
-  std::vector<std::string> names;
-  names.reserve(choices.size());
-  for (const auto& [name, choice] : choices) names.push_back(name);
-  return names;
-}
 
 FlagGroup run_flags(TrainFlags& flags) {
   train::TrainOptions& train = flags.train;
-  return {"Run",
-          {{.names = "--model", .target = &train.card.model, .help = "See 'kiln models'", .required = true},
-           flags.tasks.choice_flag(),
-           {.names = "--output",
-            .target = &train.output,
-            .help = "Folder of the run; one that holds a checkpoint is resumed, with its own flags",
-            .required = true},
-           {"--epochs", &train.epochs, "Passes over the training set", {1, 1'000'000}},
-           {"--epoch-size", &train.epoch_size, "Images to an epoch [those of the training set]", {.min = 1}},
-           {"--val-every", &train.validation_interval, "Epochs between validations", {1, 1'000'000}},
-           {"-b,--batch-size", &train.loader.batch_size, "Images per rank", kBatchRange},
-           {"--grad-accum-steps", &train.accumulation, "Batches to an update", {1, 65536}},
-           {"--seed", &flags.seed, "Of the first weights, the order and the augmentation", kNotNegative}}};
-}
-
-FlagGroup model_flags(TrainFlags& flags) {
-  FlagGroup group = flags.card.model_group();
-  group.flags.insert(
-      group.flags.end(),
-      {{"--conv-init", &flags.conv_init, "First filters [the model's own]", {}, names_of(kInits)},
-       {"--dense-init", &flags.dense_init, "First matrices [the model's own]", {}, names_of(kInits)},
-       {"--no-zero-init-last", &flags.no_zero_init_last, "Do not start residual branches at zero"},
-       {"--drop", &flags.drop_rate, "Dropout rate [0.2 in CondConv's routing, else 0]", {0, 0.99}},
-       {"--drop-enabled,--drop_enabled", &flags.drop_enabled, "The same as --drop 0.5"}});
-  return group;
+  return {
+      "Run",
+      {{.names = "--model", .target = &train.card.model.name, .help = "See 'kiln models'", .required = true},
+       flags.tasks.choice_flag(),
+       {.names = "--output",
+        .target = &train.output,
+        .help = "Folder of the run; one that holds a checkpoint is resumed, with its own flags",
+        .required = true},
+       {"--epochs", &train.epochs, "Passes over the training set", {1, 1'000'000}},
+       {"--epoch-size", &train.epoch_size, "Images to an epoch [those of the training set]", {.min = 1}},
+       {"--val-every", &train.validation_interval, "Epochs between validations", {1, 1'000'000}},
+       {"-b,--batch-size", &train.loader.batch_size, "Images per rank", kBatchRange},
+       {"--grad-accum-steps", &train.accumulation, "Batches to an update", {1, 65536}},
+       {"--seed", &flags.seed, "Of the first weights, the order and the augmentation", kNotNegative}}};
 }
 
 FlagGroup transfer_flags(train::TrainOptions& train) {
@@ -90,9 +62,12 @@ FlagGroup transfer_flags(train::TrainOptions& train) {
            {"--freeze", &train.freeze, "Leave alone the tensors whose names match this regex"}}};
 }
 
-FlagGroup preprocessing_flags(CardFlags& card) {
-  FlagGroup group = card.preprocessing_group();
-  group.flags.push_back(card.normalize_flag());
+FlagGroup preprocessing_flags(TrainFlags& flags) {
+  FlagGroup group = flags.card.preprocessing_group();
+  group.flags.insert(
+      group.flags.end(),
+      {flags.validation_size.side_flag("the input in validation and 'kiln eval' [as in training]"),
+       flags.validation_size.shape_flag("the same"), flags.card.normalize_flag()});
   return group;
 }
 
@@ -132,9 +107,9 @@ FlagGroup logging_flags(train::TrainOptions& train) {
 
 std::vector<FlagGroup> all_flags(TrainFlags& flags) {
   return {run_flags(flags),           dataset_flags(flags.dataset, Splits::both),
-          model_flags(flags),         transfer_flags(flags.train),
+          flags.card.model_group(),   transfer_flags(flags.train),
           flags.fine_tuning.group(),  optimizer_flags(flags),
-          flags.schedule.group(),     preprocessing_flags(flags.card),
+          flags.schedule.group(),     preprocessing_flags(flags),
           flags.augmentation.group(), loader_flags(flags.train.loader),
           flags.execution.group(),    logging_flags(flags.train),
           cluster_flags(flags)};
@@ -144,44 +119,47 @@ std::vector<FlagGroup> all_flags(TrainFlags& flags) {
 train::Settings settings_of(TrainFlags& flags) {
   train::Settings settings = train::settings_of(flags.tasks.flags_of(*flags.train.task));
   for (const FlagGroup& group : all_flags(flags)) settings.merge(train::settings_of(group.flags));
-  settings["task"] = fmt::format("\"{}\"", flags.tasks.name_for(find_model(flags.train.card.model)));
+  settings["task"] = fmt::format("\"{}\"", flags.tasks.name_for(find_model(flags.train.card.model.name)));
   return settings;
 }
 
-std::unique_ptr<Task> task_of(const TrainFlags& flags, const std::optional<train::ModelCard>& inherited) {
-  const std::string name = flags.tasks.name_for(find_model(flags.train.card.model));
+std::unique_ptr<Task> task_of(const TrainFlags& flags, const std::optional<ModelDescription>& inherited) {
+  const std::string name = flags.tasks.name_for(find_model(flags.train.card.model.name));
   std::unique_ptr<Task> task =
-      inherited && inherited->task == name ? inherited->make_task() : make_task(name);
+      inherited && inherited->task == name ? train::make_described_task(*inherited) : make_task(name);
   flags.tasks.apply(*task, name);
   return task;
 }
 
-train::ModelCard card_of(const TrainFlags& flags, const data::Dataset& dataset,
-                         const std::optional<train::ModelCard>& inherited) {
-  const Model model = find_model(flags.train.card.model);
-  train::ModelCard card = choose_card({.model = model,
-                                       .task = *flags.train.task,
-                                       .task_name = flags.tasks.name_for(model),
-                                       .dataset = dataset,
-                                       .flags = flags.card,
-                                       .augmentation = flags.augmentation,
-                                       .workers = flags.train.loader.workers,
-                                       .inherited = inherited,
-                                       .resumed = flags.resumed_card},
-                                      world());
+ModelDescription card_of(const TrainFlags& flags, const data::Dataset& dataset,
+                         const std::optional<ModelDescription>& inherited) {
+  const Model model = find_model(flags.train.card.model.name);
+  return choose_card({.model = model,
+                      .task = *flags.train.task,
+                      .task_name = flags.tasks.name_for(model),
+                      .dataset = dataset,
+                      .flags = flags.card,
+                      .augmentation = flags.augmentation,
+                      .workers = flags.train.loader.workers,
+                      .inherited = inherited,
+                      .resumed = flags.resumed_card},
+                     world());
+}
 
-  card.options.zero_init_last = !flags.no_zero_init_last;
-  if (!flags.conv_init.empty()) card.options.conv_init = kInits.at(flags.conv_init);
-  if (!flags.dense_init.empty()) card.options.dense_init = kInits.at(flags.dense_init);
-  if (flags.drop_enabled) card.options.drop_rate = 0.5F;
-  if (flags.drop_rate) card.options.drop_rate = static_cast<float>(*flags.drop_rate);
-  return card;
+ValidationView validation_view(const SizeFlags& flags, const data::Preprocessing& training) {
+  flags.warn_of_idle_flags();
+  if (const int channels = flags.channels().value_or(training.channels); channels != training.channels) {
+    throw UsageError(fmt::format("--val-input-size has {} channel(s), and the model takes {}", channels,
+                                 training.channels));
+  }
+  return flags.size() == training.size ? ValidationView() : ValidationView{.size = flags.size()};
 }
 
 train::TrainOptions resolve(TrainFlags& flags, const data::Dataset& dataset,
-                            const std::optional<train::ModelCard>& inherited, int ranks) {
+                            const std::optional<ModelDescription>& inherited, int ranks) {
   train::TrainOptions options = flags.train;
-  const train::ModelCard& card = options.card = card_of(flags, dataset, inherited);
+  ModelDescription& card = options.card = card_of(flags, dataset, inherited);
+  card.validation = validation_view(flags.validation_size, card.preprocessing);
 
   data::LoaderOptions& loader = options.loader;
   loader.seed = flags.seed;
@@ -207,8 +185,9 @@ void check_output_is_no_data(const TrainFlags& flags) {
 }
 
 // Before the data's index is built, which can take minutes.
-void check_early(const train::TrainOptions& train) {
-  find_model(train.card.model);
+void check_early(const TrainFlags& flags) {
+  const train::TrainOptions& train = flags.train;
+  flags.card.options().check(find_model(train.card.model.name));
   if (train.initial_checkpoint.empty() && (train.fine_tune || !train.warm_start.empty())) {
     throw UsageError(fmt::format("{} needs the weights to start from; name them with --initial-checkpoint",
                                  train.fine_tune ? "--fine-tune" : "--warm-start"));
@@ -228,16 +207,15 @@ train::Settings inherit(TrainFlags& flags) {
 }
 
 int run_training(TrainFlags& flags) {
-  check_early(flags.train);
+  check_early(flags);
   check_output_is_no_data(flags);
   const Execution execution = flags.execution.open();
-  flags.train.fine_tuning = flags.fine_tuning.choose_update(
-      flags.train, flags.tasks.name_for(find_model(flags.train.card.model)), execution.cluster);
-  flags.train.update = flags.optimizer.resolve();
-  flags.train.schedule = flags.schedule.resolve(flags.train.update.rule, flags.train.epochs);
-  const std::optional<train::ModelCard> inherited =
+  const std::optional<ModelDescription> inherited =
       flags.resumed_card ? flags.resumed_card : train::inherited_card(flags.train, execution.cluster);
   flags.train.task = task_of(flags, inherited);
+  flags.train.fine_tuning = flags.fine_tuning.choose_update(flags.train, execution.cluster);
+  flags.train.update = flags.optimizer.resolve();
+  flags.train.schedule = flags.schedule.resolve(flags.train.update.rule, flags.train.epochs);
   const data::Dataset dataset = flags.train.task->open(flags.dataset);
   train::train(resolve(flags, dataset, inherited, execution.cluster.size()), dataset, execution,
                flags.stop.value());

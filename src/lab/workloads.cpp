@@ -4,6 +4,7 @@
 
 #include "data/classes.h"
 #include "engine/task_graphs.h"
+#include "model/options.h"
 #include "selftest/op_cases.h"
 
 namespace kiln::lab {
@@ -52,13 +53,13 @@ std::optional<std::set<std::string>> forward_kernels(const Workload& workload) {
 
 }  // namespace
 
-Workload model_workload(const std::string& model, int batch, std::optional<int> image_size,
+Workload model_workload(const std::string& model, int batch, std::optional<ImageSize> image_size,
                         const TraceOptions& options) {
   const Model found = find_model(model);
   const std::shared_ptr<Task> task = make_task(found.task);
   task->configure({.model = found,
-                   .options = {.classes = found.default_classes, .zero_init_last = false},
-                   .image_size = image_size.value_or(found.default_image_size),
+                   .options = options_for_timing(found, found.default_classes),
+                   .preprocessing = {.size = image_size.value_or(found.default_image_size)},
                    .classes = data::numbered_classes(found.default_classes)});
   batch = usable_batch(*task, batch);
   const auto trace = [task, batch](Graph& graph) {
@@ -81,8 +82,8 @@ std::vector<Workload> op_workloads(const Shape& shape, const TraceOptions& optio
   return workloads;
 }
 
-std::vector<Case> cases_for_the_rest(std::set<std::string>& reached, int batch, std::optional<int> image_size,
-                                     const TraceOptions& options) {
+std::vector<Case> cases_for_the_rest(std::set<std::string>& reached, int batch,
+                                     std::optional<ImageSize> image_size, const TraceOptions& options) {
   const auto is_new = [&](const std::set<std::string>& kernels) {
     return !std::ranges::includes(reached, kernels);
   };

@@ -43,14 +43,16 @@ double all_reduce_error(Device& device, Cluster& cluster) {
 double noise_key_error(Device& device, Cluster&) {
   ShortRun run(device, DType::fp32);
   run.classifier.model = find_model("wrn_10_1");
-  run.classifier.options.drop_rate = 0.5F;
+  run.classifier.options.values["drop_rate"] = 0.5;
   const TrainingPrograms programs = run.compile();
-  Learner learner(device, programs, run.options, true);
-  learner.restore({programs.layout.initial_values(0)});
-  const SyntheticBatch batch(device, run.classifier, run.batch);
+  TrainingState state(device, programs, run.options);
+  CompiledStep compiled(state, programs, run.options, true);
+  Stepper stepper(compiled);
+  state.restore({programs.layout.initial_values(0)});
+  const SyntheticBatch batch(device, *run.classifier.task(), run.batch);
   const auto loss = [&](kernels::NoiseKey key) {
-    learner.submit(batch.inputs(), {.noise = key});
-    return learner.collect().value().sums[kLossSlot];
+    stepper.submit(batch.inputs(), {.noise = key});
+    return stepper.collect().value().sums[kLossSlot];
   };
   const float first = loss({});
   double wrong = 0;
@@ -62,8 +64,7 @@ double noise_key_error(Device& device, Cluster&) {
 // On a net that is deep enough to be cut, and has dropout inside its blocks.
 double recomputation_error(Device& device, Cluster&) {
   ShortRun run(device, DType::fp32);
-  run.classifier = {
-      .model = find_model("wrn_16_1"), .options = {.classes = 5, .drop_rate = 0.3F}, .image_size = 8};
+  run.classifier = {find_model("wrn_16_1"), {.classes = 5, .values = {{"drop_rate", 0.3}}}, 8};
   run.steps = 2;
   const TrainingPrograms plain = run.compile();
   run.options.compile = {.poison = true, .recompute = true};

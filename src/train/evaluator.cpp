@@ -5,12 +5,13 @@
 #include <cstring>
 #include <deque>
 
-#include "tasks/loading.h"
+#include "task/batches.h"
 
 namespace kiln::train {
 namespace {
 
-data::LoaderOptions in_evaluation(data::LoaderOptions options) {
+data::LoaderOptions in_evaluation(data::LoaderOptions options, const Task& task) {
+  options.preprocessing.size = task.setup().validation_size();
   options.mode = data::Mode::evaluation;
   return options;
 }
@@ -63,7 +64,7 @@ Evaluator::Evaluator(const Task& task, const data::Source& source, data::LoaderO
       cluster_(execution.cluster),
       batch_size_(options.batch_size),
       most_batches_(kernels::ceil_div(source.size(), int64_t{batch_size_} * cluster_.size())),
-      loader_(source, for_execution(in_evaluation(std::move(options)), task, execution)) {}
+      loader_(source, for_execution(in_evaluation(std::move(options), task), task, execution)) {}
 
 bool Evaluator::any_rank_stops(const std::function<bool()>& stop) {
   std::array votes{stop() ? 1.0 : 0.0};
@@ -81,7 +82,7 @@ void Evaluator::interpret(const Plan& plan, const data::Batch& batch, Evaluation
       outputs[i] = plan.output<float>(i).subspan(sample * length, length);
       result.is_finite &= std::ranges::all_of(outputs[i], [](float value) { return std::isfinite(value); });
     }
-    finding = task_.interpret(outputs, batch.sample(sample));
+    finding = task_.interpret(outputs, batch.samples[sample]);
   }
   result.bad_images += batch.bad;
 }

@@ -1,7 +1,7 @@
 // Where a run begins: a checkpoint, someone else's weights, or random ones. Every rank calls these together.
 #pragma once
 
-#include "engine/learner.h"
+#include "engine/training_state.h"
 #include "kiln/dataset.h"
 #include "train/options.h"
 #include "train/run_folder.h"
@@ -15,7 +15,7 @@ struct StoredBest {
 };
 
 struct StartingPoint {
-  LearnerState state;
+  Snapshot state;
   Progress progress;
   std::optional<StoredBest> best = {};
   uint64_t scored_on = 0;  ///< What `Progress::scored_on` is for this command's validation.
@@ -24,14 +24,14 @@ struct StartingPoint {
 /// What a command takes from the run that it continues.
 struct StoredRun {
   Settings settings;
-  ModelCard card;
+  ModelDescription card;
 };
 
 /// Nothing for a fresh start. It only reads.
 std::optional<StoredRun> stored_run(const std::string& output, const std::string& resume, Cluster& cluster);
 
 /// The card of --initial-checkpoint, whose preprocessing a new run takes.
-std::optional<ModelCard> inherited_card(const TrainOptions& options, Cluster& cluster);
+std::optional<ModelDescription> inherited_card(const TrainOptions& options, Cluster& cluster);
 
 /// `folder` is null except on rank 0.
 StartingPoint find_starting_point(const TrainOptions& options, const data::Dataset& dataset,

@@ -6,7 +6,7 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "engine/name_pattern.h"
-#include "tasks/loading.h"
+#include "task/batches.h"
 #include "train/consistency.h"
 #include "train/position_statistics.h"
 #include "train/start.h"
@@ -27,7 +27,7 @@ StepOptions step_options(const TrainOptions& options, const Execution& execution
   step.trace.sync_bn_ranks = options.sync_bn ? step.ranks : 0;
   if (!options.freeze.empty())
     step.trace.frozen = names_matching(options.freeze, layout_of(*options.task), "--freeze");
-  apply(options.fine_tuning, find_model(options.card.model), layout_of(*options.task), step);
+  apply(options.fine_tuning, options.card.model, layout_of(*options.task), step);
   step.accumulation = options.accumulation;
   step.compress = options.compress_gradients;
   step.bucket_bytes = static_cast<size_t>(options.bucket_mb * (1 << 20));
@@ -35,7 +35,7 @@ StepOptions step_options(const TrainOptions& options, const Execution& execution
 }
 
 // Statistics that came with --initial-checkpoint stay, unless they are of another size.
-bool lacks_position_statistics(const ModelCard& card) {
+bool lacks_position_statistics(const ModelDescription& card) {
   return card.normalization.per == Normalization::Per::position &&
          std::ssize(card.normalization.position_mean) != card.preprocessing.shape().bytes();
 }
@@ -43,7 +43,7 @@ bool lacks_position_statistics(const ModelCard& card) {
 void print_frozen(const ParameterLayout& layout, const Task& task, const NameFilter& by_flag) {
   int64_t count = 0;
   for (const Parameter& parameter : layout.parameters()) {
-    const bool is_frozen = task.is_frozen(parameter.name) || (by_flag && by_flag(parameter.name));
+    const bool is_frozen = task.traits().is_frozen(parameter.name) || (by_flag && by_flag(parameter.name));
     if (parameter.role != Role::statistic && is_frozen) count += parameter.count();
   }
   if (count == 0) return;
@@ -60,12 +60,14 @@ size_t validation_bytes(const TrainingPrograms& training, const Program& scores)
 
 report::Facts facts_of(const TrainOptions& options, const data::Dataset& dataset,
                        const TrainingPrograms& programs, int global_batch) {
-  const ModelCard& card = options.card;
+  const ModelDescription& card = options.card;
+  const std::string validated =
+      card.validation.size ? ", validated at " + to_string(*card.validation.size) : "";
   return {{"Data", fmt::format("{} training and {} validation images, {} classes; task {}; global batch {}",
                                dataset.train->size(), dataset.validation ? dataset.validation->size() : 0,
                                card.classes.size(), card.task, global_batch)},
-          {"Model", fmt::format("{0} at {1}x{1}x{2}, {3} parameters; {4} launches a step, in {5}", card.model,
-                                card.preprocessing.size, card.preprocessing.channels,
+          {"Model", fmt::format("{} at {}x{}{}, {} parameters; {} launches a step, in {}", card.model.name,
+                                to_string(card.preprocessing.size), card.preprocessing.channels, validated,
                                 programs.layout.trainable_count(), programs.update.steps.size(),
                                 log::format_bytes(static_cast<double>(programs.device_bytes())))}};
 }
@@ -81,13 +83,15 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
                      fingerprint + (dataset.validation ? data::fingerprint(*dataset.validation) : 0));
 
   Task& task = *options.task;
-  task.configure(options.card.setup());
+  configure(task, options.card);
+  require(options.card.normalization.per != Normalization::Per::position || !options.card.validation.size,
+          "--normalize position has statistics for one size; leave out --val-img-size and --val-input-size");
   if (lacks_position_statistics(options.card)) {
     measure_positions(options.card.normalization, *dataset.train, for_task(options.loader, task), cluster);
-    task.configure(options.card.setup());
+    configure(task, options.card);
   }
-  options.card.task_settings = settings_of(task.model_flags());
-  options.card.task_settings.merge(settings_of(task.learnt_from_data()));
+  check_validation_size(task);
+  options.card.task_options = options_to_store(task);
   const bool validates = dataset.validation && !task.scoring().names.empty();
   const StepOptions step = step_options(options, execution);
 
@@ -127,8 +131,9 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
                                {"Device", execution.description()}});
   print_frozen(programs.layout, task, step.trace.frozen);
 
-  Learner learner(*execution.device, programs, step, execution.capture);
-  learner.restore(std::exchange(start.state, {}));
+  TrainingState state(*execution.device, programs, step);
+  CompiledStep compiled(state, programs, step, execution.capture);
+  state.restore(std::exchange(start.state, {}));
   Trainer({.options = options,
            .dataset = dataset,
            .execution = execution,
@@ -137,7 +142,7 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
            .facts = std::move(facts),
            .outputs = validates ? std::optional(scores_at(options.loader.batch_size, programs.layout))
                                 : std::nullopt,
-           .learner = learner,
+           .compiled = compiled,
            .folder = folder.get(),
            .stop = stop},
           std::move(start))

@@ -1,7 +1,7 @@
 // What the passes make of whole models. The selftest checks the numbers.
 #include <map>
 
-#include "engine/classifier.h"
+#include "selftest/classifier.h"
 #include "support/support.h"
 
 namespace kiln {
@@ -16,7 +16,7 @@ Counts kernels_of(const std::vector<Step>& steps) {
 }
 
 Program inference(const Model& model, Target target, bool fuse = true) {
-  const Classifier classifier{.model = model, .image_size = 64};
+  const Classifier classifier{model, {}, 64};
   return compile_inference(classifier.logits(2), classifier.layout(), {.target = target}, {.fuse = fuse});
 }
 

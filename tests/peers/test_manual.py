@@ -47,6 +47,10 @@ def test_coming_from_timm(folder):
     follow("docs/coming-from.md", folder, skip="tfrecords/")
 
 
+def test_tasks(folder):
+    follow("docs/tasks.md", folder)
+
+
 def test_counting(folder):
     follow("docs/counting.md", folder)
 

@@ -1,12 +1,12 @@
-#include "engine/classifier.h"
+#include "selftest/classifier.h"
 
-#include "tasks/built_in.h"
+#include "tasks/classification/task.h"
 
 namespace kiln {
 
 std::shared_ptr<const Task> Classifier::task(float smoothing) const {
   std::unique_ptr<Task> task = tasks::classification(smoothing);
-  task->configure({model, options, image_size, channels, normalization, bn_epsilon});
+  task->configure(*this);
   return task;
 }
 
