@@ -52,7 +52,7 @@ int bench_infer(const BenchInferFlags& flags) {
     print_json({{"images_per_s", batch / timing.median},
                 {"peak_bytes", held},
                 {"spread", timing.spread},
-                {"launches", program.steps.size()},
+                {"launches", program.instructions.size()},
                 {"device", execution.description()}});
   } else {
     fmt::print("{:.1f} images/s (a batch takes {:.2f} ms, spread {:.1f}%); {} held\n", batch / timing.median,

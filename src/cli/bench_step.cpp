@@ -92,7 +92,7 @@ int bench_step(const BenchStepFlags& flags) {
                 {"peak_bytes", programs.device_bytes()},
                 {"bytes_per_image", bytes_per_image},
                 {"spread", timing.spread},
-                {"launches", programs.update.steps.size()},
+                {"launches", programs.update.instructions.size()},
                 {"update_launches", update.launches},
                 {"update_bytes_per_parameter", update.bytes_moved},
                 {"device", execution.description()}};

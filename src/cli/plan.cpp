@@ -65,23 +65,23 @@ class Planner {
         program_(programs_.update) {
     const size_t spare = usable_bytes(card_) - std::min(usable_bytes(card_), programs_.device_bytes());
     convolutions_ = cuda::plan_convolutions(program_, card_, spare);
-    for (const Step& step : program_.steps) {
-      if (step.stream == Stream::compute) seconds_ += card_.seconds(step, precision_);
-      flops_ += step.call.flops();
+    for (const Instruction& instruction : program_.instructions) {
+      if (instruction.stream == Stream::compute) seconds_ += card_.seconds(instruction, precision_);
+      flops_ += instruction.call.flops();
     }
   }
 
   Json json() const {
     Json steps = Json::array();
-    for (const Step& step : program_.steps) {
-      steps.push_back({{"layer", step.layer},
-                       {"kernel", step.call.name()},
-                       {"bytes", step.bytes()},
-                       {"flops", step.call.flops()},
-                       {"roofline_seconds", card_.seconds(step, precision_)}});
+    for (const Instruction& instruction : program_.instructions) {
+      steps.push_back({{"layer", instruction.layer},
+                       {"kernel", instruction.call.name()},
+                       {"bytes", instruction.bytes()},
+                       {"flops", instruction.call.flops()},
+                       {"roofline_seconds", card_.seconds(instruction, precision_)}});
     }
     const int batch = flags_.workload.batch;
-    return {{"launches", program_.steps.size()},
+    return {{"launches", program_.instructions.size()},
             {"bytes_per_image", program_.bytes_moved() / batch},
             {"arena_bytes", program_.extent(Region::arena)},
             {"device_bytes", programs_.device_bytes()},
@@ -99,15 +99,15 @@ class Planner {
 
   void print() const {
     fmt::print("{:<36}{:<26}{:>10}{:>10}{:>10}\n", "layer", "kernel", "MB", "GFLOP", "us");
-    for (const Step& step : program_.steps) {
-      fmt::print("{:<36}{:<26}{:>10.2f}{:>10.2f}{:>10.1f}\n", step.layer, step.call.name(),
-                 1e-6 * static_cast<double>(step.bytes()), 1e-9 * step.call.flops(),
-                 1e6 * card_.seconds(step, precision_));
+    for (const Instruction& instruction : program_.instructions) {
+      fmt::print("{:<36}{:<26}{:>10.2f}{:>10.2f}{:>10.1f}\n", instruction.layer, instruction.call.name(),
+                 1e-6 * static_cast<double>(instruction.bytes()), 1e-9 * instruction.call.flops(),
+                 1e6 * card_.seconds(instruction, precision_));
     }
     const int batch = flags_.workload.batch;
     fmt::print("\nPlanned, not measured, for {} in {} at batch {}:\n", card_.name, name_of(precision_),
                batch);
-    fmt::print("  {} launches; {} and {:.2f} GFLOP an image\n", program_.steps.size(),
+    fmt::print("  {} launches; {} and {:.2f} GFLOP an image\n", program_.instructions.size(),
                bytes_text(program_.bytes_moved() / batch), 1e-9 * flops_ / batch);
     fmt::print("  arena {}, {} an image; {} in all\n", bytes_text(program_.extent(Region::arena)),
                bytes_text(program_.extent(Region::arena) / batch), bytes_text(programs_.device_bytes()));
@@ -159,8 +159,8 @@ class Planner {
 
   // A row for each power of two, and one for the ranks asked for.
   Json scaling() const {
-    const auto seconds_of = [&](const Step& step) {
-      return card_.seconds(step, precision_) / kExpectedShareOfRoofline;
+    const auto seconds_of = [&](const Instruction& instruction) {
+      return card_.seconds(instruction, precision_) / kExpectedShareOfRoofline;
     };
     Json rows = Json::array();
     for (int power = 2; power / 2 < flags_.ranks; power *= 2) {

@@ -63,13 +63,13 @@ ConvolutionPlans plan_convolutions(const Program& program, const Card& card, siz
   std::set<kernels::ConvProblem> seen;
   std::set<kernels::ConvProblem> distinct;
   ConvolutionPlans result;
-  for (const Step& step : program.steps) {
-    const std::optional<kernels::ConvProblem> problem = problem_of(step.call);
+  for (const Instruction& instruction : program.instructions) {
+    const std::optional<kernels::ConvProblem> problem = problem_of(instruction.call);
     if (!problem) continue;
     result.fused_launches += problem->fused() ? 1 : 0;
     if (!seen.insert(*problem).second) continue;
     const std::optional<FirstChoice> choice = first_choice(find_engines(*problem, request), request);
-    require(choice.has_value(), "{} on {}: cuDNN has no engine for {}", step.layer, card.name,
+    require(choice.has_value(), "{} on {}: cuDNN has no engine for {}", instruction.layer, card.name,
             problem_name(*problem));
     result.workspace_bytes = std::max(result.workspace_bytes, choice->workspace_bytes);
     if (distinct.insert({problem->pass, problem->shape}).second && !choice->tensor_cores)

@@ -28,11 +28,11 @@ struct Card {
   int major() const { return architecture / 100; }
 
   /// The roofline: a launch takes the longer of its time in memory and its time in arithmetic.
-  double seconds(const Step& step, DType precision) const {
+  double seconds(const Instruction& instruction, DType precision) const {
     const double flops_per_second =
         precision == DType::fp32 ? single_flops_per_second : half_flops_per_second;
-    return std::max(static_cast<double>(step.bytes()) / bytes_per_second,
-                    step.call.flops() / flops_per_second);
+    return std::max(static_cast<double>(instruction.bytes()) / bytes_per_second,
+                    instruction.call.flops() / flops_per_second);
   }
 };
 

@@ -16,7 +16,7 @@ class Communicator {
   ~Communicator();
 
   void all_reduce(const kernels::AllReduce& call, cudaStream_t stream) const;
-  /// Gives up the job if a collective has failed since it was enqueued, as when a peer is lost.
+  /// Gives up the job if a collective has failed since it was enqueued, as when a rank is lost.
   void check_health() const;
 
  private:

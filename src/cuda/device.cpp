@@ -6,9 +6,9 @@
 
 #include "base/check.h"
 #include "base/log.h"
+#include "cuda/baselines.h"
 #include "cuda/collectives.h"
 #include "cuda/nvml.h"
-#include "cuda/peers.h"
 #include "cuda/select.h"
 #include "cuda/tuner.h"
 #include "kernels/all.h"
@@ -47,7 +47,7 @@ Buffer allocate_memory(size_t bytes, Memory memory) {
   return {static_cast<std::byte*>(address), pinned ? cudaFreeHost : cudaFree};
 }
 
-// Polls, because a blocking wait would never return from a collective whose peer is gone.
+// Polls, because a blocking wait would never return from a collective whose other rank is gone.
 class EventFence : public Fence {
  public:
   EventFence(cudaStream_t stream, Cluster& cluster, const Collectives& collectives)
@@ -246,7 +246,7 @@ class CudaDevice final : public Device {
         check(cudaGetLastError(), "launch a custom op's kernel");
       };
     });
-    implement<PeerCall>([this](const PeerCall& call, Stream) { return peers_.prepare(call); });
+    implement<BaselineCall>([this](const BaselineCall& call, Stream) { return baselines_.prepare(call); });
     implement<kernels::AllReduce>([this](const kernels::AllReduce& call, Stream stream) {
       return [&ranks = collectives_.connect(call.traffic), call, on = handle(stream)] {
         ranks.all_reduce(call, on);
@@ -263,7 +263,7 @@ class CudaDevice final : public Device {
   DeviceOptions options_;
   std::unique_ptr<Tuner> tuner_;
   Cublas cublas_;
-  Peers peers_{*this, handle(Stream::compute)};
+  Baselines baselines_{*this, handle(Stream::compute)};
   Collectives collectives_;  // Last, as it must abort a pending collective before memory can be freed.
 };
 

@@ -64,8 +64,8 @@ Tuner::Tuner(Device& device, Cluster& cluster, const cudaDeviceProp& card, cudaS
       seconds_left_(options.tune_seconds) {
   const std::vector<std::string> setups = cluster.gather(cache_.setup());
   for (int rank = 0; rank < cluster.size(); ++rank) {
-    if (rank == cluster.rank()) place_ = peers_.size();
-    if (setups[rank] == cache_.setup()) peers_.push_back(rank);
+    if (rank == cluster.rank()) place_ = team_.size();
+    if (setups[rank] == cache_.setup()) team_.push_back(rank);
   }
 }
 
@@ -134,7 +134,7 @@ Tuner::Problems Tuner::unfinished(const Problems& problems) {
 // cores.
 void Tuner::grow_workspace(const Problems& agenda, size_t spare_bytes) {
   const std::vector<std::string> spares = cluster_.gather(std::to_string(spare_bytes));
-  for (const int peer : peers_) spare_bytes = std::min<size_t>(spare_bytes, std::stoull(spares[peer]));
+  for (const int member : team_) spare_bytes = std::min<size_t>(spare_bytes, std::stoull(spares[member]));
   // Free memory varies from run to run, and a deterministic one must take the same engines each time.
   const size_t limit =
       largest_workspace_bytes(card_bytes_, options_.deterministic ? card_bytes_ : spare_bytes);
@@ -160,8 +160,8 @@ void Tuner::pool_caches(const Problems& agenda) {
   const std::vector<std::string> all = cluster_.gather(progress);
   std::vector<int> speakers;
   OrderedJson own = OrderedJson::array();
-  for (size_t i = 0; i < agenda.size() && peers_.size() > 1; ++i) {
-    speakers.push_back(*std::ranges::max_element(peers_, {}, [&](int peer) { return all[peer].at(i); }));
+  for (size_t i = 0; i < agenda.size() && team_.size() > 1; ++i) {
+    speakers.push_back(*std::ranges::max_element(team_, {}, [&](int member) { return all[member].at(i); }));
     own.push_back(speakers[i] == cluster_.rank() && progress[i] > 0 ? cache_.text_for(agenda[i]) : "");
   }
   const std::vector<std::string> texts = cluster_.gather(text_of(own));
@@ -200,11 +200,11 @@ bool Tuner::work_through(const Problems& agenda, const TuningLimits& limits) {
                                   agenda.size() - left.size(), agenda.size(), watch.seconds()));
         return (own[0] = vote()) == kGoOn;
       });
-      if (peers_.size() > 1) own += cache_.text_for(round[place_]);
+      if (team_.size() > 1) own += cache_.text_for(round[place_]);
     }
     const std::vector<std::string> all = cluster_.gather(own);
-    for (size_t place = 0; place < std::min(round.size(), peers_.size()); ++place)
-      adopt(round[place], all[peers_[place]].substr(1));
+    for (size_t place = 0; place < std::min(round.size(), team_.size()); ++place)
+      adopt(round[place], all[team_[place]].substr(1));
     const auto votes = [&](Vote kind) {
       return std::ranges::count(all, kind, [](const std::string& text) { return text[0]; });
     };
@@ -223,9 +223,9 @@ void Tuner::veto_unloadable(const Problems& agenda) {
     failures += wanted && trials_.plan(problem) == nullptr ? 'x' : '.';
   }
   const std::vector<std::string> all = cluster_.gather(failures);
-  for (const int peer : peers_) {
+  for (const int member : team_) {
     for (size_t i = 0; i < agenda.size(); ++i) {
-      if (all[peer].at(i) == 'x' && vetoed_.insert(agenda[i]).second) cache_.remove_file(agenda[i]);
+      if (all[member].at(i) == 'x' && vetoed_.insert(agenda[i]).second) cache_.remove_file(agenda[i]);
     }
   }
 }

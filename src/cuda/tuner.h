@@ -46,8 +46,8 @@ class Tuner : public EngineAdvisor {
   Cudnn cudnn_;
   FindingsCache cache_;
   Trials trials_;
-  std::vector<int> peers_;  ///< The ranks with the same set-up, this one among them.
-  size_t place_ = 0;        ///< This rank's, in `peers_`.
+  std::vector<int> team_;  ///< The ranks with the same set-up, this one among them.
+  size_t place_ = 0;       ///< This rank's, in `team_`.
   double seconds_left_;
 
   std::set<kernels::ConvProblem> asked_;

@@ -14,21 +14,22 @@ double Network::all_reduce_seconds(size_t bytes, int ranks) const {
   return 1e-6 * microseconds + 2.0 * (ranks - 1) / ranks * static_cast<double>(bytes) / (1e9 * gb_per_s);
 }
 
-ScalingEstimate estimate_scaling(const Program& program, const std::function<double(const Step&)>& seconds_of,
+ScalingEstimate estimate_scaling(const Program& program,
+                                 const std::function<double(const Instruction&)>& seconds_of,
                                  const Network& network, int ranks) {
   ScalingEstimate estimate{};
   double& compute_at = estimate.step_seconds;
   double comm_at = 0;
-  for (const Step& step : program.steps) {
-    if (step.stream == Stream::comm) {
-      const double seconds = network.all_reduce_seconds(step.operands.front().span.bytes, ranks);
-      comm_at = (step.waits.empty() ? comm_at : std::max(comm_at, compute_at)) + seconds;
+  for (const Instruction& instruction : program.instructions) {
+    if (instruction.stream == Stream::comm) {
+      const double seconds = network.all_reduce_seconds(instruction.operands.front().span.bytes, ranks);
+      comm_at = (instruction.waits.empty() ? comm_at : std::max(comm_at, compute_at)) + seconds;
       estimate.communication_seconds += seconds;
     } else {
-      const bool waits = std::ranges::count(step.waits, Stream::comm) > 0;
+      const bool waits = std::ranges::count(instruction.waits, Stream::comm) > 0;
       const double waited = waits ? std::max(0.0, comm_at - compute_at) : 0;
       estimate.exposed_seconds += waited;
-      compute_at += waited + seconds_of(step);
+      compute_at += waited + seconds_of(instruction);
     }
   }
   return estimate;

@@ -27,7 +27,8 @@ struct ScalingEstimate {
 };
 
 /// Plays the program's two streams out, with `seconds_of` for every step but the collectives.
-ScalingEstimate estimate_scaling(const Program& program, const std::function<double(const Step&)>& seconds_of,
+ScalingEstimate estimate_scaling(const Program& program,
+                                 const std::function<double(const Instruction&)>& seconds_of,
                                  const Network& network, int ranks);
 
 }  // namespace kiln

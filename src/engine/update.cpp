@@ -177,11 +177,11 @@ std::string UpdateCost::description() const {
 
 UpdateCost update_cost(const Program& step, const ParameterLayout& layout, const UpdateOptions& options) {
   UpdateCost cost;
-  for (const Step& launch : step.steps) {
+  for (const Instruction& launch : step.instructions) {
     if (launch.layer != kLayer) continue;
     ++cost.launches;
     cost.bytes_moved += static_cast<double>(launch.bytes()) / static_cast<double>(layout.size());
-    for (const Step::Operand& operand : launch.operands) {
+    for (const Instruction::Operand& operand : launch.operands) {
       const double bytes = static_cast<double>(operand.span.bytes) / static_cast<double>(layout.size());
       if (operand.span.region == Region::moments) cost.state_bytes = bytes;
       if (operand.span.region == Region::average)

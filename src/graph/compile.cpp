@@ -9,14 +9,15 @@ Program lower(Graph& graph) {
   Program program{.constants = graph.constants(), .input_checks = graph.input_checks()};
   const auto span_of = [&](Tensor tensor) { return graph.value(tensor).home.value(); };
   for (const Node& node : graph.nodes()) {
-    Step& step = (node.setup ? program.setup : program.steps)
-                     .emplace_back(Step{.call = node.call, .layer = node.layer, .stream = node.stream});
+    Instruction& instruction =
+        (node.setup ? program.setup : program.instructions)
+            .emplace_back(Instruction{.call = node.call, .layer = node.layer, .stream = node.stream});
     for (const Node::Operand& operand : node.operands) {
       if (elements(operand.tensor.shape()) > std::numeric_limits<int32_t>::max()) {
         throw TensorTooLarge(fmt::format("makes a tensor of 2^31 elements or more, {} in {}",
                                          to_string(operand.tensor.shape()), node.layer));
       }
-      step.operands.push_back({operand.field, span_of(operand.tensor), operand.access});
+      instruction.operands.push_back({operand.field, span_of(operand.tensor), operand.access});
     }
   }
   for (const Tensor input : graph.inputs()) program.inputs.push_back(span_of(input));

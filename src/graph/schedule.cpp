@@ -21,9 +21,9 @@ bool must_stay_in_order(Graph& graph, const Node& first, const Node& second) {
   return false;
 }
 
-bool conflicts(const Step& step, const std::vector<Step::Operand>& pending) {
-  return std::ranges::any_of(step.operands, [&](const Step::Operand& a) {
-    return std::ranges::any_of(pending, [&](const Step::Operand& b) {
+bool conflicts(const Instruction& instruction, const std::vector<Instruction::Operand>& pending) {
+  return std::ranges::any_of(instruction.operands, [&](const Instruction::Operand& a) {
+    return std::ranges::any_of(pending, [&](const Instruction::Operand& b) {
       return a.span.overlaps(b.span) && !both_read(a.access, b.access);
     });
   });
@@ -64,27 +64,27 @@ void hoist_urgent(Graph& graph) {
 
 void order_streams(Program& program) {
   // pending[a][b] is what stream b has touched since stream a last waited for it.
-  std::array<std::array<std::vector<Step::Operand>, kStreams>, kStreams> pending;
+  std::array<std::array<std::vector<Instruction::Operand>, kStreams>, kStreams> pending;
   constexpr std::array kScheduled{Stream::compute, Stream::comm, Stream::side};
   const auto unseen = [&](Stream by, Stream of) -> auto& {
     return pending[static_cast<size_t>(by)][static_cast<size_t>(of)];
   };
   std::array<bool, kStreams> begun{};
-  for (Step& step : program.steps) {
+  for (Instruction& instruction : program.instructions) {
     // Only a wait brings a stream into a graph's capture, or puts it after the step before.
-    const bool forks = !std::exchange(begun[static_cast<size_t>(step.stream)], true);
+    const bool forks = !std::exchange(begun[static_cast<size_t>(instruction.stream)], true);
     for (const Stream other : kScheduled) {
-      if (other == step.stream) continue;
-      std::vector<Step::Operand>& theirs = unseen(step.stream, other);
+      if (other == instruction.stream) continue;
+      std::vector<Instruction::Operand>& theirs = unseen(instruction.stream, other);
       // The libraries share one workspace, so their calls on the compute and side streams take turns.
-      const bool takes_turn = step.call.flops() > 0 && other != Stream::comm && !theirs.empty() &&
-                              (step.stream == Stream::side || other == Stream::side);
-      if ((forks && other == Stream::compute) || takes_turn || conflicts(step, theirs)) {
-        step.waits.push_back(other);
+      const bool takes_turn = instruction.call.flops() > 0 && other != Stream::comm && !theirs.empty() &&
+                              (instruction.stream == Stream::side || other == Stream::side);
+      if ((forks && other == Stream::compute) || takes_turn || conflicts(instruction, theirs)) {
+        instruction.waits.push_back(other);
         theirs.clear();
       }
-      std::vector<Step::Operand>& own = unseen(other, step.stream);
-      own.insert(own.end(), step.operands.begin(), step.operands.end());
+      std::vector<Instruction::Operand>& own = unseen(other, instruction.stream);
+      own.insert(own.end(), instruction.operands.begin(), instruction.operands.end());
     }
   }
   for (const Stream other : {Stream::comm, Stream::side}) {

@@ -7,7 +7,7 @@
 #include "selftest/trial.h"
 
 #ifdef KILN_CUDA
-#include "cuda/peers.h"
+#include "cuda/baselines.h"
 #endif
 
 namespace kiln::lab {
@@ -16,8 +16,9 @@ namespace {
 constexpr Interval kPositiveInterval{0.25, 1.75};
 
 std::vector<std::string_view> kernels_of(const Program& program) {
-  std::vector<std::string_view> names(program.steps.size());
-  std::ranges::transform(program.steps, names.begin(), [](const Step& step) { return step.call.name(); });
+  std::vector<std::string_view> names(program.instructions.size());
+  std::ranges::transform(program.instructions, names.begin(),
+                         [](const Instruction& instruction) { return instruction.call.name(); });
   return names;
 }
 
@@ -58,10 +59,10 @@ class PieceTrial {
   void run(const TimeVariants& time) {
     add(kKiln, fused_);
     if (is_fused() && lab_.variants.contains(kUnfused)) add(kUnfused, unfused_);
-    if (const std::optional<Program> peer = by_cudnn(lab_.device, unfused_.program);
-        peer && lab_.variants.contains(kCudnn)) {
+    if (const std::optional<Program> baseline = by_cudnn(lab_.device, unfused_.program);
+        baseline && lab_.variants.contains(kCudnn)) {
       PieceProgram compiled = unfused_;
-      compiled.program = *peer;
+      compiled.program = *baseline;
       try {
         add(kCudnn, compiled);
       } catch (const Error& error) {  // Which types and shapes it takes depends on the version and the card.
@@ -92,7 +93,8 @@ class PieceTrial {
 
   std::string compare(const PieceRig::Values& actual, bool fused) const {
     const bool multiplies =
-        std::ranges::any_of(fused_.program.steps, [](const Step& step) { return step.call.flops() > 0; });
+        std::ranges::any_of(fused_.program.instructions,
+                            [](const Instruction& instruction) { return instruction.call.flops() > 0; });
     const bool is_tf32 = precision_ == DType::fp32 && multiplies && lab_.device.kind() == "cuda";
     // Twice the selftest's, and more in fp32, as the sums are a thousand times longer.
     const double tolerance = std::max(2e-4, 2 * selftest::tolerance_for(is_tf32 ? DType::fp16 : precision_));
@@ -145,9 +147,10 @@ std::string_view reference_kind() {
 
 std::vector<Timeable> timeables(Rig& rig) {
   std::vector<Timeable> launches;
-  for (const Step& step : rig.program().steps) {
-    launches.push_back({std::string(step.call.name()), step.layer, static_cast<double>(step.bytes()),
-                        step.call.flops(), rig.launches()[launches.size()]});
+  for (const Instruction& instruction : rig.program().instructions) {
+    launches.push_back({std::string(instruction.call.name()), instruction.layer,
+                        static_cast<double>(instruction.bytes()), instruction.call.flops(),
+                        rig.launches()[launches.size()]});
   }
   return launches;
 }

@@ -20,13 +20,15 @@ Profiler::Profiler(Device& device, DType precision, int steps)
     : device_(device),
       kept_(std::min(steps, kMostSteps)),
       ceilings_(measure_ceilings(device, precision)),
-      interception_(device,
-                    [this](const Step& step, Launch launch) { return probe(step, std::move(launch)); }) {}
+      interception_(device, [this](const Instruction& instruction, Launch launch) {
+        return probe(instruction, std::move(launch));
+      }) {}
 
-Launch Profiler::probe(const Step& step, Launch launch) {
-  if (step.operands.empty()) return launch;  // Set-up, which is no part of a plan.
-  Probe& probe = probes_.emplace_back(
-      Probe{{step.layer, std::string(step.call.name()), step.stream, step.bytes(), step.call.flops()}});
+Launch Profiler::probe(const Instruction& instruction, Launch launch) {
+  if (instruction.operands.empty()) return launch;  // Set-up, which is no part of a plan.
+  Probe& probe =
+      probes_.emplace_back(Probe{{instruction.layer, std::string(instruction.call.name()), instruction.stream,
+                                  instruction.bytes(), instruction.call.flops()}});
   for (size_t i = 0; i < kept_; ++i) {
     probe.starts.push_back(device_.make_timestamp());
     probe.stops.push_back(device_.make_timestamp());

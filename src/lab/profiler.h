@@ -43,7 +43,7 @@ class Profiler {
     size_t runs = 0;
   };
 
-  Launch probe(const Step& step, Launch launch);
+  Launch probe(const Instruction& instruction, Launch launch);
 
   Device& device_;
   size_t kept_;

@@ -22,8 +22,8 @@ Rig::Rig(Device& device, Program program) : device_(device), program_(std::move(
                    Stream::compute)();
   };
   std::ranges::for_each(program_.inputs, provide);
-  for (const Step& step : program_.steps) {
-    for (const Step::Operand& operand : step.operands) provide(operand.span);
+  for (const Instruction& instruction : program_.instructions) {
+    for (const Instruction::Operand& operand : instruction.operands) provide(operand.span);
   }
   if (regions_.contains(Region::constants)) {
     device.copy_now(regions_.at(Region::constants).get(), program_.constants.data(),
@@ -32,18 +32,19 @@ Rig::Rig(Device& device, Program program) : device_(device), program_(std::move(
 }
 
 const std::vector<Launch>& Rig::launches() {
-  for (size_t i = launches_.size(); i < program_.steps.size(); ++i) {
-    const Step& step = program_.steps[i];
-    KernelCall call = step.call;
-    for (const Step::Operand& operand : step.operands) call.bind(operand.field, address(operand.span));
-    launches_.push_back(device_.intercepted(step, device_.prepare(call, Stream::compute)));
+  for (size_t i = launches_.size(); i < program_.instructions.size(); ++i) {
+    const Instruction& instruction = program_.instructions[i];
+    KernelCall call = instruction.call;
+    for (const Instruction::Operand& operand : instruction.operands)
+      call.bind(operand.field, address(operand.span));
+    launches_.push_back(device_.intercepted(instruction, device_.prepare(call, Stream::compute)));
   }
   return launches_;
 }
 
 void Rig::run(std::string_view layer) {
   for (size_t i = 0; i < launches().size(); ++i) {
-    if (layer.empty() || program_.steps[i].layer == layer) launches_[i]();
+    if (layer.empty() || program_.instructions[i].layer == layer) launches_[i]();
   }
   device_.synchronize();
 }

@@ -25,9 +25,10 @@ class Rig {
 
   Device& device() const { return device_; }
   const Program& program() const { return program_; }
-  /// One for each step. The first call prepares them, so fill the inputs first: libraries tune on them.
+  /// One for each instruction. The first call prepares them, so fill the inputs first: libraries tune on
+  /// them.
   const std::vector<Launch>& launches();
-  /// The steps of one layer, or all.
+  /// The launches of one layer, or all.
   void run(std::string_view layer = "");
 
  private:

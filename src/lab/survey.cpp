@@ -18,19 +18,20 @@ struct Enough : std::exception {};
 constexpr size_t kMostLaunches = 64;
 
 // Times a launch in the midst of its check, where its operands are sure to be valid.
-Case in_place_case(const selftest::Check& check, const Step& chosen) {
+Case in_place_case(const selftest::Check& check, const Instruction& chosen) {
   const std::string kernel(chosen.call.name());
   const size_t bytes = chosen.bytes();
   const auto run = [=](const Lab& lab, const TimeVariants& time) {
-    const Interception interception(lab.checker, [&](const Step& step, const Launch& launch) -> Launch {
-      if (step.call.name() != kernel || step.bytes() != bytes) return launch;
-      return [&, launch, flops = step.call.flops()] {
-        launch();
-        time(lab.checker,
-             {{kKiln, {{kernel, kForward, static_cast<double>(bytes), flops, launch}}, {"selftest"}}});
-        throw Enough();
-      };
-    });
+    const Interception interception(
+        lab.checker, [&](const Instruction& instruction, const Launch& launch) -> Launch {
+          if (instruction.call.name() != kernel || instruction.bytes() != bytes) return launch;
+          return [&, launch, flops = instruction.call.flops()] {
+            launch();
+            time(lab.checker,
+                 {{kKiln, {{kernel, kForward, static_cast<double>(bytes), flops, launch}}, {"selftest"}}});
+            throw Enough();
+          };
+        });
     try {
       Cluster alone;
       check.run(lab.checker, alone);
@@ -49,29 +50,33 @@ class Surveyor {
 
   // Unless `thorough`, this passes over the check of a whole model, and returns false.
   bool visit(const selftest::Check& check, bool thorough) {
-    std::vector<Step> steps;
+    std::vector<Instruction> instructions;
     bool is_whole_model = false;
     bool started = false;
     const auto decide = [&] {
       if (thorough || std::exchange(started, true)) return;
-      is_whole_model = steps.size() > kMostLaunches;
-      if (!is_whole_model && std::ranges::any_of(steps, [&](const Step& step) { return is_wanted(step); }))
+      is_whole_model = instructions.size() > kMostLaunches;
+      if (!is_whole_model && std::ranges::any_of(instructions, [&](const Instruction& instruction) {
+            return is_wanted(instruction);
+          }))
         return;
       checker_.synchronize();  // Its uploads are about to lose their memory.
       throw Enough();
     };
-    const Interception interception(checker_, [&](const Step& step, const Launch& launch) -> Launch {
-      steps.push_back(step);
-      if (step.operands.empty()) return launch;  // Run at once, so what follows is not known yet.
-      return [&decide, launch] {
-        decide();
-        launch();
-      };
-    });
+    const Interception interception(checker_,
+                                    [&](const Instruction& instruction, const Launch& launch) -> Launch {
+                                      instructions.push_back(instruction);
+                                      if (instruction.operands.empty())
+                                        return launch;  // Run at once, so what follows is not known yet.
+                                      return [&decide, launch] {
+                                        decide();
+                                        launch();
+                                      };
+                                    });
     try {
       Cluster alone;
       const double error = check.run(checker_, alone);
-      note(check, steps, error);
+      note(check, instructions, error);
     } catch (const Enough&) {  // It has no bearing on these kernels.
     }
     return !is_whole_model;
@@ -85,19 +90,20 @@ class Surveyor {
   }
 
  private:
-  bool is_wanted(const Step& step) const {
-    const std::string name(step.call.name());
+  bool is_wanted(const Instruction& instruction) const {
+    const std::string name(instruction.call.name());
     return kernels_.contains(name) || orphans_.contains(name);
   }
 
-  void note(const selftest::Check& check, const std::vector<Step>& steps, double error) {
+  void note(const selftest::Check& check, const std::vector<Instruction>& instructions, double error) {
     std::set<std::string> wanted;
-    for (const Step& step : steps) {
-      if (!is_wanted(step)) continue;
-      const std::string& name = *wanted.emplace(step.call.name()).first;
+    for (const Instruction& instruction : instructions) {
+      if (!is_wanted(instruction)) continue;
+      const std::string& name = *wanted.emplace(instruction.call.name()).first;
       const auto known = largest_.find(name);
-      if (orphans_.contains(name) && step.bytes() > (known != largest_.end() ? known->second.first : 0))
-        largest_.insert_or_assign(name, std::pair(step.bytes(), in_place_case(check, step)));
+      if (orphans_.contains(name) &&
+          instruction.bytes() > (known != largest_.end() ? known->second.first : 0))
+        largest_.insert_or_assign(name, std::pair(instruction.bytes(), in_place_case(check, instruction)));
     }
     require(
         wanted.empty() || check.accepts(error),

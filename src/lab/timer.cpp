@@ -38,9 +38,10 @@ struct Copy {
 
 Interception::Interception(Device& device, const Interceptor& interceptor)
     : device_(device), earlier_(device.set_interceptor({})) {
-  device.set_interceptor([earlier = earlier_, interceptor](const Step& step, const Launch& launch) {
-    return interceptor(step, earlier ? earlier(step, launch) : launch);
-  });
+  device.set_interceptor(
+      [earlier = earlier_, interceptor](const Instruction& instruction, const Launch& launch) {
+        return interceptor(instruction, earlier ? earlier(instruction, launch) : launch);
+      });
 }
 
 Timer::Timer(Device& device, TimerOptions options) : device_(device), options_(options) {

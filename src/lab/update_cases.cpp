@@ -186,7 +186,8 @@ Case update_case(const std::string& op, const UpdateSetup& setup, bool beside_un
              .shape = std::to_string(setup.layout->size()),
              .precision = setup.precision,
              .parameters = setup.layout->size()}};
-  for (const Step& step : compile_update(setup, true).steps) made.kernels.emplace(step.call.name());
+  for (const Instruction& instruction : compile_update(setup, true).instructions)
+    made.kernels.emplace(instruction.call.name());
   made.run = [setup, beside_unfused](const Lab& lab, const TimeVariants& time) {
     UpdateRig fused(lab.device, setup, true);
     std::vector variants{fused.run()};

@@ -13,7 +13,7 @@ Launch Device::prepare(const KernelCall& call, Stream stream) const {
 }
 
 void Device::run_now(const KernelCall& call) {
-  intercepted(Step{.call = call}, prepare(call, Stream::compute))();
+  intercepted(Instruction{.call = call}, prepare(call, Stream::compute))();
   synchronize();
 }
 

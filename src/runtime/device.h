@@ -52,10 +52,10 @@ class Timestamp {
   virtual double seconds_since(const Timestamp& earlier) const = 0;
 };
 
-struct Step;
+struct Instruction;
 
 /// Sees each launch of a plan, or of `run_now`, once it is prepared, and returns what to run in its place.
-using Interceptor = std::function<Launch(const Step&, Launch)>;
+using Interceptor = std::function<Launch(const Instruction&, Launch)>;
 
 struct DeviceOptions {
   int threads = 0;             ///< Of the CPU back end; 0 takes this rank's share of the cores.
@@ -154,8 +154,8 @@ class Device {
     interceptor_.swap(interceptor);
     return interceptor;
   }
-  Launch intercepted(const Step& step, Launch launch) const {
-    return interceptor_ ? interceptor_(step, std::move(launch)) : std::move(launch);
+  Launch intercepted(const Instruction& instruction, Launch launch) const {
+    return interceptor_ ? interceptor_(instruction, std::move(launch)) : std::move(launch);
   }
 
   // For set-up and checkpoints; these wait for the device.

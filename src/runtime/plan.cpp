@@ -29,15 +29,16 @@ Plan::Plan(Device& device, Program program, Regions shared, bool capture, Revisi
       slot.outputs.push_back(device_.allocate(output.bytes, Memory::pinned));
     slot.done = device_.make_fence();
   }
-  for (const Step& step : program_.setup) setup_.push_back(prepare(step));
-  for (const Step& step : program_.steps) launches_.push_back(prepare(step));
+  for (const Instruction& instruction : program_.setup) setup_.push_back(prepare(instruction));
+  for (const Instruction& instruction : program_.instructions) launches_.push_back(prepare(instruction));
   run_ = [this] {
     for (const Launch& launch : launches_) launch();
   };
 }
 
 Plan::~Plan() {
-  // Runs in flight still use this plan's buffers. After a failure a peer may be gone, and waiting would hang.
+  // Runs in flight still use this plan's buffers. After a failure another rank may be gone, and waiting would
+  // hang.
   if (std::uncaught_exceptions() > 0) return;
   try {
     while (in_flight() > 0) collect();
@@ -52,18 +53,20 @@ size_t Plan::own_bytes(const Program& program) {
 
 std::byte* Plan::address(const Span& span) const { return regions_.at(span.region).get() + span.offset; }
 
-Launch Plan::prepare(const Step& step) const {
-  KernelCall call = step.call;
-  for (const Step::Operand& operand : step.operands) call.bind(operand.field, address(operand.span));
-  const std::string label = fmt::format("{} {}", step.layer, call.name());
+Launch Plan::prepare(const Instruction& instruction) const {
+  KernelCall call = instruction.call;
+  for (const Instruction::Operand& operand : instruction.operands)
+    call.bind(operand.field, address(operand.span));
+  const std::string label = fmt::format("{} {}", instruction.layer, call.name());
   Launch launch;
   try {
-    launch = device_.intercepted(step, device_.annotate(device_.prepare(call, step.stream), label));
+    launch =
+        device_.intercepted(instruction, device_.annotate(device_.prepare(call, instruction.stream), label));
   } catch (const Error& error) {
     fail("{}: {}", label, error.what());
   }
-  if (step.waits.empty()) return launch;
-  return [&device = device_, launch, stream = step.stream, waits = step.waits] {
+  if (instruction.waits.empty()) return launch;
+  return [&device = device_, launch, stream = instruction.stream, waits = instruction.waits] {
     for (const Stream other : waits) device.order(other, stream);
     launch();
   };

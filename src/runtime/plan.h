@@ -53,7 +53,7 @@ class Plan {
   };
 
   std::byte* address(const Span& span) const;
-  Launch prepare(const Step& step) const;
+  Launch prepare(const Instruction& instruction) const;
   void set_up_if_stale();
   void upload(const Slot& slot, std::span<const void* const> inputs);
 

@@ -9,9 +9,9 @@ size_t Program::extent(Region region) const {
   const auto cover = [&](const Span& span) {
     if (span.region == region) end = std::max(end, span.end());
   };
-  for (const std::vector<Step>* list : {&setup, &steps}) {
-    for (const Step& step : *list) {
-      for (const Step::Operand& operand : step.operands) cover(operand.span);
+  for (const std::vector<Instruction>* list : {&setup, &instructions}) {
+    for (const Instruction& instruction : *list) {
+      for (const Instruction::Operand& operand : instruction.operands) cover(operand.span);
     }
   }
   std::ranges::for_each(inputs, cover);
@@ -21,7 +21,7 @@ size_t Program::extent(Region region) const {
 
 size_t Program::bytes_moved() const {
   size_t total = 0;
-  for (const Step& step : steps) total += step.bytes();
+  for (const Instruction& instruction : instructions) total += instruction.bytes();
   return total;
 }
 

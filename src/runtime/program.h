@@ -1,4 +1,4 @@
-// A compiled step: a flat list of kernel calls whose operands are ranges of a few large buffers.
+// A flat list of kernel calls whose operands are ranges of a few large buffers.
 // It holds no addresses, so it can be built and inspected with no device.
 #pragma once
 
@@ -17,7 +17,7 @@ enum class Region {
   outputs,
   ticket,
   constants,
-  derived,  ///< What the set-up steps leave for the others.
+  derived,  ///< What the set-up instructions leave for the others.
   // Temporaries. Plans never run at the same time, so they can share one arena.
   arena,
   // The flat buffers; a parameter has the same element offset in each.
@@ -56,7 +56,8 @@ struct Span {
 
 enum class Access { read, write, update };
 
-struct Step {
+/// One kernel call of a Program. A Plan binds it to addresses, which makes a Launch.
+struct Instruction {
   struct Operand {
     size_t field;  ///< Where its pointer goes in the kernel's struct.
     Span span;
@@ -86,8 +87,8 @@ struct InputCheck {
 
 struct Program {
   /// Work on the weights alone, which runs again only when they have changed.
-  std::vector<Step> setup;
-  std::vector<Step> steps;
+  std::vector<Instruction> setup;
+  std::vector<Instruction> instructions;
   std::vector<std::byte> constants;  ///< The content of their region.
   std::vector<Span> inputs;          ///< Uploaded before each run, in the order that they were declared.
   std::vector<Span> outputs;         ///< Read back after each run.

@@ -39,8 +39,10 @@ ShortRun without_engines(ShortRun run) {
 }
 
 void require_fused_engine(const Program& program) {
-  const auto is_fused = [](const Step& step) { return step.call.as<kernels::FusedConvolution>() != nullptr; };
-  if (std::ranges::none_of(program.steps, is_fused)) throw NothingToCheck("no engine");
+  const auto is_fused = [](const Instruction& instruction) {
+    return instruction.call.as<kernels::FusedConvolution>() != nullptr;
+  };
+  if (std::ranges::none_of(program.instructions, is_fused)) throw NothingToCheck("no engine");
 }
 
 double fused_training_error(Device& device, DType precision) {

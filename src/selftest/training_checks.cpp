@@ -70,8 +70,8 @@ double recomputation_error(Device& device, Cluster&) {
   run.options.compile = {.poison = true, .recompute = true};
   const TrainingPrograms lean = run.compile();
   const auto dropouts = [](const TrainingPrograms& programs) {
-    return std::ranges::count(programs.update.steps, "dropout",
-                              [](const Step& step) { return step.call.name(); });
+    return std::ranges::count(programs.update.instructions, "dropout",
+                              [](const Instruction& instruction) { return instruction.call.name(); });
   };
   require(dropouts(lean) > dropouts(plain), "no dropout is computed again");
   return run_difference(run.run(device, lean), run.run(device, plain));

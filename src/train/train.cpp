@@ -66,7 +66,7 @@ report::Facts facts_of(const TrainOptions& options, const data::Dataset& dataset
                                card.classes.size(), card.task, global_batch)},
           {"Model", fmt::format("{0} at {1}x{1}x{2}, {3} parameters; {4} launches a step, in {5}",
                                 card.model.name, card.preprocessing.size, card.preprocessing.channels,
-                                programs.layout.trainable_count(), programs.update.steps.size(),
+                                programs.layout.trainable_count(), programs.update.instructions.size(),
                                 log::format_bytes(static_cast<double>(programs.device_bytes())))}};
 }
 

@@ -173,8 +173,9 @@ TEST_F(Cuda, ASumOverOneRankLaunchesAndGradientsAloneTakeTheRing) {
   const TrainingPrograms programs = run.compile();
   int64_t buckets = 0;
   int64_t statistics = 0;
-  for (const Step& step : programs.update.steps) {
-    if (step.stream == Stream::comm) ++(step.layer.starts_with("bucket") ? buckets : statistics);
+  for (const Instruction& instruction : programs.update.instructions) {
+    if (instruction.stream == Stream::comm)
+      ++(instruction.layer.starts_with("bucket") ? buckets : statistics);
   }
   ASSERT_GT(buckets * statistics, 0);
   run.run(gpu, programs);

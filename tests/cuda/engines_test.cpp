@@ -42,7 +42,7 @@ TEST_F(Engines, FusedOnesTrainAsThePlainPathDoes) {
     run.options.trace.sync_bn_ranks = sync_bn_ranks;
     const TrainingPrograms programs = tuned(run, gpu);
     std::map<std::string_view, int> kernels;
-    for (const Step& step : programs.update.steps) ++kernels[step.call.name()];
+    for (const Instruction& instruction : programs.update.instructions) ++kernels[instruction.call.name()];
     EXPECT_EQ(kernels["channel_moments"], 0);
     EXPECT_EQ(kernels["conv_forward_moments"], 4);
     EXPECT_EQ(kernels["norm_conv_forward_moments"], 1);
@@ -182,9 +182,9 @@ TEST_F(Engines, TheSideStreamChangesNoBitAndNeedsItsWaits) {
     run.capture = !ignored && seed % 2 == 0;
     run.steps = 2;
     TrainingPrograms programs = run.compile();
-    for (Step& step : programs.update.steps) {
-      const bool crosses = step.stream == Stream::side || ignored == Stream::side;
-      if (ignored && crosses) std::erase(step.waits, *ignored);
+    for (Instruction& instruction : programs.update.instructions) {
+      const bool crosses = instruction.stream == Stream::side || ignored == Stream::side;
+      if (ignored && crosses) std::erase(instruction.waits, *ignored);
     }
     return run.run(gpu, programs).state.weights;
   };

@@ -41,7 +41,7 @@ TEST_F(Planted, DroppedWaitForTheUpload) {
 
 TEST_F(Planted, DroppedWaitForTheCollectivesInAGraph) {
   EXPECT_TRUE(is_caught(1, {}, true, [](Program& program) {
-    for (Step& step : program.steps) std::erase(step.waits, Stream::comm);
+    for (Instruction& instruction : program.instructions) std::erase(instruction.waits, Stream::comm);
   }));
 }
 
@@ -53,14 +53,14 @@ TEST_F(Planted, WrongTranspose) { EXPECT_TRUE(is_caught(1, {.flip_transpose = st
 TEST_F(Planted, ArenaSlotReusedTooEarly) {
   // The second convolution's output takes the place of the first's, which backward still needs.
   EXPECT_TRUE(is_caught(1, {}, false, [](Program& program) {
-    std::vector<Step*> convolutions;
-    for (Step& step : program.steps) {
-      if (step.call.name() == "conv_forward") convolutions.push_back(&step);
+    std::vector<Instruction*> convolutions;
+    for (Instruction& instruction : program.instructions) {
+      if (instruction.call.name() == "conv_forward") convolutions.push_back(&instruction);
     }
     const Span victim = convolutions[0]->operands.back().span;
     const Span moved = convolutions[1]->operands.back().span;
-    for (Step* step = convolutions[1]; step != convolutions[2]; ++step) {
-      for (Step::Operand& operand : step->operands) {
+    for (Instruction* instruction = convolutions[1]; instruction != convolutions[2]; ++instruction) {
+      for (Instruction::Operand& operand : instruction->operands) {
         if (operand.span.overlaps(moved)) operand.span.offset = victim.offset;
       }
     }

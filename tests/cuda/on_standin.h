@@ -14,8 +14,9 @@ namespace kiln::selftest {
 inline TrainingPrograms tuned(const ShortRun& run, Device& device) { return run.compile_tuned(device); }
 
 inline int64_t fused_launches(const Program& program) {
-  return std::ranges::count_if(
-      program.steps, [](const Step& step) { return step.call.as<kernels::FusedConvolution>() != nullptr; });
+  return std::ranges::count_if(program.instructions, [](const Instruction& instruction) {
+    return instruction.call.as<kernels::FusedConvolution>() != nullptr;
+  });
 }
 
 /// A CUDA device on a fresh stand-in, and the CPU to compare it with.

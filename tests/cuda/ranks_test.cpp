@@ -114,7 +114,7 @@ TEST_F(TwoRanks, DivideTheTuningAndChooseAlike) {
     const ShortRun run = split_run(gpu, DType::fp16);
     const TrainingPrograms programs = tuned(run, gpu);
     std::string kernels;
-    for (const Step& step : programs.update.steps) kernels += step.call.name();
+    for (const Instruction& instruction : programs.update.instructions) kernels += instruction.call.name();
     const std::vector<std::string> both = cluster_.gather(kernels);
     EXPECT_EQ(both.at(0), both.at(1));
     return fused_launches(programs.update);
@@ -136,10 +136,11 @@ TEST_F(TwoRanks, DISABLED_SwapTwoBucketsOnOne) {
   Device& gpu = open();
   const ShortRun run = split_run(gpu, DType::fp32);
   TrainingPrograms programs = run.compile();
-  std::vector<Step>& steps = programs.update.steps;
-  const auto first = std::ranges::find(steps, Stream::comm, &Step::stream);
+  std::vector<Instruction>& instructions = programs.update.instructions;
+  const auto first = std::ranges::find(instructions, Stream::comm, &Instruction::stream);
   if (cluster_.rank() == 1)
-    std::iter_swap(first, std::ranges::find(first + 1, steps.end(), Stream::comm, &Step::stream));
+    std::iter_swap(first,
+                   std::ranges::find(first + 1, instructions.end(), Stream::comm, &Instruction::stream));
   run.run(gpu, programs);
   FAIL() << "the job went on";
 }

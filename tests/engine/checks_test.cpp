@@ -64,8 +64,8 @@ TEST_F(OnCpu, RecomputationChangesNoBitOfWeightsOrStatistics) {
     run.options.compile.recompute = true;
     const TrainingPrograms lean = run.compile();
     const auto launches_of = [](const TrainingPrograms& programs, std::string_view kernel) {
-      return std::ranges::count(programs.update.steps, kernel,
-                                [](const Step& step) { return step.call.name(); });
+      return std::ranges::count(programs.update.instructions, kernel,
+                                [](const Instruction& instruction) { return instruction.call.name(); });
     };
     EXPECT_GT(launches_of(lean, "conv_forward"), launches_of(plain, "conv_forward")) << model;
     EXPECT_EQ(launches_of(lean, "channel_moments"), launches_of(plain, "channel_moments")) << model;

@@ -23,7 +23,9 @@ TrainingPrograms compile_model(const std::string& name, int batch, const StepOpt
 }
 
 int64_t count_of(const Program& program, std::string_view kernel) {
-  return std::ranges::count_if(program.steps, [&](const Step& step) { return step.call.name() == kernel; });
+  return std::ranges::count_if(program.instructions, [&](const Instruction& instruction) {
+    return instruction.call.name() == kernel;
+  });
 }
 
 TEST(Plan, ResNet50FusesEveryAddAndActivation) {
@@ -36,7 +38,7 @@ TEST(Plan, ResNet50FusesEveryAddAndActivation) {
   EXPECT_EQ(count_of(program, "paired_norm_gradient"), 4);
   EXPECT_EQ(count_of(program, "shortcut_gradient_sums"), 4 + 3);
   EXPECT_EQ(count_of(program, "cross_entropy"), 1);
-  EXPECT_EQ(program.steps.size(), 481);
+  EXPECT_EQ(program.instructions.size(), 481);
   EXPECT_LE(program.bytes_moved() / 256, 330'000'000);
   EXPECT_LE(program.extent(Region::arena) / 256, 42'500'000);
 }
@@ -54,7 +56,7 @@ TEST(Plan, FusedEnginesTakeOverBatchNormsPassesInResNet50) {
   for (const char* kernel :
        {"norm_conv_forward_moments", "norm_conv_filter_gradient", "conv_data_gradient_sums"})
     EXPECT_EQ(count_of(program, kernel), 32) << kernel;
-  EXPECT_EQ(program.steps.size(), 365);
+  EXPECT_EQ(program.instructions.size(), 365);
   EXPECT_LE(program.bytes_moved() / 256, 290'000'000);
   EXPECT_LE(program.extent(Region::arena) / 256, 36'000'000);
 }
@@ -86,18 +88,19 @@ TEST(Plan, OnlyLibraryCallsAndReadersOfItsResultsWaitForTheSideStream) {
   options.compile.side_stream = true;
   bool workspace_in_use = false;
   const Program program = compile_model("resnet50", 32, options).update;
-  for (const Step& step : program.steps) {
-    const bool waits = std::ranges::count(step.waits, Stream::side) > 0;
-    const std::string_view kernel = step.call.name();
-    EXPECT_EQ(step.stream == Stream::side, kernel == "conv_filter_gradient");
-    if (step.stream == Stream::side) {
-      EXPECT_EQ(step.waits, std::vector{Stream::compute}) << step.layer;
-    } else if (step.call.flops() > 0) {
-      EXPECT_EQ(waits, workspace_in_use) << step.layer;
+  for (const Instruction& instruction : program.instructions) {
+    const bool waits = std::ranges::count(instruction.waits, Stream::side) > 0;
+    const std::string_view kernel = instruction.call.name();
+    EXPECT_EQ(instruction.stream == Stream::side, kernel == "conv_filter_gradient");
+    if (instruction.stream == Stream::side) {
+      EXPECT_EQ(instruction.waits, std::vector{Stream::compute}) << instruction.layer;
+    } else if (instruction.call.flops() > 0) {
+      EXPECT_EQ(waits, workspace_in_use) << instruction.layer;
     } else {
-      EXPECT_TRUE(!waits || kernel == "pad_channels" || kernel == "convert") << step.layer << " " << kernel;
+      EXPECT_TRUE(!waits || kernel == "pad_channels" || kernel == "convert")
+          << instruction.layer << " " << kernel;
     }
-    workspace_in_use = step.stream == Stream::side || (workspace_in_use && !waits);
+    workspace_in_use = instruction.stream == Stream::side || (workspace_in_use && !waits);
   }
 }
 
@@ -113,10 +116,13 @@ TEST(Plan, DebugSwitchesTurnTheirPassesOff) {
 TEST(Plan, TheUpdateIsTwoLaunchesOf34BytesAParameter) {
   for (const char* model : {"resnet18", "resnet152"}) {
     const TrainingPrograms programs = compile_model(model, 2, kOnGpu);
-    std::vector<Step> steps = programs.update.steps;
-    std::erase_if(steps, [](const Step& step) { return step.layer != "optimizer"; });
-    ASSERT_EQ(steps.size(), 2);
-    EXPECT_NEAR(static_cast<double>(steps[0].bytes() + steps[1].bytes()) / programs.layout.size(), 34, 0.15);
+    std::vector<Instruction> instructions = programs.update.instructions;
+    std::erase_if(instructions,
+                  [](const Instruction& instruction) { return instruction.layer != "optimizer"; });
+    ASSERT_EQ(instructions.size(), 2);
+    EXPECT_NEAR(
+        static_cast<double>(instructions[0].bytes() + instructions[1].bytes()) / programs.layout.size(), 34,
+        0.15);
   }
 }
 
@@ -134,15 +140,16 @@ TEST(Plan, BucketsCoverTheGradientsOnceAndLeaveDuringBackward) {
   size_t unreduced = programs.layout.size() * sizeof(float);
   int64_t convolutions_left = count_of(programs.update, "conv_filter_gradient");
   size_t last_bucket = 0;
-  for (const Step& step : programs.update.steps) {
-    if (step.call.name() == "conv_filter_gradient") --convolutions_left;
+  for (const Instruction& instruction : programs.update.instructions) {
+    if (instruction.call.name() == "conv_filter_gradient") --convolutions_left;
     // Were compute to wait for a bucket any earlier, nothing would overlap.
-    if (step.stream == Stream::compute) {
-      EXPECT_EQ(!step.waits.empty(), step.call.name() == "check_gradients") << step.layer;
+    if (instruction.stream == Stream::compute) {
+      EXPECT_EQ(!instruction.waits.empty(), instruction.call.name() == "check_gradients")
+          << instruction.layer;
       continue;
     }
-    const Span& bucket = step.operands.at(0).span;
-    EXPECT_EQ(step.waits, std::vector{Stream::compute});
+    const Span& bucket = instruction.operands.at(0).span;
+    EXPECT_EQ(instruction.waits, std::vector{Stream::compute});
     EXPECT_EQ(bucket.end(), unreduced);
     EXPECT_EQ(convolutions_left > 0, bucket.offset > 0);
     unreduced = bucket.offset;
@@ -157,7 +164,7 @@ TEST(Plan, ABucketThatNothingWritesStillFollowsCompute) {
   options.ranks = 2;
   options.trace.frozen = [](const std::string& name) { return !name.starts_with("layer1."); };
   const Program program = compile_model("resnet50", 4, options).update;
-  EXPECT_EQ(std::ranges::find(program.steps, Stream::comm, &Step::stream)->waits,
+  EXPECT_EQ(std::ranges::find(program.instructions, Stream::comm, &Instruction::stream)->waits,
             std::vector{Stream::compute});
 }
 
@@ -215,14 +222,14 @@ TEST(Scaling, RingTimeAndExposureMatchAHandCalculation) {
   EXPECT_DOUBLE_EQ(network.all_reduce_seconds(1e9, 4), 0.151);
 
   // 0.1 s of work, a bucket of 0.151 s beside 0.1 s more, and then 0.1 s that needs the bucket.
-  const Step work{.call = KernelCall(kernels::Fill{})};
-  Program program{.steps = {work, work, work, work}};
-  program.steps[1].operands = {{0, {Region::gradients, 0, 1'000'000'000}, Access::update}};
-  program.steps[1].stream = Stream::comm;
-  program.steps[1].waits = {Stream::compute};
-  program.steps[3].waits = {Stream::comm};
+  const Instruction work{.call = KernelCall(kernels::Fill{})};
+  Program program{.instructions = {work, work, work, work}};
+  program.instructions[1].operands = {{0, {Region::gradients, 0, 1'000'000'000}, Access::update}};
+  program.instructions[1].stream = Stream::comm;
+  program.instructions[1].waits = {Stream::compute};
+  program.instructions[3].waits = {Stream::comm};
   const ScalingEstimate estimate = estimate_scaling(
-      program, [](const Step&) { return 0.1; }, network, 4);
+      program, [](const Instruction&) { return 0.1; }, network, 4);
   EXPECT_NEAR(estimate.exposed_seconds, 0.051, 1e-12);
   EXPECT_NEAR(estimate.efficiency(), 0.3 / 0.351, 1e-12);
 }

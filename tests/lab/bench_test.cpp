@@ -49,8 +49,8 @@ Tensor residual_block(const Scope& s, Tensor x) {
 
 // Has a kernel's launches do nothing.
 Interceptor dropping(std::string_view kernel) {
-  return [kernel](const Step& step, const Launch& launch) {
-    return step.call.name() == kernel ? [] {} : launch;
+  return [kernel](const Instruction& instruction, const Launch& launch) {
+    return instruction.call.name() == kernel ? [] {} : launch;
   };
 }
 

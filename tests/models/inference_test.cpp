@@ -9,9 +9,9 @@ namespace {
 
 using Counts = std::map<std::string_view, int>;
 
-Counts kernels_of(const std::vector<Step>& steps) {
+Counts kernels_of(const std::vector<Instruction>& instructions) {
   Counts counts;
-  for (const Step& step : steps) ++counts[step.call.name()];
+  for (const Instruction& instruction : instructions) ++counts[instruction.call.name()];
   return counts;
 }
 
@@ -25,27 +25,27 @@ TEST(Folding, LeavesNoPassForResNet50sBatchNorms) {
   EXPECT_EQ(kernels_of(program.setup), (Counts{{"batch_norm_coefficients", 53}, {"scale_rows", 53}}));
   const Counts expected{{"normalize_images", 1}, {"conv_forward", 53}, {"max_pool", 1},
                         {"average_pool", 1},     {"matmul", 1},        {"channel_affine", 1}};
-  EXPECT_EQ(kernels_of(program.steps), expected);
+  EXPECT_EQ(kernels_of(program.instructions), expected);
 }
 
 TEST(Folding, KeepsAPassForTheShiftWhereConvolutionsHaveNoEpilogue) {
   const Program program = inference(find_model("resnet50"), {.min_conv_channels = 4});
   EXPECT_EQ(kernels_of(program.setup),
             (Counts{{"batch_norm_coefficients", 53}, {"pad_channels", 1}, {"scale_rows", 53}}));
-  EXPECT_EQ(kernels_of(program.steps)["channel_affine"], 53 + 1);
+  EXPECT_EQ(kernels_of(program.instructions)["channel_affine"], 53 + 1);
 }
 
 TEST(Folding, IsOffWithoutFusion) {
   const Program program = inference(find_model("resnet50"), {.conv_epilogue = true}, false);
   EXPECT_TRUE(program.setup.empty());
-  EXPECT_EQ(kernels_of(program.steps)["batch_norm_coefficients"], 53);
+  EXPECT_EQ(kernels_of(program.instructions)["batch_norm_coefficients"], 53);
 }
 
 TEST(Fusion, UpsamplingTakesOnHrNetsSums) {
   const Program program = inference(find_model("hrnet_w18"), {});
-  EXPECT_EQ(kernels_of(program.steps)["upsample"], 1 + 4 * 3 + 3 * 6);
+  EXPECT_EQ(kernels_of(program.instructions)["upsample"], 1 + 4 * 3 + 3 * 6);
   // What is left is the head's three sums, which come after an activation.
-  EXPECT_EQ(kernels_of(program.steps)["add_activate"], 3);
+  EXPECT_EQ(kernels_of(program.instructions)["add_activate"], 3);
 }
 
 TEST(Fusion, ReshapesAroundATranspositionCostNothing) {
@@ -55,8 +55,8 @@ TEST(Fusion, ReshapesAroundATranspositionCostNothing) {
     return Dense{.features = 1000}(s / "fc",
                                    reshape(Dense{.features = 1, .bias = false}(s / "rows", x), {batch, 192}));
   };
-  EXPECT_EQ(kernels_of(inference({forward}, {}).steps)["convert"], 0);
-  EXPECT_EQ(kernels_of(inference({forward}, {}, false).steps)["convert"], 3);
+  EXPECT_EQ(kernels_of(inference({forward}, {}).instructions)["convert"], 0);
+  EXPECT_EQ(kernels_of(inference({forward}, {}, false).instructions)["convert"], 3);
 }
 
 }  // namespace

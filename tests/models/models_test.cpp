@@ -196,7 +196,8 @@ TEST(Models, DropOutWhereTheirRecipesSay) {
     ModelOptions options;
     if (rate) options.values["drop_rate"] = *rate;
     const Program step = compile_training(usual(name, options).objective(2, 0), {}).update;
-    return std::ranges::count(step.steps, "dropout", [](const Step& s) { return s.call.name(); });
+    return std::ranges::count(step.instructions, "dropout",
+                              [](const Instruction& s) { return s.call.name(); });
   };
   // Forward and backward; but the image has no gradient.
   EXPECT_EQ(dropouts("condconv_resnet8", {}), 2 * 7 - 1);

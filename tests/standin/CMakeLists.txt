@@ -18,12 +18,12 @@ set_source_files_properties(
 
 if(KILN_MPI)
   find_package(MPI REQUIRED COMPONENTS C)
-  target_sources(kiln_standin PRIVATE mpi_progress.cpp peers_mpi.cpp)
+  target_sources(kiln_standin PRIVATE mpi_progress.cpp mailbox_mpi.cpp)
   target_compile_definitions(kiln_standin PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
   target_link_libraries(kiln_standin PRIVATE MPI::MPI_C)
   target_link_options(kiln_standin INTERFACE LINKER:--undefined=kiln_standin_mpi_progress)
 else()
-  target_sources(kiln_standin PRIVATE peers_absent.cpp)
+  target_sources(kiln_standin PRIVATE mailbox_absent.cpp)
 endif()
 
 # kiln finds NVML by name at run time, so this one takes LD_LIBRARY_PATH.

@@ -10,7 +10,7 @@ namespace {
 constexpr const char* kFarewell = "the end of its communicator";
 
 /// A communicator of one rank needs no MPI.
-class Loopback : public Peers {
+class Loopback : public Mailbox {
  public:
   void post(std::string message) override { message_ = std::move(message); }
   std::optional<std::vector<std::string>> collect() override { return std::vector{std::move(message_)}; }
@@ -25,8 +25,8 @@ Communicator::Communicator(const Runtime& runtime, int ranks, const ncclUniqueId
     : ranks_(ranks),
       rank_(rank),
       algorithm_(std::getenv("NCCL_ALGO") != nullptr ? std::getenv("NCCL_ALGO") : "any algorithm"),
-      timeout_(runtime.settings.peer_timeout_seconds),
-      peers_(ranks == 1 ? std::make_unique<Loopback>() : connect_peers(ranks, rank)) {
+      timeout_(runtime.settings.rank_timeout_seconds),
+      mailbox_(ranks == 1 ? std::make_unique<Loopback>() : open_mailbox(ranks, rank)) {
   const std::string signature = fmt::format(
       "joining {} with {}", std::string(id.internal, ::strnlen(id.internal, sizeof id)), algorithm_);
   post(signature, fmt::format("{} {}", rank, device_));
@@ -58,9 +58,9 @@ void Communicator::enqueue(Runtime& runtime, const Collective& collective, cudaS
   // NCCL runs a communicator's collectives in the order of the calls, whatever their streams.
   if (latest_.capture == runtime.streams[stream].captured.capture) runtime.streams.wait(stream, latest_);
 
-  // Two steps, so that other streams run while this one waits for the peers.
+  // Two steps, so that other streams run while this one waits for the other ranks.
   const auto self = shared_from_this();
-  Work send{.name = collective.signature, .awaited_by_peers = true};
+  Work send{.name = collective.signature, .awaited_by_other_ranks = true};
   if (collective.input.bytes > 0) send.operands = {collective.input};
   send.run = [self, collective] {
     if (self->left_) return;
@@ -88,12 +88,12 @@ void Communicator::leave() {
 }
 
 void Communicator::post(const std::string& signature, std::string_view payload) {
-  peers_->post((signature + '\n').append(payload));
+  mailbox_->post((signature + '\n').append(payload));
   deadline_ = std::chrono::steady_clock::now() + timeout_;
 }
 
 bool Communicator::collect(const std::string& signature) {
-  auto messages = peers_->collect();
+  auto messages = mailbox_->collect();
   if (!messages) {
     if (std::chrono::steady_clock::now() < deadline_) return false;
     fail(ncclRemoteError, fmt::format("another rank has not come in {} s", timeout_.count()));

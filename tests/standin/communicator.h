@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "standin/peers.h"
+#include "standin/mailbox.h"
 #include "standin/runtime.h"
 
 namespace kiln::standin {
@@ -54,7 +54,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   int device_ = current_device;
   std::chrono::seconds timeout_;
   std::chrono::steady_clock::time_point deadline_;
-  std::unique_ptr<Peers> peers_;
+  std::unique_ptr<Mailbox> mailbox_;
   std::vector<std::string> inputs_;
   Position latest_;
   ncclResult_t async_error_ = ncclSuccess;

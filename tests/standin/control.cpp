@@ -48,7 +48,7 @@ Settings settings_from_environment() {
   read("LIBRARY_BYTES", settings.machine.library_bytes);
   read("COMPILE_MILLISECONDS", settings.machine.compile_milliseconds);
   read("BF16_FUSIONS", settings.machine.bf16_fusions);
-  read("PEER_TIMEOUT_SECONDS", settings.peer_timeout_seconds);
+  read("RANK_TIMEOUT_SECONDS", settings.rank_timeout_seconds);
   if (rank_is_faulty()) {
     settings.faults = {.drop_wait = occurrence("DROP_WAIT"),
                        .swap_strides = occurrence("SWAP_STRIDES"),

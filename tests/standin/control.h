@@ -61,7 +61,7 @@ struct Settings {
   Machine machine;
   Faults faults;
   /// How long a collective waits for the other ranks before it counts as a hang.
-  int peer_timeout_seconds = 120;  // KILN_STANDIN_PEER_TIMEOUT_SECONDS
+  int rank_timeout_seconds = 120;  // KILN_STANDIN_RANK_TIMEOUT_SECONDS
 };
 
 struct Counters {

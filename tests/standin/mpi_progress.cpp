@@ -1,4 +1,4 @@
-// A real device works on while the host blocks in MPI, and a peer may be waiting for just that work: a
+// A real device works on while the host blocks in MPI, and another rank may be waiting for just that work: a
 // collective that this rank has queued. The stand-in has no thread to do it on. So MPI's waits and
 // collectives are replaced, as its profiling interface allows, by ones that run the device as they wait.
 #include <mpi.h>
@@ -28,7 +28,7 @@ int MPI_Testall(int count, MPI_Request* requests, int* done, MPI_Status* statuse
   int result = MPI_SUCCESS;
   serve(__func__, cudaErrorUnknown, [&](Runtime& runtime) {
     result = PMPI_Testall(count, requests, done, statuses);
-    if (*done == 0) runtime.scheduler.poll(runtime.scheduler.awaited_by_peers());
+    if (*done == 0) runtime.scheduler.poll(runtime.scheduler.awaited_by_other_ranks());
   });
   return result;
 }

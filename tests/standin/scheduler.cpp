@@ -40,10 +40,10 @@ Tasks Scheduler::unfinished() const {
   return last;
 }
 
-Tasks Scheduler::awaited_by_peers() const {
+Tasks Scheduler::awaited_by_other_ranks() const {
   Tasks awaited;
   for (const auto& [id, task] : pending_) {
-    if (task.node.work->awaited_by_peers) awaited.push_back(id);
+    if (task.node.work->awaited_by_other_ranks) awaited.push_back(id);
   }
   return awaited;
 }

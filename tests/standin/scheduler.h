@@ -23,7 +23,7 @@ struct Work {
   std::function<void()> run;
   /// If set, polled before `run`, for work that waits on another process.
   std::function<bool()> ready;
-  bool awaited_by_peers = false;
+  bool awaited_by_other_ranks = false;
   double microseconds = 2;
 };
 
@@ -51,7 +51,7 @@ class Scheduler {
   TaskId add(Node node);
   bool done(const Tasks& goal) const;
   Tasks unfinished() const;
-  Tasks awaited_by_peers() const;
+  Tasks awaited_by_other_ranks() const;
 
   void finish(const Tasks& goal);
   /// Runs some of the way to `goal`, so that a polling loop ends. Returns whether it was reached.

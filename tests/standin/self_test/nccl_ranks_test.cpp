@@ -114,7 +114,7 @@ TEST_F(NcclRanks, CatchesARankThatLeavesEarly) {
 }
 
 TEST_F(NcclRanks, GivesUpOnARankThatNeverComes) {
-  ok(join(rank_, {.peer_timeout_seconds = 1}));
+  ok(join(rank_, {.rank_timeout_seconds = 1}));
   connect();
   if (rank_ == 0) {
     all_reduce(on_device(1), 1);

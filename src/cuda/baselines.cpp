@@ -1,4 +1,4 @@
-#include "cuda/peers.h"
+#include "cuda/baselines.h"
 
 #include "base/check.h"
 #include "cuda/check.h"
@@ -6,7 +6,7 @@
 namespace kiln::cuda {
 namespace {
 
-using Op = PeerCall::Op;
+using Op = BaselineCall::Op;
 
 constexpr float kOne = 1;
 constexpr float kZero = 0;
@@ -33,7 +33,7 @@ TensorDescriptor describe(DType dtype, int64_t batch, int channels, int height, 
 }
 
 // A call with its descriptors. Each function enqueues it.
-struct Prepared : PeerCall {
+struct Prepared : BaselineCall {
   std::shared_ptr<cudnnContext> handle = create(cudnnCreate, cudnnDestroy);
   TensorDescriptor in =
       describe(shape.dtype, shape.batch, shape.channels, shape.rows.input, shape.columns.input);
@@ -115,7 +115,7 @@ struct Prepared : PeerCall {
 
 }  // namespace
 
-Launch Peers::prepare(const PeerCall& call) {
+Launch Baselines::prepare(const BaselineCall& call) {
   Prepared prepared{call};
   check(cudnnSetStream(prepared.handle.get(), stream_), "take a stream");
   auto enqueue = &Prepared::softmax;

@@ -10,7 +10,7 @@
 namespace kiln::cuda {
 
 /// A forward call writes `y`. A backward one has `dy`, and writes `dx`.
-struct PeerCall {
+struct BaselineCall {
   enum class Op { batch_norm, max_pool, average_pool, softmax, relu };
 
   static constexpr const char* kName = "cudnn";
@@ -40,12 +40,12 @@ struct PeerCall {
 /// Nothing if they match none. Batch norm apart, it may have each op once at most.
 std::optional<Program> with_cudnn_ops(const Program& unfused);
 
-class Peers {
+class Baselines {
  public:
-  Peers(Device& device, kernels::CudaStream stream) : device_(device), stream_(stream) {}
+  Baselines(Device& device, kernels::CudaStream stream) : device_(device), stream_(stream) {}
 
   /// A batch norm's backward call must be prepared after its forward one.
-  Launch prepare(const PeerCall& call);
+  Launch prepare(const BaselineCall& call);
 
  private:
   Device& device_;

@@ -4,7 +4,7 @@
 #include <list>
 #include <utility>
 
-#include "standin/peers.h"
+#include "standin/mailbox.h"
 #include "standin/refusal.h"
 
 namespace kiln::standin {
@@ -27,9 +27,9 @@ void forget_delivered_letters() {
 }
 
 /// Point to point, because MPI's collectives would fail on the very mismatches that are to be reported.
-class MpiPeers : public Peers {
+class MpiMailbox : public Mailbox {
  public:
-  MpiPeers(int ranks, int rank) : ranks_(ranks) {
+  MpiMailbox(int ranks, int rank) : ranks_(ranks) {
     // Never freed, so that no later communicator inherits a letter that nobody read.
     MPI_Comm_split(MPI_COMM_WORLD, 0, rank, &communicator_);
   }
@@ -65,14 +65,14 @@ class MpiPeers : public Peers {
 
 }  // namespace
 
-std::unique_ptr<Peers> connect_peers(int ranks, int rank) {
+std::unique_ptr<Mailbox> open_mailbox(int ranks, int rank) {
   int initialized = 0;
   int world = 1;
   MPI_Initialized(&initialized);
   if (initialized != 0) MPI_Comm_size(MPI_COMM_WORLD, &world);
   expect(ranks == world, ncclInvalidUsage,
          "a communicator of {} ranks needs an MPI job of as many, not of {}", ranks, world);
-  return std::make_unique<MpiPeers>(ranks, rank);
+  return std::make_unique<MpiMailbox>(ranks, rank);
 }
 
 }  // namespace kiln::standin

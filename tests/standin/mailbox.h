@@ -1,4 +1,4 @@
-// How the NCCL double reaches the other ranks: peers_mpi.cpp, or peers_absent.cpp in a build without MPI.
+// How the NCCL double reaches the other ranks: mailbox_mpi.cpp, or mailbox_absent.cpp in a build without MPI.
 #pragma once
 
 #include <memory>
@@ -8,9 +8,9 @@
 
 namespace kiln::standin {
 
-class Peers {
+class Mailbox {
  public:
-  virtual ~Peers() = default;
+  virtual ~Mailbox() = default;
 
   /// Sends `message` to every rank, without waiting for any.
   virtual void post(std::string message) = 0;
@@ -19,6 +19,6 @@ class Peers {
 };
 
 /// Every rank of the MPI job must call this.
-std::unique_ptr<Peers> connect_peers(int ranks, int rank);
+std::unique_ptr<Mailbox> open_mailbox(int ranks, int rank);
 
 }  // namespace kiln::standin

@@ -1,11 +1,11 @@
 #include <nccl.h>
 
-#include "standin/peers.h"
+#include "standin/mailbox.h"
 #include "standin/refusal.h"
 
 namespace kiln::standin {
 
-std::unique_ptr<Peers> connect_peers(int ranks, int /*rank*/) {
+std::unique_ptr<Mailbox> open_mailbox(int ranks, int /*rank*/) {
   refuse(ncclSystemError, "{} ranks need a build with MPI", ranks);
 }
 
