@@ -126,6 +126,8 @@ ModelDescription decode_description(Json json) {
     description.options.values[name] = decode_option(value);
   for (const auto& [name, value] : json.at("task_options").items())
     description.task_options[name] = value.dump();
+  const Model& model = description.model;
+  if (model.forward || model.features) completed(model, description.options);  // For its checks.
   return description;
 }
 

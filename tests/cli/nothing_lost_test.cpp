@@ -72,6 +72,33 @@ TEST_F(Runs, OneOfVersion1GoesOnWithTheDefaultsThatItHad) {
   expect_same_run("old", "whole");
 }
 
+// Version 2 let a run take the options of another family, and ignored them.
+TEST_F(Runs, OfVersion2ResumeWithTheirModelsOptions) {
+  const Arguments flags{"--model", "condconv_resnet8", "--num-experts", "2", "--drop", "0.1", "--epochs",
+                        "2"};
+  ASSERT_TRUE(succeeds(run(train("whole", flags))));
+  io::TensorFile file = io::read_safetensors(at("whole/last.1.safetensors"));
+  Json model = Json::parse(file.metadata.at("kiln.model"));
+  model.erase("validation");
+  model.erase("task_options");
+  model["task_settings"] = Json::object();
+  model["preprocessing"]["size"] = 12;
+  model["options"] = {
+      {"batch_norm", true}, {"leaky_slope", 0.1F}, {"num_experts", 2}, {"response_norm", false}};
+  Json progress = Json::parse(file.metadata.at("kiln.progress"));
+  progress["settings"]["enable-batch-norm"] = "true";
+  file.metadata["kiln.model"] = model.dump();
+  file.metadata["kiln.progress"] = progress.dump();
+  file.metadata["kiln.version"] = "2";
+  fs::create_directory(at("old"));
+  io::write_safetensors(at("old/last.safetensors"), file);
+  const Outcome outcome = run({kKiln, "train", "--output", at("old")});
+  ASSERT_TRUE(succeeds(outcome, {"after step 12"}));
+  for (const char* complaint : {"Changed", "other preprocessing"})
+    EXPECT_EQ(outcome.err.find(complaint), std::string::npos) << outcome.err;
+  expect_same_run("old", "whole");
+}
+
 TEST_F(Runs, FlagsThatCouldHaveNoEffectAreRefused) {
   ASSERT_TRUE(succeeds(run(train("a", kOneEpoch))));
   ASSERT_TRUE(succeeds(run(train("b", kOneEpoch + Arguments{"--initial-checkpoint", at("a")}))));

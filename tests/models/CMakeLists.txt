@@ -1,4 +1,5 @@
-kiln_test(models SOURCES inference_test.cpp models_test.cpp LINK kiln_selftest)
+kiln_test(models SOURCES description_test.cpp inference_test.cpp models_test.cpp
+          LINK kiln_selftest kiln_train nlohmann_json::nlohmann_json)
 if(KILN_CUDA)
   kiln_test(models_on_standin SOURCES standin_test.cpp LINK kiln_selftest kiln_standin)
   target_include_directories(models_on_standin_test PRIVATE ../cuda)

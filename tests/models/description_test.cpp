@@ -1,0 +1,74 @@
+// Never rewrite the older texts here: they are what users' checkpoints hold.
+#include "train/description.h"
+
+#include <nlohmann/json.hpp>
+
+#include "support/support.h"
+#include "tasks/built_in.h"
+#include "train/description_format.h"
+
+namespace kiln::train {
+namespace {
+
+using Json = nlohmann::json;
+using Values = std::map<std::string, OptionValue>;
+
+constexpr const char* kDarknetOfVersion1 = R"json(@1)json";
+
+constexpr const char* kKeypointsOfVersion2 = R"json(@2)json";
+
+TEST(Description, OfVersion1KeepsItsOwnFamilysOptions) {
+  const ModelDescription stored = parse_description(kDarknetOfVersion1, "old");
+  EXPECT_EQ(stored.model.head, "head.fc");
+  EXPECT_EQ(stored.options.values, (Values{{"leaky_slope", 0.2}}));
+  EXPECT_EQ(stored.input_shape(), (data::ImageShape{32, 32, 1}));
+  EXPECT_EQ(stored.preprocessing.crop_mode, data::CropMode::centre);
+  EXPECT_EQ(stored.preprocessing.alpha, data::Alpha::drop);
+  EXPECT_FALSE(stored.validation.size);
+}
+
+TEST(Description, OfVersion2GivesItsTaskTheSameOptions) {
+  register_built_in_tasks();
+  const ModelDescription stored = parse_description(kKeypointsOfVersion2, "old");
+  EXPECT_TRUE(stored.options.values.empty());
+  const std::map<std::string, std::string> held = options_to_store(*make_described_task(stored));
+  EXPECT_EQ(held.at("peak_threshold"), "0.25");
+  EXPECT_EQ(held, stored.task_options);
+  EXPECT_EQ(Json::parse(format_description(stored))["task_options"]["peak_threshold"], 0.25);
+}
+
+TEST(Description, StoresWhatShapesTheFunctionWithItsDefaults) {
+  const ModelDescription made{.model = find_model("alexnet_counter"),
+                              .options = {.values = {{"batch_norm", true}, {"drop_rate", 0.5}}},
+                              .preprocessing = {.size = 96},
+                              .validation = {.size = 128, .crop_pct = 0.95}};
+  const std::string text = format_description(made);
+  EXPECT_EQ(Json::parse(text)["preprocessing"]["size"], (Json{{"height", 96}, {"width", 96}}));
+  const ModelDescription read = parse_description(text, "new");
+  EXPECT_EQ(read.options.values, (Values{{"batch_norm", true}, {"response_norm", false}}));
+  EXPECT_EQ(read.validation.size, ImageSize(128));
+  EXPECT_EQ(read.validation.crop_pct, 0.95);
+  EXPECT_EQ(format_description(read), text);
+}
+
+TEST(Description, OfAModelThatThisProgramLacksIsReadWhole) {
+  const std::string text =
+      format_description({.model = {.name = "theirs"}, .options = {.values = {{"k", 2.0}}}});
+  EXPECT_EQ(parse_description(text, "a").options.values, (Values{{"k", 2.0}}));
+}
+
+TEST(Description, ThatIsDamagedIsRefusedByName) {
+  const auto changed = [](const char* place, const Json& value) {
+    Json json = Json::parse(format_description({.model = find_model("darknet53")}));
+    json[Json::json_pointer(place)] = value;
+    return [json] { parse_description(json.dump(), "odd.safetensors"); };
+  };
+  using testing::fails_with;
+  EXPECT_TRUE(fails_with(changed("/preprocessing/size/height", -1), {"odd.safetensors", "-1x224"}));
+  EXPECT_TRUE(fails_with(changed("/options/leaky_slope", Json::array()), {"odd.safetensors"}));
+  EXPECT_TRUE(fails_with(changed("/options/leaky_slope", 7.5), {"odd.safetensors", "7.5"}));
+  EXPECT_TRUE(fails_with(changed("/options/width", 2), {"odd.safetensors", "no option 'width'"}));
+}
+
+}  // namespace
+}  // namespace kiln::train
