@@ -17,7 +17,9 @@ struct ExportFlags {
 int version_of_export(const fs::path& weights) {
   try {
     const train::Checkpoint file(io::read_safetensors(weights), weights);
-    return file.card() && !file.has_training_state() ? std::stoi(file.file().metadata.at("kiln.version")) : 0;
+    return file.description() && !file.has_training_state()
+               ? std::stoi(file.file().metadata.at("kiln.version"))
+               : 0;
   } catch (const std::exception&) {
     return 0;
   }
@@ -44,15 +46,16 @@ void check_folder(const fs::path& folder) {
 int export_model(const ExportFlags& flags) {
   const train::TrainedModel model = flags.model.load();
   require(model.task->traits().is_plain_classifier,
-          "timm has no model for the {} task; {} already holds its weights as safetensors", model.card.task,
-          flags.model.path());
+          "timm has no model for the {} task; {} already holds its weights as safetensors",
+          model.description.task, flags.model.path());
   for (const fs::path& target : {fs::path(flags.output), fs::path(flags.output) / train::kTimmWeights}) {
     if (fs::exists(target) && fs::equivalent(target, flags.model.path()))
       throw UsageError("--output is where --checkpoint is; export to a folder of its own");
   }
   check_folder(flags.output);
-  train::write_timm_folder(flags.output, model.card, model.weights);
-  log::info("Wrote a {} of {} classes to {}", model.card.model.name, model.card.classes.size(), flags.output);
+  train::write_timm_folder(flags.output, model.description, model.weights);
+  log::info("Wrote a {} of {} classes to {}", model.description.model.name, model.description.classes.size(),
+            flags.output);
   return 0;
 }
 

@@ -100,7 +100,7 @@ void FineTuningFlags::choose_rates(const train::TrainOptions& run, Cluster& clus
 
   const std::string rule = find_rule(value_of<std::string>("opt")).name();
   if (rule == "adamw" || rule == "adam")
-    choose_for_adam(train::filter_size(run.initial_checkpoint, run.card.model.name, cluster));
+    choose_for_adam(train::filter_size(run.initial_checkpoint, run.description.model.name, cluster));
   if (rule == "nesterov" || rule == "momentum") choose_for_sgd();
 }
 

@@ -37,17 +37,17 @@ ModelDescription first_defaults(const RunInput& run) {
   usual.size *= run.task.traits().image_scale;
   usual.alpha = data::Alpha::grey;
   if (run.dataset.train->raw_shape()) usual = data::default_preprocessing(*run.dataset.train);
-  ModelDescription card = run.inherited.value_or(ModelDescription{.preprocessing = usual});
-  if (card.task != run.task_name) {  // Another task sees its images another way.
-    card.preprocessing.size = usual.size;
-    card.preprocessing.crop_pct = usual.crop_pct;
-    card.preprocessing.crop_mode = usual.crop_mode;
+  ModelDescription description = run.inherited.value_or(ModelDescription{.preprocessing = usual});
+  if (description.task != run.task_name) {  // Another task sees its images another way.
+    description.preprocessing.size = usual.size;
+    description.preprocessing.crop_pct = usual.crop_pct;
+    description.preprocessing.crop_mode = usual.crop_mode;
   }
-  card.validation = {};  // It was found for the weights as they were.
+  description.validation = {};  // It was found for the weights as they were.
   // The weights may be another model's.
-  std::erase_if(card.options.values,
+  std::erase_if(description.options.values,
                 [&](const auto& entry) { return find_option(run.model, entry.first) == nullptr; });
-  return card;
+  return description;
 }
 
 }  // namespace
@@ -65,28 +65,28 @@ data::Preprocessing suited_to(const data::Survey& survey, data::Preprocessing de
   return defaults;
 }
 
-ModelDescription choose_card(const RunInput& run, Cluster& cluster) {
-  ModelDescription card = run.resumed ? *run.resumed : first_defaults(run);
-  const data::ImageShape stored_shape = card.preprocessing.shape();
+ModelDescription choose_description(const RunInput& run, Cluster& cluster) {
+  ModelDescription description = run.resumed ? *run.resumed : first_defaults(run);
+  const data::ImageShape stored_shape = description.preprocessing.shape();
   const PreprocessingFlags& flags = run.flags.preprocessing();
 
   data::Survey survey;
   if (cluster.is_root() && !run.resumed)
-    survey = data::survey(*run.dataset.train, flags.over(card.preprocessing), run.workers);
+    survey = data::survey(*run.dataset.train, flags.over(description.preprocessing), run.workers);
   cluster.broadcast(std::as_writable_bytes(std::span(&survey, 1)));
-  card.preprocessing = suited_to(survey, card.preprocessing, run.task, flags, run.augmentation);
+  description.preprocessing = suited_to(survey, description.preprocessing, run.task, flags, run.augmentation);
 
-  card.task = run.task_name;
-  card.model = run.model;
-  card.classes = run.dataset.classes;
-  run.flags.apply(card);
-  run.flags.warn_of_idle_flags(card, run.task);
-  if (!run.task.crops_images()) card.preprocessing.crop_mode = data::CropMode::centre;
-  if (run.resumed && card.preprocessing.shape() != stored_shape) {  // They are then measured again.
-    card.normalization.position_mean.clear();
-    card.normalization.position_deviation.clear();
+  description.task = run.task_name;
+  description.model = run.model;
+  description.classes = run.dataset.classes;
+  run.flags.apply(description);
+  run.flags.warn_of_idle_flags(description, run.task);
+  if (!run.task.crops_images()) description.preprocessing.crop_mode = data::CropMode::centre;
+  if (run.resumed && description.preprocessing.shape() != stored_shape) {  // They are then measured again.
+    description.normalization.position_mean.clear();
+    description.normalization.position_deviation.clear();
   }
-  return card;
+  return description;
 }
 
 }  // namespace kiln::cli

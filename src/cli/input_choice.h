@@ -20,7 +20,7 @@ struct RunInput {
   const Task& task;
   std::string task_name;
   const data::Dataset& dataset;
-  const CardFlags& flags;
+  const DescriptionFlags& flags;
   const AugmentationFlags& augmentation;
   int workers = 0;
   std::optional<ModelDescription> inherited = {};  ///< Of --initial-checkpoint.
@@ -28,7 +28,7 @@ struct RunInput {
   std::optional<ModelDescription> resumed = {};
 };
 
-/// Every rank calls this together, and gets the same card.
-ModelDescription choose_card(const RunInput& run, Cluster& cluster);
+/// Every rank calls this together, and gets the same description.
+ModelDescription choose_description(const RunInput& run, Cluster& cluster);
 
 }  // namespace kiln::cli

@@ -17,14 +17,15 @@ std::array<float, 3> per_channel(const std::vector<double>& values, std::string_
   return {at(0), at(1), at(2)};
 }
 
-void take_validation(ModelDescription& card) {
-  if (card.validation.size) card.preprocessing.size = card.validation.size->width;
-  card.preprocessing.crop_pct = card.validation.crop_pct.value_or(card.preprocessing.crop_pct);
+void take_validation(ModelDescription& description) {
+  if (description.validation.size) description.preprocessing.size = description.validation.size->width;
+  description.preprocessing.crop_pct =
+      description.validation.crop_pct.value_or(description.preprocessing.crop_pct);
 }
 
 }  // namespace
 
-FlagGroup CardFlags::preprocessing_group() {
+FlagGroup DescriptionFlags::preprocessing_group() {
   FlagGroup group = preprocessing_.group();
   const FlagGroup own = given_.watched(
       {.flags = {
@@ -34,7 +35,7 @@ FlagGroup CardFlags::preprocessing_group() {
   return group;
 }
 
-FlagGroup CardFlags::model_group() {
+FlagGroup DescriptionFlags::model_group() {
   FlagGroup group{"Model ('kiln models NAME' shows which options a model has, and their defaults)",
                   options_.flags()};
   group.flags.push_back(
@@ -42,7 +43,7 @@ FlagGroup CardFlags::model_group() {
   return group;
 }
 
-Flag CardFlags::normalize_flag() {
+Flag DescriptionFlags::normalize_flag() {
   return {"--normalize",
           &normalize_,
           "By --mean and --std, by the training set's at each position, or by each image's own [channel]",
@@ -50,14 +51,14 @@ Flag CardFlags::normalize_flag() {
           {"channel", "position", "image"}};
 }
 
-void CardFlags::apply(ModelDescription& card) const {
+void DescriptionFlags::apply(ModelDescription& description) const {
   using Per = Normalization::Per;
   const data::Preprocessing stored =
-      std::exchange(card.preprocessing, preprocessing_.over(card.preprocessing));
+      std::exchange(description.preprocessing, preprocessing_.over(description.preprocessing));
   // An export must not keep test settings that would override the flags.
-  if (card.preprocessing.size != stored.size || card.preprocessing.crop_pct != stored.crop_pct)
-    card.validation = {};
-  Normalization& normalization = card.normalization;
+  if (description.preprocessing.size != stored.size || description.preprocessing.crop_pct != stored.crop_pct)
+    description.validation = {};
+  Normalization& normalization = description.normalization;
   if (!mean_.empty()) normalization.mean = per_channel(mean_, "--mean");
   if (!deviation_.empty()) normalization.deviation = per_channel(deviation_, "--std");
   if (!normalize_.empty()) {
@@ -67,14 +68,14 @@ void CardFlags::apply(ModelDescription& card) const {
   } else if (!mean_.empty() || !deviation_.empty()) {
     normalization.per = Per::channel;
   }
-  card.preprocessing.border_color = data::color_of(normalization.mean);
-  card.bn_epsilon = static_cast<float>(bn_epsilon_.value_or(card.bn_epsilon));
-  options_.apply(card.model, card.options);
+  description.preprocessing.border_color = data::color_of(normalization.mean);
+  description.bn_epsilon = static_cast<float>(bn_epsilon_.value_or(description.bn_epsilon));
+  options_.apply(description.model, description.options);
 }
 
-void CardFlags::warn_of_idle_flags(const ModelDescription& card, const Task& task) const {
+void DescriptionFlags::warn_of_idle_flags(const ModelDescription& description, const Task& task) const {
   preprocessing_.warn_of_idle_flags(task);
-  given_.warn_unless(card.normalization.per == Normalization::Per::channel, {"mean", "std"},
+  given_.warn_unless(description.normalization.per == Normalization::Per::channel, {"mean", "std"},
                      "on the normalisation, which is not by channel");
 }
 
@@ -85,7 +86,7 @@ Flag CheckpointFlags::train_size_flag() {
 }
 
 FlagGroup CheckpointFlags::model_group() {
-  FlagGroup group = card_.model_group();
+  FlagGroup group = description_.model_group();
   group.flags.insert(
       group.flags.begin(),
       {{.names = "--checkpoint",
@@ -103,20 +104,20 @@ train::TrainedModel CheckpointFlags::load() const {
   train::TrainedModelOptions options = options_;
   if (use_ema_ || no_ema_)
     options.which = use_ema_ ? train::WhichWeights::average : train::WhichWeights::live;
-  options.adjust = [&](ModelDescription& card, Task& task) {
-    const bool has_validation = card.validation.size || card.validation.crop_pct;
+  options.adjust = [&](ModelDescription& description, Task& task) {
+    const bool has_validation = description.validation.size || description.validation.crop_pct;
     const bool tests = has_validation && takes_validation_ && !use_train_size_;
     if (use_train_size_ && !has_validation)
       data::warn_on_first_rank("--use-train-size has no effect, as the model has no other size for tests");
-    if (tests) take_validation(card);
-    card_.options().check(card.model);
-    card_.apply(card);
-    card_.warn_of_idle_flags(card, task);
+    if (tests) take_validation(description);
+    description_.options().check(description.model);
+    description_.apply(description);
+    description_.warn_of_idle_flags(description, task);
     if (tests) {
       log::info("Input:  --img-size {} --crop-pct {}; --use-train-size ignores config.json's test settings",
-                card.preprocessing.size, card.preprocessing.crop_pct);
+                description.preprocessing.size, description.preprocessing.crop_pct);
     }
-    tasks_.apply(task, card.task);
+    tasks_.apply(task, description.task);
   };
   return train::TrainedModel(options);
 }

@@ -10,9 +10,9 @@ namespace kiln::cli {
 
 /// What a ModelDescription holds. The defaults come from the data or a checkpoint, so are known only after
 /// parsing.
-class CardFlags {
+class DescriptionFlags {
  public:
-  explicit CardFlags(OptionFlags::Kinds kinds) : options_(kinds) {}
+  explicit DescriptionFlags(OptionFlags::Kinds kinds) : options_(kinds) {}
 
   FlagGroup preprocessing_group();
   FlagGroup model_group();
@@ -21,8 +21,8 @@ class CardFlags {
 
   const PreprocessingFlags& preprocessing() const { return preprocessing_; }
   const OptionFlags& options() const { return options_; }
-  void apply(ModelDescription& card) const;
-  void warn_of_idle_flags(const ModelDescription& card, const Task& task) const;
+  void apply(ModelDescription& description) const;
+  void warn_of_idle_flags(const ModelDescription& description, const Task& task) const;
 
  private:
   GivenFlags given_;
@@ -37,7 +37,7 @@ class CardFlags {
 class CheckpointFlags {
  public:
   FlagGroup model_group();
-  FlagGroup preprocessing_group() { return card_.preprocessing_group(); }
+  FlagGroup preprocessing_group() { return description_.preprocessing_group(); }
   const std::vector<FlagGroup>& task_groups() const { return tasks_.groups(); }
   /// --use-train-size. A command that takes it sees the images at timm's test size unless it is given.
   Flag train_size_flag();
@@ -49,7 +49,7 @@ class CheckpointFlags {
   train::TrainedModelOptions options_;
   bool use_ema_ = false;
   bool no_ema_ = false;
-  CardFlags card_{OptionFlags::Kinds::stored};
+  DescriptionFlags description_{OptionFlags::Kinds::stored};
   bool takes_validation_ = false;
   bool use_train_size_ = false;
   TaskFlags tasks_{TaskFlags::Kinds::model};

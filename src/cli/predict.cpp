@@ -82,7 +82,7 @@ void check_outputs(const PredictFlags& flags, const Task& task, const data::Sour
 
 void draw(const train::TrainedModel& model, const data::Source& images, std::span<const Finding> findings,
           const fs::path& folder) {
-  data::Preprocessing in_color = model.card.preprocessing;
+  data::Preprocessing in_color = model.description.preprocessing;
   in_color.channels = 3;
   const std::vector<std::string> names = picture_names(images);
   data::parallel_for(images.size(), data::choose_workers(0), [&](int /*worker*/, int64_t i) {

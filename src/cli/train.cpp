@@ -20,7 +20,7 @@ namespace {
 struct TrainFlags {
   train::TrainOptions train{.loader = {.batch_size = 128}};
   data::DatasetOptions dataset;
-  CardFlags card{OptionFlags::Kinds::all};
+  DescriptionFlags description{OptionFlags::Kinds::all};
   TaskFlags tasks{TaskFlags::Kinds::model_and_training};
   AugmentationFlags augmentation;
   ExecutionFlags execution;
@@ -30,25 +30,27 @@ struct TrainFlags {
   FineTuningFlags fine_tuning;
   std::string time_limit;
   std::optional<train::StopRequest> stop;
-  std::optional<ModelDescription> resumed_card;
+  std::optional<ModelDescription> resumed_description;
 };
 
 FlagGroup run_flags(TrainFlags& flags) {
   train::TrainOptions& train = flags.train;
-  return {
-      "Run",
-      {{.names = "--model", .target = &train.card.model.name, .help = "See 'kiln models'", .required = true},
-       flags.tasks.choice_flag(),
-       {.names = "--output",
-        .target = &train.output,
-        .help = "Folder of the run; one that holds a checkpoint is resumed, with its own flags",
-        .required = true},
-       {"--epochs", &train.epochs, "Passes over the training set", {1, 1'000'000}},
-       {"--epoch-size", &train.epoch_size, "Images to an epoch [those of the training set]", {.min = 1}},
-       {"--val-every", &train.validation_interval, "Epochs between validations", {1, 1'000'000}},
-       {"-b,--batch-size", &train.loader.batch_size, "Images per rank", kBatchRange},
-       {"--grad-accum-steps", &train.accumulation, "Batches to an update", {1, 65536}},
-       {"--seed", &flags.seed, "Of the first weights, the order and the augmentation", kNotNegative}}};
+  return {"Run",
+          {{.names = "--model",
+            .target = &train.description.model.name,
+            .help = "See 'kiln models'",
+            .required = true},
+           flags.tasks.choice_flag(),
+           {.names = "--output",
+            .target = &train.output,
+            .help = "Folder of the run; one that holds a checkpoint is resumed, with its own flags",
+            .required = true},
+           {"--epochs", &train.epochs, "Passes over the training set", {1, 1'000'000}},
+           {"--epoch-size", &train.epoch_size, "Images to an epoch [those of the training set]", {.min = 1}},
+           {"--val-every", &train.validation_interval, "Epochs between validations", {1, 1'000'000}},
+           {"-b,--batch-size", &train.loader.batch_size, "Images per rank", kBatchRange},
+           {"--grad-accum-steps", &train.accumulation, "Batches to an update", {1, 65536}},
+           {"--seed", &flags.seed, "Of the first weights, the order and the augmentation", kNotNegative}}};
 }
 
 FlagGroup transfer_flags(train::TrainOptions& train) {
@@ -61,9 +63,9 @@ FlagGroup transfer_flags(train::TrainOptions& train) {
            {"--freeze", &train.freeze, "Leave alone the tensors whose names match this regex"}}};
 }
 
-FlagGroup preprocessing_flags(CardFlags& card) {
-  FlagGroup group = card.preprocessing_group();
-  group.flags.push_back(card.normalize_flag());
+FlagGroup preprocessing_flags(DescriptionFlags& description) {
+  FlagGroup group = description.preprocessing_group();
+  group.flags.push_back(description.normalize_flag());
   return group;
 }
 
@@ -102,12 +104,18 @@ FlagGroup logging_flags(train::TrainOptions& train) {
 }
 
 std::vector<FlagGroup> all_flags(TrainFlags& flags) {
-  return {run_flags(flags),           dataset_flags(flags.dataset, Splits::both),
-          flags.card.model_group(),   transfer_flags(flags.train),
-          flags.fine_tuning.group(),  optimizer_flags(flags),
-          flags.schedule.group(),     preprocessing_flags(flags.card),
-          flags.augmentation.group(), loader_flags(flags.train.loader),
-          flags.execution.group(),    logging_flags(flags.train),
+  return {run_flags(flags),
+          dataset_flags(flags.dataset, Splits::both),
+          flags.description.model_group(),
+          transfer_flags(flags.train),
+          flags.fine_tuning.group(),
+          optimizer_flags(flags),
+          flags.schedule.group(),
+          preprocessing_flags(flags.description),
+          flags.augmentation.group(),
+          loader_flags(flags.train.loader),
+          flags.execution.group(),
+          logging_flags(flags.train),
           cluster_flags(flags)};
 }
 
@@ -115,42 +123,44 @@ std::vector<FlagGroup> all_flags(TrainFlags& flags) {
 train::Settings settings_of(TrainFlags& flags) {
   train::Settings settings = train::settings_of(flags.tasks.flags_of(*flags.train.task));
   for (const FlagGroup& group : all_flags(flags)) settings.merge(train::settings_of(group.flags));
-  settings["task"] = fmt::format("\"{}\"", flags.tasks.name_for(find_model(flags.train.card.model.name)));
+  settings["task"] =
+      fmt::format("\"{}\"", flags.tasks.name_for(find_model(flags.train.description.model.name)));
   return settings;
 }
 
 std::unique_ptr<Task> task_of(const TrainFlags& flags, const std::optional<ModelDescription>& inherited) {
-  const std::string name = flags.tasks.name_for(find_model(flags.train.card.model.name));
+  const std::string name = flags.tasks.name_for(find_model(flags.train.description.model.name));
   std::unique_ptr<Task> task =
       inherited && inherited->task == name ? train::make_described_task(*inherited) : make_task(name);
   flags.tasks.apply(*task, name);
   return task;
 }
 
-ModelDescription card_of(const TrainFlags& flags, const data::Dataset& dataset,
-                         const std::optional<ModelDescription>& inherited) {
-  const Model model = find_model(flags.train.card.model.name);
-  return choose_card({.model = model,
-                      .task = *flags.train.task,
-                      .task_name = flags.tasks.name_for(model),
-                      .dataset = dataset,
-                      .flags = flags.card,
-                      .augmentation = flags.augmentation,
-                      .workers = flags.train.loader.workers,
-                      .inherited = inherited,
-                      .resumed = flags.resumed_card},
-                     world());
+ModelDescription description_of(const TrainFlags& flags, const data::Dataset& dataset,
+                                const std::optional<ModelDescription>& inherited) {
+  const Model model = find_model(flags.train.description.model.name);
+  return choose_description({.model = model,
+                             .task = *flags.train.task,
+                             .task_name = flags.tasks.name_for(model),
+                             .dataset = dataset,
+                             .flags = flags.description,
+                             .augmentation = flags.augmentation,
+                             .workers = flags.train.loader.workers,
+                             .inherited = inherited,
+                             .resumed = flags.resumed_description},
+                            world());
 }
 
 train::TrainOptions resolve(TrainFlags& flags, const data::Dataset& dataset,
                             const std::optional<ModelDescription>& inherited, int ranks) {
   train::TrainOptions options = flags.train;
-  const ModelDescription& card = options.card = card_of(flags, dataset, inherited);
+  const ModelDescription& description = options.description = description_of(flags, dataset, inherited);
 
   data::LoaderOptions& loader = options.loader;
   loader.seed = flags.seed;
-  loader.preprocessing = card.preprocessing;
-  loader.augmentation = flags.augmentation.resolve(*dataset.train, card.preprocessing, card.normalization);
+  loader.preprocessing = description.preprocessing;
+  loader.augmentation =
+      flags.augmentation.resolve(*dataset.train, description.preprocessing, description.normalization);
   flags.fine_tuning.choose_input(options, dataset.train->size(), ranks);
   options.settings = settings_of(flags);
   options.epochs = flags.schedule.run_epochs(options.epochs);
@@ -173,7 +183,7 @@ void check_output_is_no_data(const TrainFlags& flags) {
 // Before the data's index is built, which can take minutes.
 void check_early(const TrainFlags& flags) {
   const train::TrainOptions& train = flags.train;
-  flags.card.options().check(find_model(train.card.model.name));
+  flags.description.options().check(find_model(train.description.model.name));
   if (train.initial_checkpoint.empty() && (train.fine_tune || !train.warm_start.empty())) {
     throw UsageError(fmt::format("{} needs the weights to start from; name them with --initial-checkpoint",
                                  train.fine_tune ? "--fine-tune" : "--warm-start"));
@@ -187,7 +197,7 @@ train::Settings inherit(TrainFlags& flags) {
   std::optional<train::StoredRun> run =
       train::stored_run(flags.train.output, flags.train.resume, flags.execution.join());
   if (!run) return {};
-  flags.resumed_card = std::move(run->card);
+  flags.resumed_description = std::move(run->description);
   flags.optimizer.keep_hyperparameters_of(run->settings);
   return std::move(run->settings);
 }
@@ -197,7 +207,8 @@ int run_training(TrainFlags& flags) {
   check_output_is_no_data(flags);
   const Execution execution = flags.execution.open();
   const std::optional<ModelDescription> inherited =
-      flags.resumed_card ? flags.resumed_card : train::inherited_card(flags.train, execution.cluster);
+      flags.resumed_description ? flags.resumed_description
+                                : train::inherited_description(flags.train, execution.cluster);
   flags.train.task = task_of(flags, inherited);
   flags.train.fine_tuning = flags.fine_tuning.choose_update(flags.train, execution.cluster);
   flags.train.update = flags.optimizer.resolve();

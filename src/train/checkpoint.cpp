@@ -122,17 +122,17 @@ io::TensorFile encode_snapshot(const ParameterLayout& layout, const Snapshot& st
   return file;
 }
 
-io::TensorFile encode_weights(const ModelDescription& card, const ParameterLayout& layout,
+io::TensorFile encode_weights(const ModelDescription& description, const ParameterLayout& layout,
                               std::span<const float> weights) {
   io::TensorFile file = encode_snapshot(layout, {{weights.begin(), weights.end()}});
-  file.metadata[kModelKey] = format_description(card);
+  file.metadata[kModelKey] = format_description(description);
   return file;
 }
 
-io::TensorFile encode_checkpoint(const ModelDescription& card, const ParameterLayout& layout,
+io::TensorFile encode_checkpoint(const ModelDescription& description, const ParameterLayout& layout,
                                  const Snapshot& state, const Progress& progress) {
   io::TensorFile file = encode_snapshot(layout, state);
-  file.metadata[kModelKey] = format_description(card);
+  file.metadata[kModelKey] = format_description(description);
   file.metadata[kProgressKey] = one_line(encode(progress));
   return file;
 }
@@ -146,7 +146,7 @@ Checkpoint::Checkpoint(io::TensorFile file, std::string name)
           kCheckpointVersion);
 }
 
-std::optional<ModelDescription> Checkpoint::card() const {
+std::optional<ModelDescription> Checkpoint::description() const {
   if (!file_.metadata.contains(kModelKey)) return std::nullopt;
   return parse_description(file_.metadata.at(kModelKey), name_);
 }

@@ -11,15 +11,16 @@ namespace kiln::train {
 inline constexpr int kCheckpointVersion = 3;
 /// What the names of the EMA's tensors start with. The live weights have no prefix.
 inline constexpr std::string_view kAveragePrefix = "ema.";
-/// Ends the names of the tensors that an export adds for timm's sake, and that the card makes redundant.
+/// Ends the names of the tensors that an export adds for timm's sake, and that the description makes
+/// redundant.
 inline constexpr std::string_view kSlopeSuffix = ".act.weight";
 
 /// Weights and their training state, with no word of the model or the run.
 io::TensorFile encode_snapshot(const ParameterLayout& layout, const Snapshot& state);
 /// A model without its training state.
-io::TensorFile encode_weights(const ModelDescription& card, const ParameterLayout& layout,
+io::TensorFile encode_weights(const ModelDescription& description, const ParameterLayout& layout,
                               std::span<const float> weights);
-io::TensorFile encode_checkpoint(const ModelDescription& card, const ParameterLayout& layout,
+io::TensorFile encode_checkpoint(const ModelDescription& description, const ParameterLayout& layout,
                                  const Snapshot& state, const Progress& progress);
 
 /// A safetensors file of kiln's, or of anyone's who uses timm's names and layout.
@@ -32,7 +33,7 @@ class Checkpoint {
   const io::TensorFile& file() const { return file_; }
 
   /// Nothing if kiln did not write the file.
-  std::optional<ModelDescription> card() const;
+  std::optional<ModelDescription> description() const;
   Progress progress() const;
   /// The name of the optimizer rule that trained it.
   std::string rule() const;

@@ -79,7 +79,8 @@ void Monitor::log_samples(int64_t step, const data::Batch& batch) {
 void Monitor::review(const data::Source& source, std::vector<Finding> findings) {
   pages_.add([this, &source, findings = std::move(findings)] {
     const Task& task = *options_.task;
-    review_ = report::review(task, task.setup().classes, source, findings, options_.card.preprocessing);
+    review_ =
+        report::review(task, task.setup().classes, source, findings, options_.description.preprocessing);
   });
 }
 

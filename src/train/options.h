@@ -10,8 +10,8 @@
 namespace kiln::train {
 
 struct TrainOptions {
-  ModelDescription card;
-  std::shared_ptr<Task> task;  ///< With its flags set; `train` configures it from the card.
+  ModelDescription description;
+  std::shared_ptr<Task> task;  ///< With its flags set; `train` configures it from the description.
   data::LoaderOptions loader;  ///< With the batch size of one rank, and the run's seed.
   int epochs = 90;
   /// Images to an epoch, which then runs on from one pass over the data into the next. By default one pass.

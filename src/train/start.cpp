@@ -73,7 +73,7 @@ std::optional<StoredCheckpoint> choose_checkpoint(const TrainOptions& options, c
 
 std::vector<float> first_weights(const TrainOptions& options, const ParameterLayout& layout) {
   if (options.initial_checkpoint.empty()) return layout.initial_values(options.loader.seed);
-  const StoredModel source = read_stored_model(options.initial_checkpoint, options.card.model.name);
+  const StoredModel source = read_stored_model(options.initial_checkpoint, options.description.model.name);
   WarmStart start = warm_start(options, layout, source);
   const fs::path report = fs::path(options.output) / "warm_start.txt";
   write_file(report, start.report);
@@ -112,8 +112,8 @@ StartingPoint resume(const TrainOptions& options, const ParameterLayout& layout,
     log::info("Using --batch-size {} in place of {}, to keep the run's global batch of {}",
               progress.global_batch / batches, options.loader.batch_size, progress.global_batch);
   }
-  if (const std::optional<ModelDescription> card = checkpoint.card();
-      card && format_description(*card) != format_description(options.card)) {
+  if (const std::optional<ModelDescription> description = checkpoint.description();
+      description && format_description(*description) != format_description(options.description)) {
     log::warn("{} was trained with other preprocessing, class names or model options than this run's",
               checkpoint.name());
   }
@@ -176,21 +176,22 @@ std::optional<StoredRun> stored_run(const std::string& output, const std::string
   if (const auto stored = cluster.is_root() ? checkpoint_to_continue(output, resume, true) : std::nullopt) {
     const Checkpoint checkpoint = open(*stored);
     const Settings settings = settings_to_inherit(checkpoint.progress());
-    require(checkpoint.card().has_value(), "{} does not say which model it holds", checkpoint.name());
+    require(checkpoint.description().has_value(), "{} does not say which model it holds", checkpoint.name());
     facts = {{"name", checkpoint.name()},
              {"settings", settings},
-             {"card", format_description(*checkpoint.card())}};
+             {"description", format_description(*checkpoint.description())}};
   }
   facts = OrderedJson::parse(cluster.broadcast_text(text_of(facts)));
   if (facts.is_null()) return std::nullopt;
-  return StoredRun{facts["settings"].get<Settings>(), parse_description(facts["card"], facts["name"])};
+  return StoredRun{facts["settings"].get<Settings>(), parse_description(facts["description"], facts["name"])};
 }
 
-std::optional<ModelDescription> inherited_card(const TrainOptions& options, Cluster& cluster) {
+std::optional<ModelDescription> inherited_description(const TrainOptions& options, Cluster& cluster) {
   if (options.initial_checkpoint.empty()) return std::nullopt;
   const std::string text =
       cluster.is_root()
-          ? format_description(read_stored_model(options.initial_checkpoint, options.card.model.name).card)
+          ? format_description(
+                read_stored_model(options.initial_checkpoint, options.description.model.name).description)
           : "";
   return parse_description(cluster.broadcast_text(text), options.initial_checkpoint);
 }
@@ -223,9 +224,9 @@ StartingPoint find_starting_point(const TrainOptions& options, const data::Datas
     fs::remove(folder->path() / kUnstableCheckpoint);
 
   if (dataset.validation) {
-    const std::string card = format_description(options.card);
+    const std::string description = format_description(options.description);
     start.scored_on = at_root(cluster, data::content_fingerprint, *dataset.validation) +
-                      checksum(std::as_bytes(std::span(card)));
+                      checksum(std::as_bytes(std::span(description)));
   }
   if (progress.health.sound_norm == 0) {
     const double norm = norm_of(std::span(start.state.weights).subspan(layout.begin(Role::affine)));
@@ -239,7 +240,7 @@ StartingPoint find_starting_point(const TrainOptions& options, const data::Datas
   if (stored && folder != nullptr && is_named_by_resume(*stored, options)) {
     progress.resumed_from = fs::absolute(options.resume);
     // At once, or a run that ends before its first checkpoint would be left with only the best one.
-    folder->save([&] { return encode_checkpoint(options.card, layout, start.state, progress); },
+    folder->save([&] { return encode_checkpoint(options.description, layout, start.state, progress); },
                  is_unstable(stored->name()) ? RunFolder::Standing::unstable : RunFolder::Standing::latest);
     folder->wait();
   }

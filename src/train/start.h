@@ -24,14 +24,14 @@ struct StartingPoint {
 /// What a command takes from the run that it continues.
 struct StoredRun {
   Settings settings;
-  ModelDescription card;
+  ModelDescription description;
 };
 
 /// Nothing for a fresh start. It only reads.
 std::optional<StoredRun> stored_run(const std::string& output, const std::string& resume, Cluster& cluster);
 
-/// The card of --initial-checkpoint, whose preprocessing a new run takes.
-std::optional<ModelDescription> inherited_card(const TrainOptions& options, Cluster& cluster);
+/// The description of --initial-checkpoint, whose preprocessing a new run takes.
+std::optional<ModelDescription> inherited_description(const TrainOptions& options, Cluster& cluster);
 
 /// `folder` is null except on rank 0.
 StartingPoint find_starting_point(const TrainOptions& options, const data::Dataset& dataset,

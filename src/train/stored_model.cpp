@@ -22,7 +22,7 @@ fs::path weights_file(const fs::path& path) {
 }
 
 // The number of classes and of channels show in the shapes of the last and the first layer.
-ModelDescription guess_card(const Checkpoint& checkpoint, const std::string& name) {
+ModelDescription guess_description(const Checkpoint& checkpoint, const std::string& name) {
   require(!name.empty(), "{} does not say which model it holds; name it with --model", checkpoint.name());
   const Model model = find_model(name);
   const auto extent = [&](const std::string& tensor, size_t axis) -> int64_t {
@@ -33,14 +33,14 @@ ModelDescription guess_card(const Checkpoint& checkpoint, const std::string& nam
   const int64_t outputs = extent(model.head + ".weight", 0);
   const int classes =
       outputs > 0 && outputs <= data::kMaxClasses ? static_cast<int>(outputs) : model.default_classes;
-  ModelDescription card{.model = model,
-                        .options = timm_options(model.name),
-                        .preprocessing = usual_preprocessing(model),
-                        .classes = data::numbered_classes(classes)};
+  ModelDescription description{.model = model,
+                               .options = timm_options(model.name),
+                               .preprocessing = usual_preprocessing(model),
+                               .classes = data::numbered_classes(classes)};
   const std::unique_ptr<Task> task = make_task(model.task);
-  configure(*task, card);
-  if (extent(first_layer(layout_of(*task)) + ".weight", 1) == 1) card.preprocessing.channels = 1;
-  return card;
+  configure(*task, description);
+  if (extent(first_layer(layout_of(*task)) + ".weight", 1) == 1) description.preprocessing.channels = 1;
+  return description;
 }
 
 // Replaces each tensor by the one whose name has `prefix` in front, and drops the rest.
@@ -88,7 +88,7 @@ StoredModel read_stored_model(const fs::path& path, const std::string& model, Wh
   const fs::path file = weights_file(path);
   io::TensorFile tensors = io::read_safetensors(file);
   const Checkpoint facts({.metadata = tensors.metadata}, file);
-  const bool is_of_run = facts.card() && facts.has_training_state();
+  const bool is_of_run = facts.description() && facts.has_training_state();
   const Progress progress = is_of_run ? facts.progress() : Progress();
   const bool is_best = file.filename() == kBestCheckpoint || tensors.metadata.contains(kBestMark);
   const bool takes_average = which == WhichWeights::average ||
@@ -106,14 +106,14 @@ StoredModel read_stored_model(const fs::path& path, const std::string& model, Wh
       file.string(), is_of_run ? fmt::format(", after {} epoch(s)", progress.history.size()) : "");
 
   Checkpoint checkpoint(std::move(tensors), file);
-  std::optional<ModelDescription> card = checkpoint.card();
-  const bool is_from_timm = !card;
+  std::optional<ModelDescription> description = checkpoint.description();
+  const bool is_from_timm = !description;
   if (const fs::path config = file.parent_path() / kTimmConfig;
       file.filename() == kTimmWeights && fs::exists(config)) {
-    card = read_timm_config(config, card);
+    description = read_timm_config(config, description);
   }
-  if (!card) card = guess_card(checkpoint, model);
-  return {std::move(checkpoint), std::move(*card), origin, is_from_timm};
+  if (!description) description = guess_description(checkpoint, model);
+  return {std::move(checkpoint), std::move(*description), origin, is_from_timm};
 }
 
 }  // namespace kiln::train

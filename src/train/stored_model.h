@@ -16,7 +16,7 @@ enum class WhichWeights { usual, live, average };
 
 struct StoredModel {
   Checkpoint checkpoint;  ///< The chosen weights are its live ones, under the model's own names.
-  ModelDescription card;
+  ModelDescription description;
   std::string origin;  ///< "the EMA in runs/a/best.safetensors, after 7 epoch(s)"
   bool is_from_timm;   ///< Whether anyone but kiln wrote the weights.
 };

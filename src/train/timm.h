@@ -21,12 +21,13 @@ inline constexpr float kTimmBnEpsilon = 1e-5F;
 /// The options with which kiln's `model` is timm's.
 ModelOptions timm_options(const std::string& model);
 
-/// `exported` is the card in the weights' metadata, if kiln wrote them; it gives what the file cannot say.
+/// `exported` is the description in the weights' metadata, if kiln wrote them; it gives what the file cannot
+/// say.
 ModelDescription read_timm_config(const std::filesystem::path& path,
                                   const std::optional<ModelDescription>& exported);
 
-/// `weights` is a flat buffer of the card's model.
-void write_timm_folder(const std::filesystem::path& folder, ModelDescription card,
+/// `weights` is a flat buffer of the description's model.
+void write_timm_folder(const std::filesystem::path& folder, ModelDescription description,
                        std::span<const float> weights);
 
 }  // namespace kiln::train

@@ -29,14 +29,14 @@ void move_to_timms_epsilon(io::TensorFile& file, float epsilon) {
   }
 }
 
-float leaky_slope_of(const ModelDescription& card) {
-  return completed(card.model, card.options).number("leaky_slope");
+float leaky_slope_of(const ModelDescription& description) {
+  return completed(description.model, description.options).number("leaky_slope");
 }
 
 // config.json cannot give a leaky ReLU its slope. It can ask for a PReLU, whose slope is a tensor.
-bool needs_prelu(const ModelDescription& card) {
-  return card.model.name.starts_with("darknet") &&
-         leaky_slope_of(card) != static_cast<float>(kTimmLeakySlope);
+bool needs_prelu(const ModelDescription& description) {
+  return description.model.name.starts_with("darknet") &&
+         leaky_slope_of(description) != static_cast<float>(kTimmLeakySlope);
 }
 
 void add_prelu_slopes(io::TensorFile& file, const ParameterLayout& layout, float slope) {
@@ -53,28 +53,28 @@ OrderedJson per_channel(const std::array<float, 3>& values, int channels) {
   return list;
 }
 
-OrderedJson config_of(const ModelDescription& card, const ParameterLayout& layout,
+OrderedJson config_of(const ModelDescription& description, const ParameterLayout& layout,
                       const io::TensorFile& file) {
-  const data::Preprocessing& input = card.preprocessing;
-  const std::string head = card.model.head;
-  OrderedJson config{{"architecture", card.model.name}, {"num_classes", card.classes.size()}};
+  const data::Preprocessing& input = description.preprocessing;
+  const std::string head = description.model.head;
+  OrderedJson config{{"architecture", description.model.name}, {"num_classes", description.classes.size()}};
   if (const auto last = file.tensors.find(head + ".weight"); last != file.tensors.end())
     config["num_features"] = last->second.shape.at(1);
-  if (!data::are_numbered(card.classes)) config["label_names"] = card.classes;
+  if (!data::are_numbered(description.classes)) config["label_names"] = description.classes;
   if (input.channels != 3) config["model_args"]["in_chans"] = input.channels;
-  if (needs_prelu(card)) config["model_args"]["act_layer"] = "prelu";
+  if (needs_prelu(description)) config["model_args"]["act_layer"] = "prelu";
   config["pretrained_cfg"] = {{"input_size", {input.channels, input.size, input.size}},
                               {"interpolation", data::kInterpolations[input.interpolation]},
                               {"crop_pct", input.crop_pct},
                               {"crop_mode", data::kCropModes[input.crop_mode]},
-                              {"mean", per_channel(card.normalization.mean, input.channels)},
-                              {"std", per_channel(card.normalization.deviation, input.channels)},
-                              {"num_classes", card.classes.size()},
+                              {"mean", per_channel(description.normalization.mean, input.channels)},
+                              {"std", per_channel(description.normalization.deviation, input.channels)},
+                              {"num_classes", description.classes.size()},
                               {"first_conv", first_layer(layout)},
                               {"classifier", head}};
-  if (const std::optional<ImageSize> size = card.validation.size)
+  if (const std::optional<ImageSize> size = description.validation.size)
     config["pretrained_cfg"]["test_input_size"] = {input.channels, size->height, size->width};
-  if (const std::optional<double> share = card.validation.crop_pct)
+  if (const std::optional<double> share = description.validation.crop_pct)
     config["pretrained_cfg"]["test_crop_pct"] = *share;
   // timm refuses a field of pretrained_cfg that it does not know, and passes over one out here.
   config["kiln"] = {{"alpha", data::kAlphaRules[input.alpha]}, {"exif", input.exif}};
@@ -95,36 +95,37 @@ std::string class_map_of(const data::Classes& classes) {
   return text;
 }
 
-void warn_of_what_timm_lacks(const ModelDescription& card) {
-  if (!timm_has(card.model.name))
-    log::warn("timm has no {}; loading it there needs your own definition", card.model.name);
-  if (card.normalization.per != Normalization::Per::channel) {
+void warn_of_what_timm_lacks(const ModelDescription& description) {
+  if (!timm_has(description.model.name))
+    log::warn("timm has no {}; loading it there needs your own definition", description.model.name);
+  if (description.normalization.per != Normalization::Per::channel) {
     log::warn("timm normalises by channel, which this model was not trained with; do it outside timm");
   }
 }
 
 }  // namespace
 
-void write_timm_folder(const fs::path& folder, ModelDescription card, std::span<const float> weights) {
+void write_timm_folder(const fs::path& folder, ModelDescription description, std::span<const float> weights) {
   std::error_code error;
   fs::create_directories(folder, error);
   require(!error, "cannot create --output {}: {}", folder.string(), error.message());
-  warn_of_what_timm_lacks(card);
+  warn_of_what_timm_lacks(description);
 
-  const float epsilon = card.bn_epsilon;
-  if (timm_has(card.model.name)) card.bn_epsilon = kTimmBnEpsilon;
-  const std::unique_ptr<Task> task = make_described_task(card);
-  configure(*task, card);
+  const float epsilon = description.bn_epsilon;
+  if (timm_has(description.model.name)) description.bn_epsilon = kTimmBnEpsilon;
+  const std::unique_ptr<Task> task = make_described_task(description);
+  configure(*task, description);
   const ParameterLayout layout = layout_of(*task);
-  io::TensorFile file = encode_weights(card, layout, weights);
-  if (epsilon != card.bn_epsilon) move_to_timms_epsilon(file, epsilon);
-  if (needs_prelu(card)) add_prelu_slopes(file, layout, leaky_slope_of(card));
+  io::TensorFile file = encode_weights(description, layout, weights);
+  if (epsilon != description.bn_epsilon) move_to_timms_epsilon(file, epsilon);
+  if (needs_prelu(description)) add_prelu_slopes(file, layout, leaky_slope_of(description));
 
   io::write_safetensors(folder / kTimmWeights, file);
-  write_file(folder / kTimmConfig,
-             config_of(card, layout, file).dump(2, ' ', false, OrderedJson::error_handler_t::replace) + "\n");
-  write_file(folder / kTimmClassMap, class_map_of(card.classes));
-  if (!data::are_numbered(card.classes)) {
+  write_file(
+      folder / kTimmConfig,
+      config_of(description, layout, file).dump(2, ' ', false, OrderedJson::error_handler_t::replace) + "\n");
+  write_file(folder / kTimmClassMap, class_map_of(description.classes));
+  if (!data::are_numbered(description.classes)) {
     log::info("timm numbers class folders in its own order; give its scripts --class-map {}",
               (folder / kTimmClassMap).string());
   }

@@ -95,30 +95,33 @@ void check_model_arguments(const Json& arguments, bool from_kiln) {
   }
 }
 
-ModelDescription card_of(const Json& config, const std::optional<ModelDescription>& exported) {
-  ModelDescription card = exported.value_or(
+ModelDescription description_of(const Json& config, const std::optional<ModelDescription>& exported) {
+  ModelDescription description = exported.value_or(
       ModelDescription{.preprocessing = {.alpha = data::Alpha::drop}, .bn_epsilon = kTimmBnEpsilon});
   const auto architecture = field<std::string>(config, "architecture", "");
   require(!architecture.empty(), "it names no architecture, so it is not timm's");
-  card.model = model_named(architecture.substr(0, architecture.find('.')));  // Less the tag of the weights.
-  if (!exported) card.options = timm_options(card.model.name);
+  description.model =
+      model_named(architecture.substr(0, architecture.find('.')));  // Less the tag of the weights.
+  if (!exported) description.options = timm_options(description.model.name);
 
   // Old files hold these fields at the top level.
   const Json input = field(config, "pretrained_cfg", config);
   const auto pool = field<std::string>(config, "global_pool", "avg");
   require(pool == "avg", "global_pool is '{}', and kiln's models average", pool);
   check_model_arguments(field(config, "model_args", Json::object()), exported.has_value());
-  card.classes = classes_of(config, input);
-  card.preprocessing = preprocessing_of(input, field(config, "kiln", Json::object()), card.preprocessing);
-  card.validation = validation_of(input);
+  description.classes = classes_of(config, input);
+  description.preprocessing =
+      preprocessing_of(input, field(config, "kiln", Json::object()), description.preprocessing);
+  description.validation = validation_of(input);
   // timm leaves input_size at three channels when a model is made with another number.
-  if (field(field(config, "model_args", Json::object()), "in_chans", 3) == 1) card.preprocessing.channels = 1;
-  Normalization& normalization = card.normalization;
+  if (field(field(config, "model_args", Json::object()), "in_chans", 3) == 1)
+    description.preprocessing.channels = 1;
+  Normalization& normalization = description.normalization;
   normalization.mean = per_channel(input, "mean", normalization.mean);
   normalization.deviation = per_channel(input, "std", normalization.deviation);
   require(std::ranges::min(normalization.deviation) > 0, "std must be positive");
-  card.preprocessing.border_color = data::color_of(normalization.mean);
-  return card;
+  description.preprocessing.border_color = data::color_of(normalization.mean);
+  return description;
 }
 
 }  // namespace
@@ -132,7 +135,7 @@ ModelDescription read_timm_config(const std::filesystem::path& path,
                                   const std::optional<ModelDescription>& exported) {
   const std::string text = read_text(path);
   try {
-    return card_of(parse_json<Json>(text), exported);
+    return description_of(parse_json<Json>(text), exported);
   } catch (const std::exception& error) {
     fail("{}: {}", path.string(), error.what());
   }

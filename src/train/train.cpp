@@ -27,7 +27,7 @@ StepOptions step_options(const TrainOptions& options, const Execution& execution
   step.trace.sync_bn_ranks = options.sync_bn ? step.ranks : 0;
   if (!options.freeze.empty())
     step.trace.frozen = names_matching(options.freeze, layout_of(*options.task), "--freeze");
-  apply(options.fine_tuning, options.card.model, layout_of(*options.task), step);
+  apply(options.fine_tuning, options.description.model, layout_of(*options.task), step);
   step.accumulation = options.accumulation;
   step.compress = options.compress_gradients;
   step.bucket_bytes = static_cast<size_t>(options.bucket_mb * (1 << 20));
@@ -35,9 +35,9 @@ StepOptions step_options(const TrainOptions& options, const Execution& execution
 }
 
 // Statistics that came with --initial-checkpoint stay, unless they are of another size.
-bool lacks_position_statistics(const ModelDescription& card) {
-  return card.normalization.per == Normalization::Per::position &&
-         std::ssize(card.normalization.position_mean) != card.preprocessing.shape().bytes();
+bool lacks_position_statistics(const ModelDescription& description) {
+  return description.normalization.per == Normalization::Per::position &&
+         std::ssize(description.normalization.position_mean) != description.preprocessing.shape().bytes();
 }
 
 void print_frozen(const ParameterLayout& layout, const Task& task, const NameFilter& by_flag) {
@@ -60,13 +60,14 @@ size_t validation_bytes(const TrainingPrograms& training, const Program& scores)
 
 report::Facts facts_of(const TrainOptions& options, const data::Dataset& dataset,
                        const TrainingPrograms& programs, int global_batch) {
-  const ModelDescription& card = options.card;
+  const ModelDescription& description = options.description;
   return {{"Data", fmt::format("{} training and {} validation images, {} classes; task {}; global batch {}",
                                dataset.train->size(), dataset.validation ? dataset.validation->size() : 0,
-                               card.classes.size(), card.task, global_batch)},
+                               description.classes.size(), description.task, global_batch)},
           {"Model", fmt::format("{0} at {1}x{1}x{2}, {3} parameters; {4} launches a step, in {5}",
-                                card.model.name, card.preprocessing.size, card.preprocessing.channels,
-                                programs.layout.trainable_count(), programs.update.instructions.size(),
+                                description.model.name, description.preprocessing.size,
+                                description.preprocessing.channels, programs.layout.trainable_count(),
+                                programs.update.instructions.size(),
                                 log::format_bytes(static_cast<double>(programs.device_bytes())))}};
 }
 
@@ -81,12 +82,13 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
                      fingerprint + (dataset.validation ? data::fingerprint(*dataset.validation) : 0));
 
   Task& task = *options.task;
-  configure(task, options.card);
-  if (lacks_position_statistics(options.card)) {
-    measure_positions(options.card.normalization, *dataset.train, for_task(options.loader, task), cluster);
-    configure(task, options.card);
+  configure(task, options.description);
+  if (lacks_position_statistics(options.description)) {
+    measure_positions(options.description.normalization, *dataset.train, for_task(options.loader, task),
+                      cluster);
+    configure(task, options.description);
   }
-  options.card.task_options = options_to_store(task);
+  options.description.task_options = options_to_store(task);
   const bool validates = dataset.validation && !task.scoring().names.empty();
   const StepOptions step = step_options(options, execution);
 

@@ -9,20 +9,20 @@ namespace kiln::train {
 TrainedModel::TrainedModel(const TrainedModelOptions& options) {
   const auto [checkpoint, stored, origin, from_timm] =
       read_stored_model(options.checkpoint, options.model, options.which);
-  card = stored;
-  card.model = find_model(card.model.name);
+  description = stored;
+  description.model = find_model(description.model.name);
   is_from_timm = from_timm;
-  require(options.model.empty() || find_model(options.model).name == card.model.name,
-          "{} holds a {}, not the {} of --model", checkpoint.name(), card.model.name, options.model);
-  task = data::naming(options.checkpoint, [&] { return make_described_task(card); });
-  if (options.adjust) options.adjust(card, *task);
-  data::naming(options.checkpoint, [&] { configure(*task, card); });
+  require(options.model.empty() || find_model(options.model).name == description.model.name,
+          "{} holds a {}, not the {} of --model", checkpoint.name(), description.model.name, options.model);
+  task = data::naming(options.checkpoint, [&] { return make_described_task(description); });
+  if (options.adjust) options.adjust(description, *task);
+  data::naming(options.checkpoint, [&] { configure(*task, description); });
   require(!task->scoring().names.empty(),
           "{} was trained for {}, which has no answers to give; start another run from it with "
           "--initial-checkpoint",
-          checkpoint.name(), card.task);
+          checkpoint.name(), description.task);
   weights = checkpoint.flat(layout_of(*task));
-  if (checkpoint.card() && checkpoint.has_training_state())
+  if (checkpoint.description() && checkpoint.has_training_state())
     training_fingerprint = checkpoint.progress().data_fingerprint;
   log::info("Using {}", origin);
 }
@@ -57,7 +57,7 @@ std::unique_ptr<Plan> TrainedModel::plan(int batch, const Execution& execution) 
 
 Evaluation TrainedModel::evaluate(const data::Source& source, data::LoaderOptions loader,
                                   const Execution& execution) const {
-  loader.preprocessing = card.preprocessing;
+  loader.preprocessing = description.preprocessing;
   loader.batch_size = static_cast<int>(std::min<int64_t>(loader.batch_size, source.size()));
   const std::unique_ptr<Plan> outputs = plan(loader.batch_size, execution);
   return std::move(Evaluator(*task, source, loader, execution).run({&outputs, 1})->front());

@@ -19,7 +19,7 @@ struct TrainedModelOptions {
   std::function<void(ModelDescription&, Task&)> adjust = {};
 };
 
-/// A model's weights, its card and its task, for evaluation and prediction.
+/// A model's weights, its description and its task, for evaluation and prediction.
 struct TrainedModel {
   explicit TrainedModel(const TrainedModelOptions& options);
 
@@ -29,7 +29,7 @@ struct TrainedModel {
                       const Execution& execution) const;
 
   std::unique_ptr<Task> task;
-  ModelDescription card;
+  ModelDescription description;
   std::vector<float> weights;
   bool is_from_timm = false;
   std::optional<uint64_t> training_fingerprint;  ///< Of the images that it was trained on, if that is known.

@@ -352,8 +352,8 @@ void Trainer::save(Standing standing) {
   Snapshot state = std::exchange(examined_, {});
   if (monitor_) monitor_->wait();
   if (folder_ != nullptr)
-    folder_->save([card = options_.card, layout = layout_, state = std::move(state),
-                   progress = progress_] { return encode_checkpoint(card, layout, state, progress); },
+    folder_->save([description = options_.description, layout = layout_, state = std::move(state),
+                   progress = progress_] { return encode_checkpoint(description, layout, state, progress); },
                   standing);
   has_sound_epoch_ |= standing == Standing::latest || standing == Standing::best;
   if (folder_ != nullptr && standing == Standing::unstable) folder_->fall_back(!has_sound_epoch_);

@@ -44,10 +44,10 @@ bool follows_classes(const Shape& in_file, const Shape& in_model, size_t classes
 }
 
 // The tensors that have a row for each class: those that grow when there is one class more.
-std::set<std::string> class_tensors(ModelDescription card, const ParameterLayout& layout) {
-  card.classes = data::numbered_classes(static_cast<int>(card.classes.size()) + 1);
-  const std::unique_ptr<Task> task = make_task(card.task);
-  configure(*task, card);
+std::set<std::string> class_tensors(ModelDescription description, const ParameterLayout& layout) {
+  description.classes = data::numbered_classes(static_cast<int>(description.classes.size()) + 1);
+  const std::unique_ptr<Task> task = make_task(description.task);
+  configure(*task, description);
   std::set<std::string> names;
   const ParameterLayout grown = layout_of(*task);
   for (const Parameter& parameter : layout.parameters()) {
@@ -100,26 +100,27 @@ std::string list(const Outcomes& outcomes) {
 WarmStart warm_start(const TrainOptions& options, const ParameterLayout& layout, const StoredModel& stored) {
   const Checkpoint& source = stored.checkpoint;
   const io::TensorFile& file = source.file();
-  const std::string head = options.card.model.head + ".";
+  const std::string head = options.description.model.head + ".";
   // Weights that were trained for another task share a trunk at most.
-  const bool changes_task = stored.card.task != options.card.task;
+  const bool changes_task = stored.description.task != options.description.task;
   const bool is_partial = changes_task || !options.warm_start.empty();
   const NameFilter is_chosen =
       options.warm_start.empty() ? nullptr : names_matching(options.warm_start, layout, "--warm-start");
-  const data::Classes& classes = options.card.classes;
-  const bool is_unnamed = stored.is_from_timm && data::are_numbered(stored.card.classes) &&
-                          stored.card.classes.size() == classes.size() && !data::are_numbered(classes);
-  const data::Classes stored_classes =
-      is_unnamed && !options.fine_tune && !changes_task ? data::in_timm_order(classes) : stored.card.classes;
+  const data::Classes& classes = options.description.classes;
+  const bool is_unnamed = stored.is_from_timm && data::are_numbered(stored.description.classes) &&
+                          stored.description.classes.size() == classes.size() && !data::are_numbered(classes);
+  const data::Classes stored_classes = is_unnamed && !options.fine_tune && !changes_task
+                                           ? data::in_timm_order(classes)
+                                           : stored.description.classes;
   // With as many classes as before, every shape fits, and only the names tell that the rows mean other
   // things.
   const bool is_renamed =
       !changes_task && stored_classes.size() == classes.size() && stored_classes != classes;
   const std::set<std::string> by_class =
-      is_renamed ? class_tensors(options.card, layout) : std::set<std::string>();
+      is_renamed ? class_tensors(options.description, layout) : std::set<std::string>();
   const std::optional<std::vector<int64_t>> rows = rows_by_name(stored_classes, classes);
   const bool new_head = options.fine_tune || changes_task || (is_renamed && !rows) ||
-                        (!is_partial && has_other_classes(file, head, options.card.classes.size()));
+                        (!is_partial && has_other_classes(file, head, options.description.classes.size()));
 
   std::vector<float> weights = layout.initial_values(options.loader.seed);
   Outcomes outcomes;
@@ -131,7 +132,7 @@ WarmStart warm_start(const TrainOptions& options, const ParameterLayout& layout,
     const bool is_head =
         name.starts_with(head) || by_class.contains(name) ||
         (found != file.tensors.end() &&
-         follows_classes(found->second.shape, stored_shape(parameter), options.card.classes.size()));
+         follows_classes(found->second.shape, stored_shape(parameter), options.description.classes.size()));
     if (new_head && is_head) {
       outcomes["not loaded, as the head is new"].push_back(name);
     } else if (is_chosen && !is_chosen(name)) {
@@ -155,7 +156,8 @@ WarmStart warm_start(const TrainOptions& options, const ParameterLayout& layout,
     (may_go ? outcomes["unused, as the model lacks it"] : misfits.foreign).push_back(name);
   }
   misfits.require_none(source.name(), "; --warm-start REGEX loads a part");
-  require(loaded_any || is_chosen, "{} shares no tensor with a {}", source.name(), options.card.model.name);
+  require(loaded_any || is_chosen, "{} shares no tensor with a {}", source.name(),
+          options.description.model.name);
   require(loaded_any, "--warm-start '{}' matches no tensor to load from {}", options.warm_start,
           source.name());
   return {std::move(weights), summarize(outcomes), list(outcomes)};

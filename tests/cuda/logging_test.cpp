@@ -24,15 +24,16 @@ using Logging = OnStandin;
 TEST_F(Logging, AddsNoBlockingCallOrAllocationToAStep) {
   const auto blocking_calls_in = [](int steps) {
     const testing::TempDir folder;
-    train::TrainOptions options{
-        .card = {.model = "cifar_resnet8", .classes = {"a", "b"}, .preprocessing = {8, 1, 1}},
-        .task = tasks::classification(0.1F),
-        .epochs = 1,
-        .epoch_size = 2 * steps,
-        .output = folder / "run",
-        .log_interval = 1,
-        .histogram_interval = 2};
-    options.loader = {.preprocessing = options.card.preprocessing, .batch_size = 2, .workers = 1};
+    train::TrainOptions options{.description = {.model = find_model("cifar_resnet8"),
+                                                .preprocessing = {8, 1, 1},
+                                                .classes = {"a", "b"}},
+                                .task = tasks::classification(0.1F),
+                                .epochs = 1,
+                                .epoch_size = 2 * steps,
+                                .output = folder / "run",
+                                .log_interval = 1,
+                                .histogram_interval = 2};
+    options.loader = {.preprocessing = options.description.preprocessing, .batch_size = 2, .workers = 1};
     Cluster cluster;
     const Execution execution({.device = "cuda", .device_options = {.deterministic = true}}, cluster);
     const standin::Counters before = standin::counters();

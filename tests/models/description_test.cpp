@@ -1,8 +1,9 @@
-// Never rewrite the older texts here: they are what users' checkpoints hold.
+// Never write the fixtures again: each is the kiln.model of a checkpoint that an earlier kiln trained.
 #include "train/description.h"
 
 #include <nlohmann/json.hpp>
 
+#include "base/file.h"
 #include "support/support.h"
 #include "tasks/built_in.h"
 #include "train/description_format.h"
@@ -13,12 +14,12 @@ namespace {
 using Json = nlohmann::json;
 using Values = std::map<std::string, OptionValue>;
 
-constexpr const char* kDarknetOfVersion1 = R"json(@1)json";
-
-constexpr const char* kKeypointsOfVersion2 = R"json(@2)json";
+ModelDescription stored_in(const std::string& name) {
+  return parse_description(read_file(FIXTURES "/" + name), name);
+}
 
 TEST(Description, OfVersion1KeepsItsOwnFamilysOptions) {
-  const ModelDescription stored = parse_description(kDarknetOfVersion1, "old");
+  const ModelDescription stored = stored_in("darknet-version-1.json");
   EXPECT_EQ(stored.model.head, "head.fc");
   EXPECT_EQ(stored.options.values, (Values{{"leaky_slope", 0.2}}));
   EXPECT_EQ(stored.input_shape(), (data::ImageShape{32, 32, 1}));
@@ -29,7 +30,7 @@ TEST(Description, OfVersion1KeepsItsOwnFamilysOptions) {
 
 TEST(Description, OfVersion2GivesItsTaskTheSameOptions) {
   register_built_in_tasks();
-  const ModelDescription stored = parse_description(kKeypointsOfVersion2, "old");
+  const ModelDescription stored = stored_in("keypoints-version-2.json");
   EXPECT_TRUE(stored.options.values.empty());
   const std::map<std::string, std::string> held = options_to_store(*make_described_task(stored));
   EXPECT_EQ(held.at("peak_threshold"), "0.25");

@@ -34,7 +34,7 @@ std::vector<float> counting(float first, Role first_role = Role::statistic) {
 
 // What fixtures/version-1.safetensors holds.
 io::TensorFile sample_checkpoint(int64_t step = 7) {
-  const ModelDescription card{
+  const ModelDescription description{
       .model = {.name = "tiny"},
       .preprocessing = {.size = 4, .crop_pct = 0.5, .interpolation = data::Interpolation::bicubic},
       .normalization = {{0.1F, 0.2F, 0.3F}, {1, 2, 3}},
@@ -50,17 +50,17 @@ io::TensorFile sample_checkpoint(int64_t step = 7) {
                           .history = {{{"epoch", 1}, {"val_loss", NAN}}},
                           .best = 12.5,
                           .epoch = {.tally = {128, 3.5, {{"top1", 2}, {"top5", 9}}}}};
-  return encode_checkpoint(card, tiny_layout(), state, progress);
+  return encode_checkpoint(description, tiny_layout(), state, progress);
 }
 
 void expect_sample(const std::filesystem::path& path) {
   const Checkpoint checkpoint(io::read_safetensors(path), path);
-  const ModelDescription card = checkpoint.card().value();
-  EXPECT_EQ(card.classes, (std::vector<std::string>{"cat", "dög"}));
-  EXPECT_EQ(card.preprocessing.crop_pct, 0.5);
-  EXPECT_EQ(card.preprocessing.interpolation, data::Interpolation::bicubic);
-  EXPECT_EQ(card.normalization.mean[2], 0.3F);
-  EXPECT_EQ(card.bn_epsilon, 1e-3F);
+  const ModelDescription description = checkpoint.description().value();
+  EXPECT_EQ(description.classes, (std::vector<std::string>{"cat", "dög"}));
+  EXPECT_EQ(description.preprocessing.crop_pct, 0.5);
+  EXPECT_EQ(description.preprocessing.interpolation, data::Interpolation::bicubic);
+  EXPECT_EQ(description.normalization.mean[2], 0.3F);
+  EXPECT_EQ(description.bn_epsilon, 1e-3F);
   const Snapshot state = checkpoint.snapshot(tiny_layout());
   EXPECT_EQ(state.weights, counting(0));
   EXPECT_EQ(state.moments, counting(100, Role::affine));

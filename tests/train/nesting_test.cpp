@@ -37,7 +37,7 @@ TEST(Nesting, IsRefusedByEachReaderOfJson) {
   write_file(folder / "log.csv", "epoch\n1\n");
   const Checkpoint checkpoint({.metadata = {{"kiln.model", deep}, {"kiln.progress", deep}}}, "odd");
   EXPECT_TRUE(fails_with([&] { with_header(deep); }, {"odd", "nested"}));
-  EXPECT_TRUE(fails_with([&] { checkpoint.card(); }, {"odd", "nested"}));
+  EXPECT_TRUE(fails_with([&] { checkpoint.description(); }, {"odd", "nested"}));
   EXPECT_TRUE(fails_with([&] { checkpoint.progress(); }, {"odd", "nested"}));
   EXPECT_TRUE(fails_with([&] { read_timm_config(folder / "config.json", {}); }, {"config.json", "nested"}));
   EXPECT_TRUE(fails_with([&] { report::read_record(folder.path()); }, {"args.json", "nested"}));
