@@ -147,22 +147,29 @@ Array add_bias(Array x, const Array& bias) {
 }
 
 Array conv2d(const Array& image, const Array& filter, ConvGeometry geometry) {
-  const auto extent = [&](int axis) {
-    return (image.shape[axis] + 2 * geometry.padding - filter.shape[axis]) / geometry.stride + 1;
+  const auto extent = [&](int axis, int padding, int dilation, int stride) {
+    return (image.shape[axis] + padding - dilation * (filter.shape[axis] - 1) - 1) / stride + 1;
   };
-  return generate({image.shape[0], extent(1), extent(2), filter.shape[0]},
-                  [&](int64_t n, int64_t row, int64_t column, int64_t k) {
-                    Real sum;
-                    for (int64_t r = 0; r < filter.shape[1]; ++r) {
-                      for (int64_t s = 0; s < filter.shape[2]; ++s) {
-                        const int64_t y = row * geometry.stride - geometry.padding + r;
-                        const int64_t x = column * geometry.stride - geometry.padding + s;
-                        for (int64_t c = 0; inside(image, y, x) && c < image.shape[3]; ++c)
-                          sum += image.at(n, y, x, c) * filter.at(k, r, s, c);
-                      }
-                    }
-                    return sum;
-                  });
+  const Padding padding = geometry.padding;
+  const int64_t height =
+      extent(1, padding.top + padding.bottom, geometry.dilation.height, geometry.stride.height);
+  const int64_t width =
+      extent(2, padding.left + padding.right, geometry.dilation.width, geometry.stride.width);
+  const int64_t depth = filter.shape[3];
+  const auto output = [&](int64_t n, int64_t row, int64_t column, int64_t k) {
+    const int64_t group = k / (filter.shape[0] / geometry.groups);
+    Real sum;
+    for (int64_t r = 0; r < filter.shape[1]; ++r) {
+      for (int64_t s = 0; s < filter.shape[2]; ++s) {
+        const int64_t y = row * geometry.stride.height - padding.top + r * geometry.dilation.height;
+        const int64_t x = column * geometry.stride.width - padding.left + s * geometry.dilation.width;
+        for (int64_t c = 0; inside(image, y, x) && c < depth; ++c)
+          sum += image.at(n, y, x, group * depth + c) * filter.at(k, r, s, c);
+      }
+    }
+    return sum;
+  };
+  return generate({image.shape[0], height, width, filter.shape[0]}, output);
 }
 
 Array linear(const Array& x, const Array& weight) {
@@ -176,6 +183,43 @@ Array linear(const Array& x, const Array& weight) {
     }
   }
   return y;
+}
+
+Array matmul(const Array& a, const Array& b) {
+  const size_t rank = std::max(a.shape.size(), b.shape.size());
+  const auto widened = [&](Shape shape) {
+    shape.insert(shape.begin(), rank - shape.size(), 1);
+    return shape;
+  };
+  const Shape left = widened(a.shape);
+  const Shape right = widened(b.shape);
+  const int64_t rows = left[rank - 2];
+  const int64_t depth = left.back();
+  const int64_t columns = right.back();
+  Shape shape(rank - 2);
+  for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = std::max(left[axis], right[axis]);
+  const int64_t batch = elements(shape);
+  shape.insert(shape.end(), {rows, columns});
+
+  // Which of an operand's matrices product `n` takes.
+  const auto matrix = [&](const Shape& operand, int64_t n) {
+    int64_t index = 0;
+    int64_t step = 1;
+    for (size_t axis = rank - 2; axis-- > 0; n /= shape[axis]) {
+      index += n % shape[axis] % operand[axis] * step;
+      step *= operand[axis];
+    }
+    return index;
+  };
+  const auto product = [&](int64_t n, int64_t, int64_t row, int64_t column) {
+    Real sum;
+    for (int64_t k = 0; k < depth; ++k) {
+      sum += a.values[(matrix(left, n) * rows + row) * depth + k] *
+             b.values[(matrix(right, n) * depth + k) * columns + column];
+    }
+    return sum;
+  };
+  return reshape(generate({batch, 1, rows, columns}, product), shape);
 }
 
 Array local_response_norm(const Array& x, const ResponseNormOptions& options) {
