@@ -1,3 +1,5 @@
+// Kernels that move elements to other places. Bytes are per element of y, for 16-bit storage.
+#include "kernels/activation.cuh"
 #include "kernels/pixel.cuh"
 #include "kernels/rearrange.h"
 
@@ -6,7 +8,13 @@ namespace {
 
 constexpr int kSide = 32;
 
-// Launch: a block a square tile, which turns in shared memory so that loads and stores both coalesce.
+// transpose: swaps the last two axes.
+//
+// Computes  y[m, column, row] = x[m, row, column].
+// Bytes     2 read + 2 written.
+// Launch    A block of 256 threads for each 32 x 32 tile, which turns in shared memory so that loads and
+//           stores both coalesce.
+// Barriers  One, between filling the tile by rows and emptying it by columns.
 template <class T>
 __global__ void __launch_bounds__(kBlockSize) transpose_kernel(Transpose k) {
   __shared__ float tile[kSide][kSide + 1];  // The spare column spreads a column over the banks.
@@ -30,14 +38,24 @@ __global__ void __launch_bounds__(kBlockSize) transpose_kernel(Transpose k) {
   }
 }
 
-// Launch: a thread for each vector of y.
-template <class T, int Width>
+// upsample: nearest-neighbour upsampling, with the add and the activation f where resolutions merge.
+//
+// Computes  y = f(z), for z[n, i, j, c] = x[n, i / factor, j / factor, c] + residual[n, i, j, c].
+//           For backward, the `derivatives` f'(z), unless f is a rectifier.
+// Bytes     2 + 2 / factor^2 read + 2 written, where separate kernels move 8 more. Derivatives add 2.
+// Launch    256 threads a block, a thread for each vector of y. The repeated reads of x meet in the cache.
+template <class T, int Width, Form kForm>
 __global__ void __launch_bounds__(kBlockSize) upsample_kernel(Upsample k) {
   PixelVector at;
   if (!pixel_vector<Width>(k.height, k.width, k.channels, at)) return;
   const auto x = load<T, Width>(k.x, k.in_x(at.image, at.row, at.column) + at.channel);
   const auto residual = load_or<T, Width>(k.residual, at.offset, 0);
-  store_each<T, Width>(k.y, at.offset, [&](int i) { return activate(x[i] + residual[i], k.slope); });
+  const auto z = lanes<Width>([&](int i) { return x[i] + residual[i]; });
+  if constexpr (kForm == Form::rectifier) {
+    store_each<T, Width>(k.y, at.offset, [&](int i) { return Rectifier{k.activation.parameter}(z[i]); });
+  } else {
+    store_activated<T>(k.activation, z, k.y, k.derivatives, at.offset);
+  }
 }
 
 }  // namespace
@@ -50,8 +68,9 @@ void enqueue(const Transpose& kernel, CudaStream stream) {
 
 void enqueue(const Upsample& kernel, CudaStream stream) {
   const int64_t per_image = int64_t{kernel.height} * kernel.width * kernel.channels;
-  with_vector(kernel.dtype, kernel.channels, [&]<class T, int Width>() {
-    launch(upsample_kernel<T, Width>, thread_per_vector(kernel.batch, per_image / Width), stream, kernel);
+  with_form(kernel.dtype, kernel.channels, kernel.activation, [&]<class T, int Width, Form kForm>() {
+    launch(upsample_kernel<T, Width, kForm>, thread_per_vector(kernel.batch, per_image / Width), stream,
+           kernel);
   });
 }
 

@@ -1,7 +1,7 @@
 // Kernels that move elements to other places.
 #pragma once
 
-#include "kernels/common.h"
+#include "kernels/activation.h"
 
 namespace kiln::kernels {
 
@@ -16,9 +16,9 @@ struct Transpose {
   void* y;
 };
 
-/// y[n, row, column, c] = activate(x[n, row / factor, column / factor, c] + residual[n, row, column, c]).
-/// `residual` may be left out, and y may alias it. Bytes for an element of y in 16 bits: 4 + 2 / factor^2,
-/// where separate upsampling, add and ReLU kernels move 12 + 2 / factor^2.
+/// y = f(z), for z[n, i, j, c] = x[n, i / factor, j / factor, c] + residual[n, i, j, c]. `residual` may be
+/// left out, and y may alias it. For backward, a rectifier's signs are those of y, and any other activation
+/// can leave its `derivatives` f'(z).
 struct Upsample {
   static constexpr const char* kName = "upsample";
   DType dtype;
@@ -27,10 +27,11 @@ struct Upsample {
   int width;
   int channels;
   int factor;
-  float slope = kNoActivation;
+  Activation activation;
   const void* x;
   const void* residual;
   void* y;
+  void* derivatives;
 
   KILN_HOST_DEVICE int64_t in_x(int64_t image, int row, int column) const {
     return ((image * (height / factor) + row / factor) * (width / factor) + column / factor) * channels;

@@ -67,7 +67,8 @@ data::Preprocessing suited_to(const data::Survey& survey, data::Preprocessing de
 
 ModelDescription choose_description(const RunInput& run, Cluster& cluster) {
   ModelDescription description = run.resumed ? *run.resumed : first_defaults(run);
-  const data::ImageShape stored_shape = (run.inherited && !run.resumed ? *run.inherited : description).input_shape();
+  const data::ImageShape stored_shape =
+      (run.inherited && !run.resumed ? *run.inherited : description).input_shape();
   const PreprocessingFlags& flags = run.flags.preprocessing();
 
   data::Survey survey;

@@ -19,7 +19,8 @@ std::array<float, 3> per_channel(const std::vector<double>& values, std::string_
 
 void take_validation(ModelDescription& description) {
   description.preprocessing.size = description.validation_size();
-  description.preprocessing.crop_pct = description.validation.crop_pct.value_or(description.preprocessing.crop_pct);
+  description.preprocessing.crop_pct =
+      description.validation.crop_pct.value_or(description.preprocessing.crop_pct);
 }
 
 }  // namespace
@@ -112,7 +113,8 @@ train::TrainedModel CheckpointFlags::load() const {
     if (tests) take_validation(description);
     description_.options().check(description.model);
     description_.apply(description);
-    require(description.normalization.per != Normalization::Per::position || description.preprocessing.size == trained,
+    require(description.normalization.per != Normalization::Per::position ||
+                description.preprocessing.size == trained,
             "the model normalises per position, so keep the --img-size or --input-size of {}",
             to_string(trained));
     description_.warn_of_idle_flags(description, task);

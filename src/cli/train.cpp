@@ -108,12 +108,18 @@ FlagGroup logging_flags(train::TrainOptions& train) {
 }
 
 std::vector<FlagGroup> all_flags(TrainFlags& flags) {
-  return {run_flags(flags),           dataset_flags(flags.dataset, Splits::both),
-          flags.description.model_group(),   transfer_flags(flags.train),
-          flags.fine_tuning.group(),  optimizer_flags(flags),
-          flags.schedule.group(),     preprocessing_flags(flags),
-          flags.augmentation.group(), loader_flags(flags.train.loader),
-          flags.execution.group(),    logging_flags(flags.train),
+  return {run_flags(flags),
+          dataset_flags(flags.dataset, Splits::both),
+          flags.description.model_group(),
+          transfer_flags(flags.train),
+          flags.fine_tuning.group(),
+          optimizer_flags(flags),
+          flags.schedule.group(),
+          preprocessing_flags(flags),
+          flags.augmentation.group(),
+          loader_flags(flags.train.loader),
+          flags.execution.group(),
+          logging_flags(flags.train),
           cluster_flags(flags)};
 }
 

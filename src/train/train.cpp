@@ -63,13 +63,14 @@ report::Facts facts_of(const TrainOptions& options, const data::Dataset& dataset
   const ModelDescription& description = options.description;
   const std::string validated =
       description.validation.size ? ", validated at " + to_string(*description.validation.size) : "";
-  return {{"Data", fmt::format("{} training and {} validation images, {} classes; task {}; global batch {}",
-                               dataset.train->size(), dataset.validation ? dataset.validation->size() : 0,
-                               description.classes.size(), description.task, global_batch)},
-          {"Model", fmt::format("{} at {}x{}{}, {} parameters; {} launches a step, in {}", description.model.name,
-                                to_string(description.preprocessing.size), description.preprocessing.channels, validated,
-                                programs.layout.trainable_count(), programs.update.instructions.size(),
-                                log::format_bytes(static_cast<double>(programs.device_bytes())))}};
+  return {
+      {"Data", fmt::format("{} training and {} validation images, {} classes; task {}; global batch {}",
+                           dataset.train->size(), dataset.validation ? dataset.validation->size() : 0,
+                           description.classes.size(), description.task, global_batch)},
+      {"Model", fmt::format("{} at {}x{}{}, {} parameters; {} launches a step, in {}", description.model.name,
+                            to_string(description.preprocessing.size), description.preprocessing.channels,
+                            validated, programs.layout.trainable_count(), programs.update.instructions.size(),
+                            log::format_bytes(static_cast<double>(programs.device_bytes())))}};
 }
 
 }  // namespace
@@ -84,10 +85,12 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
 
   Task& task = *options.task;
   configure(task, options.description);
-  require(options.description.normalization.per != Normalization::Per::position || !options.description.validation.size,
+  require(options.description.normalization.per != Normalization::Per::position ||
+              !options.description.validation.size,
           "--normalize position has statistics for one size; leave out --val-img-size and --val-input-size");
   if (lacks_position_statistics(options.description)) {
-    measure_positions(options.description.normalization, *dataset.train, for_task(options.loader, task), cluster);
+    measure_positions(options.description.normalization, *dataset.train, for_task(options.loader, task),
+                      cluster);
     configure(task, options.description);
   }
   check_validation_size(task);
