@@ -11,7 +11,8 @@ endforeach()
 configure_file(recipes.cpp.in recipes.cpp @ONLY)
 
 kiln_layer(cli EXCEPT main.cpp plan.cpp
-  PRIVATE kiln_train kiln_comm kiln_selftest kiln_lab CLI11::CLI11 nlohmann_json::nlohmann_json)
+  PRIVATE kiln_train kiln_models kiln_tasks kiln_comm kiln_selftest kiln_lab
+          CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_sources(kiln_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/recipes.cpp)
 target_include_directories(kiln_cli PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(kiln_cli SYSTEM PRIVATE ${toml++_INCLUDE_DIR})
@@ -20,6 +21,8 @@ set_property(SOURCE version.cpp PROPERTY
   COMPILE_DEFINITIONS KILN_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 # Nothing here is hot, and CLI11 and the JSON library are slow to optimise.
 target_compile_options(kiln_cli PRIVATE $<$<CONFIG:Release>:-Og>)
+# This layer is built last. With its two parsers apart, it keeps a second core busy to the end.
+set_source_files_properties(command.cpp config_file.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_executable(kiln main.cpp)
 kiln_warnings(kiln)

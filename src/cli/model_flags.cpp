@@ -17,14 +17,15 @@ std::array<float, 3> per_channel(const std::vector<double>& values, std::string_
   return {at(0), at(1), at(2)};
 }
 
-void take_test_view(train::ModelCard& card) {
-  card.preprocessing.size = card.test_view.size.value_or(card.preprocessing.size);
-  card.preprocessing.crop_pct = card.test_view.crop_pct.value_or(card.preprocessing.crop_pct);
+void take_validation(ModelDescription& description) {
+  description.preprocessing.size = description.validation_size();
+  description.preprocessing.crop_pct =
+      description.validation.crop_pct.value_or(description.preprocessing.crop_pct);
 }
 
 }  // namespace
 
-FlagGroup CardFlags::preprocessing_group() {
+FlagGroup DescriptionFlags::preprocessing_group() {
   FlagGroup group = preprocessing_.group();
   const FlagGroup own = given_.watched(
       {.flags = {
@@ -34,19 +35,15 @@ FlagGroup CardFlags::preprocessing_group() {
   return group;
 }
 
-FlagGroup CardFlags::model_group() {
-  return {
-      "Model",
-      {{"--bn-eps", &bn_epsilon_, "Added to batch norm's variance [the checkpoint's, or 1e-5]", {1e-12, 1}},
-       {"--leaky-slope", &leaky_slope_, "Darknet's [the checkpoint's, or 0.1]", {0, 1}},
-       {"--num-experts", &experts_, "Of a conditional convolution [the checkpoint's, or 3]", {1, 64}},
-       {"--enable-batch-norm,--enable_batch_norm", &batch_norm_,
-        "AlexNet: batch norm before each hidden ReLU"},
-       {"--lrn-enabled,--lrn_enabled", &response_norm_,
-        "AlexNet: local response norm after conv1 and conv2"}}};
+FlagGroup DescriptionFlags::model_group() {
+  FlagGroup group{"Model ('kiln models NAME' shows which options a model has, and their defaults)",
+                  options_.flags()};
+  group.flags.push_back(
+      {"--bn-eps", &bn_epsilon_, "Added to batch norm's variance [the checkpoint's, or 1e-5]", {1e-12, 1}});
+  return group;
 }
 
-Flag CardFlags::normalize_flag() {
+Flag DescriptionFlags::normalize_flag() {
   return {"--normalize",
           &normalize_,
           "By --mean and --std, by the training set's at each position, or by each image's own [channel]",
@@ -54,14 +51,14 @@ Flag CardFlags::normalize_flag() {
           {"channel", "position", "image"}};
 }
 
-void CardFlags::apply(train::ModelCard& card) const {
+void DescriptionFlags::apply(ModelDescription& description) const {
   using Per = Normalization::Per;
   const data::Preprocessing stored =
-      std::exchange(card.preprocessing, preprocessing_.over(card.preprocessing));
+      std::exchange(description.preprocessing, preprocessing_.over(description.preprocessing));
   // An export must not keep test settings that would override the flags.
-  if (card.preprocessing.size != stored.size || card.preprocessing.crop_pct != stored.crop_pct)
-    card.test_view = {};
-  Normalization& normalization = card.normalization;
+  if (description.preprocessing.size != stored.size || description.preprocessing.crop_pct != stored.crop_pct)
+    description.validation = {};
+  Normalization& normalization = description.normalization;
   if (!mean_.empty()) normalization.mean = per_channel(mean_, "--mean");
   if (!deviation_.empty()) normalization.deviation = per_channel(deviation_, "--std");
   if (!normalize_.empty()) {
@@ -71,28 +68,25 @@ void CardFlags::apply(train::ModelCard& card) const {
   } else if (!mean_.empty() || !deviation_.empty()) {
     normalization.per = Per::channel;
   }
-  card.preprocessing.border_color = data::color_of(normalization.mean);
-  card.bn_epsilon = static_cast<float>(bn_epsilon_.value_or(card.bn_epsilon));
-  card.options.leaky_slope = static_cast<float>(leaky_slope_.value_or(card.options.leaky_slope));
-  card.options.num_experts = experts_.value_or(card.options.num_experts);
-  card.options.batch_norm |= batch_norm_;
-  card.options.response_norm |= response_norm_;
+  description.preprocessing.border_color = data::color_of(normalization.mean);
+  description.bn_epsilon = static_cast<float>(bn_epsilon_.value_or(description.bn_epsilon));
+  options_.apply(description.model, description.options);
 }
 
-void CardFlags::warn_of_idle_flags(const train::ModelCard& card, const Task& task) const {
+void DescriptionFlags::warn_of_idle_flags(const ModelDescription& description, const Task& task) const {
   preprocessing_.warn_of_idle_flags(task);
-  given_.warn_unless(card.normalization.per == Normalization::Per::channel, {"mean", "std"},
+  given_.warn_unless(description.normalization.per == Normalization::Per::channel, {"mean", "std"},
                      "on the normalisation, which is not by channel");
 }
 
 Flag CheckpointFlags::train_size_flag() {
-  takes_test_view_ = true;
+  takes_validation_ = true;
   return {"--use-train-size", &use_train_size_,
-          "Ignore test_input_size and test_crop_pct in timm's config.json"};
+          "Ignore the run's validation size, or test_input_size and test_crop_pct in timm's config.json"};
 }
 
 FlagGroup CheckpointFlags::model_group() {
-  FlagGroup group = card_.model_group();
+  FlagGroup group = description_.model_group();
   group.flags.insert(
       group.flags.begin(),
       {{.names = "--checkpoint",
@@ -110,19 +104,25 @@ train::TrainedModel CheckpointFlags::load() const {
   train::TrainedModelOptions options = options_;
   if (use_ema_ || no_ema_)
     options.which = use_ema_ ? train::WhichWeights::average : train::WhichWeights::live;
-  options.adjust = [&](train::ModelCard& card, Task& task) {
-    const bool has_test_view = card.test_view.size || card.test_view.crop_pct;
-    const bool tests = has_test_view && takes_test_view_ && !use_train_size_;
-    if (use_train_size_ && !has_test_view)
+  options.adjust = [&](ModelDescription& description, Task& task) {
+    const bool has_validation = description.validation.size || description.validation.crop_pct;
+    const bool tests = has_validation && takes_validation_ && !use_train_size_;
+    if (use_train_size_ && !has_validation)
       data::warn_on_first_rank("--use-train-size has no effect, as the model has no other size for tests");
-    if (tests) take_test_view(card);
-    card_.apply(card);
-    card_.warn_of_idle_flags(card, task);
+    const ImageSize trained = description.preprocessing.size;
+    if (tests) take_validation(description);
+    description_.options().check(description.model);
+    description_.apply(description);
+    require(description.normalization.per != Normalization::Per::position ||
+                description.preprocessing.size == trained,
+            "the model normalises per position, so keep the --img-size or --input-size of {}",
+            to_string(trained));
+    description_.warn_of_idle_flags(description, task);
     if (tests) {
-      log::info("Input:  --img-size {} --crop-pct {}; --use-train-size ignores config.json's test settings",
-                card.preprocessing.size, card.preprocessing.crop_pct);
+      log::info("Input:  {} with --crop-pct {}; --use-train-size ignores the model's settings for tests",
+                to_string(description.preprocessing.size), description.preprocessing.crop_pct);
     }
-    tasks_.apply(task, card.task);
+    tasks_.apply(task, description.task);
   };
   return train::TrainedModel(options);
 }

@@ -20,7 +20,8 @@ namespace {
 struct TrainFlags {
   train::TrainOptions train{.loader = {.batch_size = 128}};
   data::DatasetOptions dataset;
-  CardFlags card;
+  DescriptionFlags description{OptionFlags::Kinds::all};
+  SizeFlags validation_size{"val-"};
   TaskFlags tasks{TaskFlags::Kinds::model_and_training};
   AugmentationFlags augmentation;
   ExecutionFlags execution;
@@ -28,33 +29,18 @@ struct TrainFlags {
   OptimizerFlags optimizer;
   ScheduleFlags schedule;
   FineTuningFlags fine_tuning;
-  std::string conv_init;
-  std::string dense_init;
-  bool no_zero_init_last = false;
-  std::optional<double> drop_rate;
-  bool drop_enabled = false;
   std::string time_limit;
   std::optional<train::StopRequest> stop;
-  std::optional<train::ModelCard> resumed_card;
+  std::optional<ModelDescription> resumed_description;
 };
-
-const std::map<std::string, FanInit> kInits{{"he_in", FanInit::he_in},
-                                            {"he_out", FanInit::he_out},
-                                            {"lecun", FanInit::lecun},
-                                            {"glorot_normal", FanInit::glorot_normal},
-                                            {"glorot_uniform", FanInit::glorot_uniform}};
-
-std::vector<std::string> names_of(const auto& choices) {
-  std::vector<std::string> names;
-  names.reserve(choices.size());
-  for (const auto& [name, choice] : choices) names.push_back(name);
-  return names;
-}
 
 FlagGroup run_flags(TrainFlags& flags) {
   train::TrainOptions& train = flags.train;
   return {"Run",
-          {{.names = "--model", .target = &train.card.model, .help = "See 'kiln models'", .required = true},
+          {{.names = "--model",
+            .target = &train.description.model.name,
+            .help = "See 'kiln models'",
+            .required = true},
            flags.tasks.choice_flag(),
            {.names = "--output",
             .target = &train.output,
@@ -68,18 +54,6 @@ FlagGroup run_flags(TrainFlags& flags) {
            {"--seed", &flags.seed, "Of the first weights, the order and the augmentation", kNotNegative}}};
 }
 
-FlagGroup model_flags(TrainFlags& flags) {
-  FlagGroup group = flags.card.model_group();
-  group.flags.insert(
-      group.flags.end(),
-      {{"--conv-init", &flags.conv_init, "First filters [the model's own]", {}, names_of(kInits)},
-       {"--dense-init", &flags.dense_init, "First matrices [the model's own]", {}, names_of(kInits)},
-       {"--no-zero-init-last", &flags.no_zero_init_last, "Do not start residual branches at zero"},
-       {"--drop", &flags.drop_rate, "Dropout rate [0.2 in CondConv's routing, else 0]", {0, 0.99}},
-       {"--drop-enabled,--drop_enabled", &flags.drop_enabled, "The same as --drop 0.5"}});
-  return group;
-}
-
 FlagGroup transfer_flags(train::TrainOptions& train) {
   return {"Warm start and fine-tuning",
           {{"--initial-checkpoint", &train.initial_checkpoint,
@@ -90,9 +64,12 @@ FlagGroup transfer_flags(train::TrainOptions& train) {
            {"--freeze", &train.freeze, "Leave alone the tensors whose names match this regex"}}};
 }
 
-FlagGroup preprocessing_flags(CardFlags& card) {
-  FlagGroup group = card.preprocessing_group();
-  group.flags.push_back(card.normalize_flag());
+FlagGroup preprocessing_flags(TrainFlags& flags) {
+  FlagGroup group = flags.description.preprocessing_group();
+  group.flags.insert(
+      group.flags.end(),
+      {flags.validation_size.side_flag("the input in validation and 'kiln eval' [as in training]"),
+       flags.validation_size.shape_flag("the same"), flags.description.normalize_flag()});
   return group;
 }
 
@@ -131,12 +108,18 @@ FlagGroup logging_flags(train::TrainOptions& train) {
 }
 
 std::vector<FlagGroup> all_flags(TrainFlags& flags) {
-  return {run_flags(flags),           dataset_flags(flags.dataset, Splits::both),
-          model_flags(flags),         transfer_flags(flags.train),
-          flags.fine_tuning.group(),  optimizer_flags(flags),
-          flags.schedule.group(),     preprocessing_flags(flags.card),
-          flags.augmentation.group(), loader_flags(flags.train.loader),
-          flags.execution.group(),    logging_flags(flags.train),
+  return {run_flags(flags),
+          dataset_flags(flags.dataset, Splits::both),
+          flags.description.model_group(),
+          transfer_flags(flags.train),
+          flags.fine_tuning.group(),
+          optimizer_flags(flags),
+          flags.schedule.group(),
+          preprocessing_flags(flags),
+          flags.augmentation.group(),
+          loader_flags(flags.train.loader),
+          flags.execution.group(),
+          logging_flags(flags.train),
           cluster_flags(flags)};
 }
 
@@ -144,49 +127,54 @@ std::vector<FlagGroup> all_flags(TrainFlags& flags) {
 train::Settings settings_of(TrainFlags& flags) {
   train::Settings settings = train::settings_of(flags.tasks.flags_of(*flags.train.task));
   for (const FlagGroup& group : all_flags(flags)) settings.merge(train::settings_of(group.flags));
-  settings["task"] = fmt::format("\"{}\"", flags.tasks.name_for(find_model(flags.train.card.model)));
+  settings["task"] =
+      fmt::format("\"{}\"", flags.tasks.name_for(find_model(flags.train.description.model.name)));
   return settings;
 }
 
-std::unique_ptr<Task> task_of(const TrainFlags& flags, const std::optional<train::ModelCard>& inherited) {
-  const std::string name = flags.tasks.name_for(find_model(flags.train.card.model));
+std::unique_ptr<Task> task_of(const TrainFlags& flags, const std::optional<ModelDescription>& inherited) {
+  const std::string name = flags.tasks.name_for(find_model(flags.train.description.model.name));
   std::unique_ptr<Task> task =
-      inherited && inherited->task == name ? inherited->make_task() : make_task(name);
+      inherited && inherited->task == name ? train::make_described_task(*inherited) : make_task(name);
   flags.tasks.apply(*task, name);
   return task;
 }
 
-train::ModelCard card_of(const TrainFlags& flags, const data::Dataset& dataset,
-                         const std::optional<train::ModelCard>& inherited) {
-  const Model model = find_model(flags.train.card.model);
-  train::ModelCard card = choose_card({.model = model,
-                                       .task = *flags.train.task,
-                                       .task_name = flags.tasks.name_for(model),
-                                       .dataset = dataset,
-                                       .flags = flags.card,
-                                       .augmentation = flags.augmentation,
-                                       .workers = flags.train.loader.workers,
-                                       .inherited = inherited,
-                                       .resumed = flags.resumed_card},
-                                      world());
+ModelDescription description_of(const TrainFlags& flags, const data::Dataset& dataset,
+                                const std::optional<ModelDescription>& inherited) {
+  const Model model = find_model(flags.train.description.model.name);
+  return choose_description({.model = model,
+                             .task = *flags.train.task,
+                             .task_name = flags.tasks.name_for(model),
+                             .dataset = dataset,
+                             .flags = flags.description,
+                             .augmentation = flags.augmentation,
+                             .workers = flags.train.loader.workers,
+                             .inherited = inherited,
+                             .resumed = flags.resumed_description},
+                            world());
+}
 
-  card.options.zero_init_last = !flags.no_zero_init_last;
-  if (!flags.conv_init.empty()) card.options.conv_init = kInits.at(flags.conv_init);
-  if (!flags.dense_init.empty()) card.options.dense_init = kInits.at(flags.dense_init);
-  if (flags.drop_enabled) card.options.drop_rate = 0.5F;
-  if (flags.drop_rate) card.options.drop_rate = static_cast<float>(*flags.drop_rate);
-  return card;
+ValidationView validation_view(const SizeFlags& flags, const data::Preprocessing& training) {
+  flags.warn_of_idle_flags();
+  if (const int channels = flags.channels().value_or(training.channels); channels != training.channels) {
+    throw UsageError(fmt::format("--val-input-size has {} channel(s), and the model takes {}", channels,
+                                 training.channels));
+  }
+  return flags.size() == training.size ? ValidationView() : ValidationView{.size = flags.size()};
 }
 
 train::TrainOptions resolve(TrainFlags& flags, const data::Dataset& dataset,
-                            const std::optional<train::ModelCard>& inherited, int ranks) {
+                            const std::optional<ModelDescription>& inherited, int ranks) {
   train::TrainOptions options = flags.train;
-  const train::ModelCard& card = options.card = card_of(flags, dataset, inherited);
+  ModelDescription& description = options.description = description_of(flags, dataset, inherited);
+  description.validation = validation_view(flags.validation_size, description.preprocessing);
 
   data::LoaderOptions& loader = options.loader;
   loader.seed = flags.seed;
-  loader.preprocessing = card.preprocessing;
-  loader.augmentation = flags.augmentation.resolve(*dataset.train, card.preprocessing, card.normalization);
+  loader.preprocessing = description.preprocessing;
+  loader.augmentation =
+      flags.augmentation.resolve(*dataset.train, description.preprocessing, description.normalization);
   flags.fine_tuning.choose_input(options, dataset.train->size(), ranks);
   options.settings = settings_of(flags);
   options.epochs = flags.schedule.run_epochs(options.epochs);
@@ -207,8 +195,9 @@ void check_output_is_no_data(const TrainFlags& flags) {
 }
 
 // Before the data's index is built, which can take minutes.
-void check_early(const train::TrainOptions& train) {
-  find_model(train.card.model);
+void check_early(const TrainFlags& flags) {
+  const train::TrainOptions& train = flags.train;
+  flags.description.options().check(find_model(train.description.model.name));
   if (train.initial_checkpoint.empty() && (train.fine_tune || !train.warm_start.empty())) {
     throw UsageError(fmt::format("{} needs the weights to start from; name them with --initial-checkpoint",
                                  train.fine_tune ? "--fine-tune" : "--warm-start"));
@@ -222,22 +211,22 @@ train::Settings inherit(TrainFlags& flags) {
   std::optional<train::StoredRun> run =
       train::stored_run(flags.train.output, flags.train.resume, flags.execution.join());
   if (!run) return {};
-  flags.resumed_card = std::move(run->card);
+  flags.resumed_description = std::move(run->description);
   flags.optimizer.keep_hyperparameters_of(run->settings);
   return std::move(run->settings);
 }
 
 int run_training(TrainFlags& flags) {
-  check_early(flags.train);
+  check_early(flags);
   check_output_is_no_data(flags);
   const Execution execution = flags.execution.open();
-  flags.train.fine_tuning = flags.fine_tuning.choose_update(
-      flags.train, flags.tasks.name_for(find_model(flags.train.card.model)), execution.cluster);
+  const std::optional<ModelDescription> inherited =
+      flags.resumed_description ? flags.resumed_description
+                                : train::inherited_description(flags.train, execution.cluster);
+  flags.train.task = task_of(flags, inherited);
+  flags.train.fine_tuning = flags.fine_tuning.choose_update(flags.train, execution.cluster);
   flags.train.update = flags.optimizer.resolve();
   flags.train.schedule = flags.schedule.resolve(flags.train.update.rule, flags.train.epochs);
-  const std::optional<train::ModelCard> inherited =
-      flags.resumed_card ? flags.resumed_card : train::inherited_card(flags.train, execution.cluster);
-  flags.train.task = task_of(flags, inherited);
   const data::Dataset dataset = flags.train.task->open(flags.dataset);
   train::train(resolve(flags, dataset, inherited, execution.cluster.size()), dataset, execution,
                flags.stop.value());

@@ -6,10 +6,10 @@
 
 namespace kiln {
 
-/// Inputs: those of data::BatchBuffer. The task's terms are the metrics, in order.
+/// Inputs: uint8 images, and then the `training_fields`. The task's terms are the metrics, in order.
 TraceObjective objective_of(const Task& task, int batch);
 
-/// Input: uint8 images. Outputs: the task's, in fp32.
+/// Input: uint8 images of the setup's `validation_size`. Outputs: the task's, in fp32.
 TraceOutputs outputs_of(const Task& task, int batch);
 
 /// Of training, which may use layers that inference leaves out.
@@ -21,9 +21,13 @@ std::vector<Term> terms_of(const Task& task, int batch, TraceOptions options);
 /// Throws an Error that names --batch-size if the task cannot train on batches of this size.
 void check_batch(const Task& task, int batch);
 
+/// Throws unless the weights that it trains also serve images of its setup's `validation_size`.
+void check_validation_size(const Task& task);
+
 /// The next batch size up that it can train on.
 inline int usable_batch(const Task& task, int batch) {
-  return static_cast<int>(kernels::ceil_div(batch, task.batch_multiple())) * task.batch_multiple();
+  const int multiple = task.traits().batch_multiple;
+  return static_cast<int>(kernels::ceil_div(batch, multiple)) * multiple;
 }
 
 }  // namespace kiln

@@ -14,14 +14,15 @@ using kernels::kViews;
 Tensor counting_views(Tensor images, Tensor methods) {
   check_image("counting_views", images);
   const Shape& shape = images.shape();
-  images.graph().check(shape[1] == shape[2] && shape[1] % 2 == 0,
-                       "counting_views takes square images of an even size, not {}", to_string(shape));
+  images.graph().check(shape[1] % 2 == 0 && shape[2] % 2 == 0,
+                       "counting_views takes images of an even height and width, not {}", to_string(shape));
   images.graph().check(methods && type_of(methods) == TensorType{DType::int32, {shape[0]}},
                        "counting_views needs an int32 method for each of {} images", shape[0]);
   const auto emit_launch = [=](Tensor y) {
     const CountingViews kernel{.dtype = images.dtype(),
                                .batch = images.shape()[0],
-                               .size = static_cast<int>(y.shape()[1]),
+                               .height = static_cast<int>(y.shape()[1]),
+.width = static_cast<int>(y.shape()[2]),
                                .channels = images.channels(),
                                .y_channels = y.channels()};
     emit(y.graph(), kernel).reads(&CountingViews::images, images).reads(&CountingViews::methods, methods).writes(&CountingViews::y, y);

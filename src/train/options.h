@@ -2,16 +2,16 @@
 
 #include "data/loader.h"
 #include "engine/step.h"
+#include "train/description.h"
 #include "train/fine_tuning.h"
-#include "train/model_card.h"
 #include "train/progress.h"
 #include "train/schedule.h"
 
 namespace kiln::train {
 
 struct TrainOptions {
-  ModelCard card;
-  std::shared_ptr<Task> task;  ///< With its flags set; `train` configures it from the card.
+  ModelDescription description;
+  std::shared_ptr<Task> task;  ///< With its flags set; `train` configures it from the description.
   data::LoaderOptions loader;  ///< With the batch size of one rank, and the run's seed.
   int epochs = 90;
   /// Images to an epoch, which then runs on from one pass over the data into the next. By default one pass.

@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "train/model_card.h"
+#include "train/description.h"
 
 namespace kiln::train {
 
@@ -15,13 +15,19 @@ inline constexpr const char* kTimmConfig = "config.json";
 inline constexpr const char* kTimmClassMap = "class_map.txt";
 
 /// What timm builds its networks with, and its config.json has no field for.
-inline constexpr float kTimmLeakySlope = 0.01F;
+inline constexpr double kTimmLeakySlope = 0.01;
 inline constexpr float kTimmBnEpsilon = 1e-5F;
 
-/// `exported` is the card in the weights' metadata, if kiln wrote them; it gives what the file cannot say.
-ModelCard read_timm_config(const std::filesystem::path& path, const std::optional<ModelCard>& exported);
+/// The options with which kiln's `model` is timm's.
+ModelOptions timm_options(const std::string& model);
 
-/// `weights` is a flat buffer of the card's model.
-void write_timm_folder(const std::filesystem::path& folder, ModelCard card, std::span<const float> weights);
+/// `exported` is the description in the weights' metadata, if kiln wrote them; it gives what the file cannot
+/// say.
+ModelDescription read_timm_config(const std::filesystem::path& path,
+                                  const std::optional<ModelDescription>& exported);
+
+/// `weights` is a flat buffer of the description's model.
+void write_timm_folder(const std::filesystem::path& folder, ModelDescription description,
+                       std::span<const float> weights);
 
 }  // namespace kiln::train

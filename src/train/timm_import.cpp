@@ -26,9 +26,9 @@ T field(const Json& object, const char* key, T fallback) {
 std::optional<data::ImageShape> shape_of(const Json& input, const char* key) {
   if (field(input, key, Json()).is_null()) return std::nullopt;
   const auto size = field(input, key, std::vector<int>());
-  require(size.size() == 3 && (size[0] == 1 || size[0] == 3) && size[1] == size[2] && size[1] > 0 &&
-              size[1] <= 8192,
-          "{} must be a square of 1 or 3 channels, such as [3, 224, 224]", key);
+  require(size.size() == 3 && (size[0] == 1 || size[0] == 3) && std::min(size[1], size[2]) > 0 &&
+              std::max(size[1], size[2]) <= 8192,
+          "{} must be 1 or 3 channels, a height and a width, such as [3, 224, 224]", key);
   return data::ImageShape{size[2], size[1], size[0]};
 }
 
@@ -48,7 +48,7 @@ Enum choice_of(const Json& input, const char* key, const data::Names<Enum, Count
 data::Preprocessing preprocessing_of(const Json& input, const Json& own, data::Preprocessing preprocessing) {
   const data::ImageShape shape = shape_of(input, "input_size").value_or(preprocessing.shape());
   preprocessing.channels = shape.channels;
-  preprocessing.size = shape.width;
+  preprocessing.size = {shape.height, shape.width};
   preprocessing.crop_pct = share_of(input, "crop_pct").value_or(preprocessing.crop_pct);
   preprocessing.crop_mode = choice_of(input, "crop_mode", data::kCropModes, data::CropMode::centre);
   preprocessing.interpolation =
@@ -58,9 +58,10 @@ data::Preprocessing preprocessing_of(const Json& input, const Json& own, data::P
   return preprocessing;
 }
 
-TestView test_view_of(const Json& input) {
+ValidationView validation_of(const Json& input) {
   const std::optional<data::ImageShape> shape = shape_of(input, "test_input_size");
-  return {shape ? std::optional(shape->width) : std::nullopt, share_of(input, "test_crop_pct")};
+  return {shape ? std::optional<ImageSize>({shape->height, shape->width}) : std::nullopt,
+          share_of(input, "test_crop_pct")};
 }
 
 std::array<float, 3> per_channel(const Json& input, const char* key, const std::array<float, 3>& fallback) {
@@ -94,39 +95,47 @@ void check_model_arguments(const Json& arguments, bool from_kiln) {
   }
 }
 
-ModelCard card_of(const Json& config, const std::optional<ModelCard>& exported) {
-  ModelCard card = exported.value_or(ModelCard{.preprocessing = {.alpha = data::Alpha::drop},
-                                               .bn_epsilon = kTimmBnEpsilon,
-                                               .options = {.leaky_slope = kTimmLeakySlope}});
+ModelDescription description_of(const Json& config, const std::optional<ModelDescription>& exported) {
+  ModelDescription description = exported.value_or(
+      ModelDescription{.preprocessing = {.alpha = data::Alpha::drop}, .bn_epsilon = kTimmBnEpsilon});
   const auto architecture = field<std::string>(config, "architecture", "");
   require(!architecture.empty(), "it names no architecture, so it is not timm's");
-  card.model = architecture.substr(0, architecture.find('.'));  // Less the tag of the weights.
+  description.model =
+      model_named(architecture.substr(0, architecture.find('.')));  // Less the tag of the weights.
+  if (!exported) description.options = timm_options(description.model.name);
 
   // Old files hold these fields at the top level.
   const Json input = field(config, "pretrained_cfg", config);
   const auto pool = field<std::string>(config, "global_pool", "avg");
   require(pool == "avg", "global_pool is '{}', and kiln's models average", pool);
   check_model_arguments(field(config, "model_args", Json::object()), exported.has_value());
-  card.classes = classes_of(config, input);
-  card.preprocessing = preprocessing_of(input, field(config, "kiln", Json::object()), card.preprocessing);
-  card.is_from_timm = !exported;
-  card.test_view = test_view_of(input);
+  description.classes = classes_of(config, input);
+  description.preprocessing =
+      preprocessing_of(input, field(config, "kiln", Json::object()), description.preprocessing);
+  description.validation = validation_of(input);
   // timm leaves input_size at three channels when a model is made with another number.
-  if (field(field(config, "model_args", Json::object()), "in_chans", 3) == 1) card.preprocessing.channels = 1;
-  Normalization& normalization = card.normalization;
+  if (field(field(config, "model_args", Json::object()), "in_chans", 3) == 1)
+    description.preprocessing.channels = 1;
+  Normalization& normalization = description.normalization;
   normalization.mean = per_channel(input, "mean", normalization.mean);
   normalization.deviation = per_channel(input, "std", normalization.deviation);
   require(std::ranges::min(normalization.deviation) > 0, "std must be positive");
-  card.preprocessing.border_color = data::color_of(normalization.mean);
-  return card;
+  description.preprocessing.border_color = data::color_of(normalization.mean);
+  return description;
 }
 
 }  // namespace
 
-ModelCard read_timm_config(const std::filesystem::path& path, const std::optional<ModelCard>& exported) {
+ModelOptions timm_options(const std::string& model) {
+  if (!model.starts_with("darknet")) return {};
+  return {.values = {{"leaky_slope", kTimmLeakySlope}}};
+}
+
+ModelDescription read_timm_config(const std::filesystem::path& path,
+                                  const std::optional<ModelDescription>& exported) {
   const std::string text = read_text(path);
   try {
-    return card_of(parse_json<Json>(text), exported);
+    return description_of(parse_json<Json>(text), exported);
   } catch (const std::exception& error) {
     fail("{}: {}", path.string(), error.what());
   }

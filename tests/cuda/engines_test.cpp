@@ -22,7 +22,8 @@ class Engines : public OnStandin {
     Device& gpu = open({.machine = machine}, {.engine_cache = folder});
     const ShortRun run(gpu, DType::fp16);
     const TrainingPrograms programs = tuned(run, gpu);
-    const Learner learner(gpu, programs, run.options, false);
+    TrainingState state(gpu, programs, run.options);
+    const CompiledStep compiled(state, programs, run.options, false);
     EXPECT_EQ(fused_launches(programs.update), kFusedLaunches);
     return standin::counters().forward_convolutions;
   }
@@ -41,7 +42,7 @@ TEST_F(Engines, FusedOnesTrainAsThePlainPathDoes) {
     run.options.trace.sync_bn_ranks = sync_bn_ranks;
     const TrainingPrograms programs = tuned(run, gpu);
     std::map<std::string_view, int> kernels;
-    for (const Step& step : programs.update.steps) ++kernels[step.call.name()];
+    for (const Instruction& instruction : programs.update.instructions) ++kernels[instruction.call.name()];
     EXPECT_EQ(kernels["channel_moments"], 0);
     EXPECT_EQ(kernels["conv_forward_moments"], 4);
     EXPECT_EQ(kernels["norm_conv_forward_moments"], 1);
@@ -58,7 +59,7 @@ TEST_F(Engines, FusedOnesTrainAsThePlainPathDoes) {
 TEST_F(Engines, FusedOnesWorkWithRecomputationAndTheSideStream) {
   Device& gpu = open_with(FusedFault::none);
   ShortRun run(gpu, DType::fp16);
-  run.classifier = {.model = find_model("cifar_resnet14"), .options = {.classes = 5}, .image_size = 8};
+  run.classifier = {find_model("cifar_resnet14"), {.classes = 5}, 8};
   run.steps = 1;
   const TrainingPrograms whole = tuned(run, gpu);
   run.options.compile = {.recompute = true, .side_stream = true};
@@ -110,14 +111,15 @@ TEST_F(Engines, InferenceHasItsTailsInTheConvolutions) {
     Device& gpu = open({}, {.tf32 = false});
     const ShortRun run(gpu, precision);
     const TrainingPrograms programs = run.compile();
-    Learner learner(gpu, programs, run.options, true);
-    learner.restore(ShortRun(*cpu_, DType::fp32).run(*cpu_).state);
-    const SyntheticBatch batch(gpu, run.classifier, run.batch);
+    TrainingState state(gpu, programs, run.options);
+    const CompiledStep compiled(state, programs, run.options, true);
+    state.restore(ShortRun(*cpu_, DType::fp32).run(*cpu_).state);
+    const SyntheticBatch batch(gpu, *run.classifier.task(), run.batch);
     const auto logits = [&](int fused) {
       const Program program = compile_inference(run.classifier.logits(run.batch), programs.layout,
                                                 run.options.trace, {.poison = true});
       EXPECT_EQ(fused_launches(program), fused);
-      const auto plan = learner.inference_plan(program, learner.weights());
+      const auto plan = compiled.inference_plan(program, state.weights());
       const auto inputs = batch.inputs();
       plan->submit(std::span(inputs).first(1));
       plan->collect();
@@ -180,9 +182,9 @@ TEST_F(Engines, TheSideStreamChangesNoBitAndNeedsItsWaits) {
     run.capture = !ignored && seed % 2 == 0;
     run.steps = 2;
     TrainingPrograms programs = run.compile();
-    for (Step& step : programs.update.steps) {
-      const bool crosses = step.stream == Stream::side || ignored == Stream::side;
-      if (ignored && crosses) std::erase(step.waits, *ignored);
+    for (Instruction& instruction : programs.update.instructions) {
+      const bool crosses = instruction.stream == Stream::side || ignored == Stream::side;
+      if (ignored && crosses) std::erase(instruction.waits, *ignored);
     }
     return run.run(gpu, programs).state.weights;
   };

@@ -2,9 +2,10 @@
 #include <cmath>
 #include <map>
 
-#include "engine/classifier.h"
 #include "engine/summary.h"
+#include "selftest/classifier.h"
 #include "support/support.h"
+#include "tasks/built_in.h"
 
 namespace kiln {
 namespace {
@@ -14,7 +15,7 @@ using testing::fails_with;
 Classifier usual(const std::string& name, ModelOptions options = {}) {
   const Model model = find_model(name);
   options.classes = model.default_classes;
-  return {.model = model, .options = options, .image_size = model.default_image_size};
+  return {model, options, model.default_image_size};
 }
 
 TEST(Models, HaveThePublishedParameterCounts) {
@@ -30,9 +31,11 @@ TEST(Models, HaveThePublishedParameterCounts) {
 }
 
 TEST(Models, PoseHrNetsHaveTheRecipesParameters) {
+  register_built_in_tasks();
   const auto count = [](const char* name, int types) {
     const std::unique_ptr<Task> task = make_task("keypoints");
-    task->configure({.model = find_model(name), .options = {.classes = types}, .image_size = 64});
+    task->configure(
+        {.model = find_model(name), .options = {.classes = types}, .preprocessing = {.size = 64}});
     return layout_of(*task).trainable_count();
   };
   EXPECT_EQ(count("pose_hrnet_w18", 2), 9'444'618);
@@ -41,13 +44,14 @@ TEST(Models, PoseHrNetsHaveTheRecipesParameters) {
 
 TEST(Models, AlexNetHasTheRecipesParametersAndProbeFeatures) {
   Classifier view = usual("alexnet_counter");
-  view.image_size = 128;
+  view.preprocessing.size = 128;
   EXPECT_EQ(view.layout().trainable_count(), 30'494'208);
   view.options.classes = 1000;
   EXPECT_EQ(view.layout().trainable_count(), 34'066'792);
 
+  register_built_in_tasks();
   const std::unique_ptr<Task> probe = make_task("probe");
-  probe->configure({.model = view.model, .image_size = 256});
+  probe->configure({.model = view.model, .preprocessing = {.size = 256}});
   const ParameterLayout layout = layout_of(*probe);
   int layer = 0;
   for (const int64_t features : {9600, 9216, 6144, 6144, 9216})
@@ -57,7 +61,7 @@ TEST(Models, AlexNetHasTheRecipesParametersAndProbeFeatures) {
 TEST(Models, AlexNetsDropoutIsASwitch) {
   for (const float rate : {0.0F, 0.5F}) {
     Graph graph({.training = true});
-    usual("alexnet_counter", {.drop_rate = rate}).objective(2, 0)(graph);
+    usual("alexnet_counter", {.values = {{"drop_rate", rate}}}).objective(2, 0)(graph);
     const auto is_dropout = [](const Node& node) { return node.call.name() == "dropout"; };
     EXPECT_EQ(std::ranges::count_if(graph.nodes(), is_dropout), rate > 0 ? 2 : 0);
   }
@@ -95,13 +99,55 @@ TEST(Models, ExplainWhatCannotBeBuilt) {
     EXPECT_TRUE(refused(name, "unknown model"));
 
   Classifier hrnet = usual("hrnet_w18");
-  hrnet.image_size = 100;
+  hrnet.preprocessing.size = 100;
   EXPECT_TRUE(fails_with([&] { hrnet.layout(); }, {"--img-size", "32", "100"}));
   Classifier resized = usual("cifar_resnet8");
   resized.normalization = {
       .per = Normalization::Per::position, .position_mean = {0}, .position_deviation = {1}};
   EXPECT_TRUE(fails_with([&] { resized.layout(); }, {"per position", "[32, 32, 3]"}));
   EXPECT_TRUE(fails_with([] { register_model("resnet50", {}); }, {"already", "resnet50"}));
+}
+
+TEST(Models, RefuseAnOptionThatTheyLackOrAValueThatItCannotHave) {
+  const auto with = [](const char* model, const char* option, const OptionValue& value) {
+    return [=] { usual(model, {.values = {{option, value}}}).layout(); };
+  };
+  EXPECT_TRUE(fails_with(with("resnet18", "leaky_slope", 0.2), {"resnet18", "leaky_slope", "--conv-init"}));
+  EXPECT_TRUE(fails_with(with("cifar_resnet8", "num_experts", 2), {"cifar_resnet8", "num_experts"}));
+  EXPECT_TRUE(fails_with(with("condconv_resnet8", "num_experts", 0), {"--num-experts", "cannot be 0"}));
+  EXPECT_TRUE(fails_with(with("condconv_resnet8", "num_experts", 2.5), {"--num-experts", "cannot be 2.5"}));
+  EXPECT_TRUE(fails_with(with("resnet18", "conv_init", "zeros"), {"--conv-init", "zeros"}));
+  EXPECT_TRUE(fails_with([] { ModelOptions().number("width"); }, {"width", "declares no such option"}));
+}
+
+// An option that a model declared and never read would be ignored in silence.
+TEST(Models, FollowEachOptionThatTheyDeclare) {
+  const auto traced = [](const Model& model, const ModelOptions& options) {
+    Graph graph({.training = true});
+    const Tensor images = graph.input({DType::fp32, {2, 64, 64, 3}});
+    if (model.forward) model.forward(Scope(graph), images, options);
+    if (!model.forward) model.features(Scope(graph), images, options);
+    std::string text = std::to_string(graph.nodes().size());
+    const ParameterLayout layout(graph);
+    for (const Parameter& parameter : layout.parameters())
+      text += fmt::format(" {} {}", parameter.count(), parameter.init.scale);
+    return text;
+  };
+  const std::map<std::string, OptionValue> unusual{
+      {"conv_init", "lecun"}, {"dense_init", "he_in"}, {"zero_init_last", false}, {"num_experts", 2},
+      {"batch_norm", true},   {"response_norm", true}, {"drop_rate", 0.5}};
+  for (const char* name : {"resnet18", "resnetv2_50", "darknet53", "hrnet_w18", "pose_hrnet_w18",
+                           "cifar_resnet8", "condconv_resnet8", "wrn_10_1", "alexnet_counter"}) {
+    const Model model = find_model(name);
+    const std::string plain = traced(model, {});
+    for (const ModelOption& option : model.options) {
+      if (option.name == "leaky_slope")
+        continue;  // It changes no shape; test_models.py compares it with timm.
+      const bool drops = option.name == "drop_rate" && option.usual != OptionValue(0.0);
+      EXPECT_NE(traced(model, {.values = {{option.name, drops ? 0.0 : unusual.at(option.name)}}}), plain)
+          << name << " " << option.name;
+    }
+  }
 }
 
 TEST(Models, StartAsTheirRecipesSay) {
@@ -115,10 +161,10 @@ TEST(Models, StartAsTheirRecipesSay) {
   const Case cases[] = {
       {"resnet50d", "layer1.0.conv3.weight", variance(2.0 / 64)},
       {"resnet50d", "layer1.0.bn3.weight", Init::constant(0)},
-      {"resnet50d", "layer1.0.bn3.weight", Init::constant(1), {.zero_init_last = false}},
+      {"resnet50d", "layer1.0.bn3.weight", Init::constant(1), {.values = {{"zero_init_last", false}}}},
       {"resnet50d", "layer1.0.downsample.2.weight", Init::constant(1)},
       {"resnet50d", "fc.weight", Init::normal(0.01)},
-      {"resnet18", "fc.weight", variance(1.0 / 512), {.dense_init = FanInit::lecun}},
+      {"resnet18", "fc.weight", variance(1.0 / 512), {.values = {{"dense_init", "lecun"}}}},
       {"resnetv2_50", "stages.0.blocks.0.conv3.weight", Init::normal(0)},
       {"darknet53", "stages.0.blocks.0.conv2.bn.weight", Init::constant(0)},
       {"hrnet_w18", "layer1.0.conv3.weight", variance(2.0 / 256)},
@@ -127,17 +173,17 @@ TEST(Models, StartAsTheirRecipesSay) {
       {"cifar_resnet20", "layer2.0.conv1.weight", variance(2.0 / (9 * 16))},
       {"cifar_resnet20", "fc.weight", Init::uniform(std::sqrt(6.0 / (64 + 10)))},
       {"wrn_22_4", "layer1.0.conv1.weight", variance(2.0 / (9 * (16 + 64)))},
-      {"wrn_22_4", "layer1.0.conv1.weight", variance(1.0 / (9 * 16)), {.conv_init = FanInit::lecun}},
+      {"wrn_22_4", "layer1.0.conv1.weight", variance(1.0 / (9 * 16)), {.values = {{"conv_init", "lecun"}}}},
       {"condconv_resnet20", "layer2.0.conv1.weight", variance(2.0 / (9 * 16))},
       // The fan-out is one expert's.
       {"condconv_resnet20",
        "layer2.0.conv1.weight",
        variance(2.0 / (9 * 32)),
-       {.conv_init = FanInit::he_out}},
+       {.values = {{"conv_init", "he_out"}}}},
       {"condconv_resnet20",
        "layer2.0.conv1.routing.weight",
        Init::uniform(std::sqrt(6.0 / (16 + 5))),
-       {.num_experts = 5}}};
+       {.values = {{"num_experts", 5}}}}};
   for (const Case& expected : cases) {
     const Init init = usual(expected.model, expected.options).layout().at(expected.parameter).init;
     EXPECT_EQ(init.kind, expected.init.kind) << expected.model << " " << expected.parameter;
@@ -147,8 +193,11 @@ TEST(Models, StartAsTheirRecipesSay) {
 
 TEST(Models, DropOutWhereTheirRecipesSay) {
   const auto dropouts = [](const char* name, std::optional<float> rate) {
-    const Program step = compile_training(usual(name, {.drop_rate = rate}).objective(2, 0), {}).update;
-    return std::ranges::count(step.steps, "dropout", [](const Step& s) { return s.call.name(); });
+    ModelOptions options;
+    if (rate) options.values["drop_rate"] = *rate;
+    const Program step = compile_training(usual(name, options).objective(2, 0), {}).update;
+    return std::ranges::count(step.instructions, "dropout",
+                              [](const Instruction& s) { return s.call.name(); });
   };
   // Forward and backward; but the image has no gradient.
   EXPECT_EQ(dropouts("condconv_resnet8", {}), 2 * 7 - 1);

@@ -7,7 +7,9 @@
 // `gradient.<name>`.
 #include "base/log.h"
 #include "engine/execution.h"
+#include "engine/stepper.h"
 #include "kiln/counting.h"
+#include "tasks/counting/task.h"
 #include "train/checkpoint.h"
 #include "train/flat_tensors.h"
 
@@ -18,33 +20,34 @@ io::TensorFile step(io::TensorFile in) {
   const io::StoredTensor images = in.tensors.extract("images").mapped();
   const io::StoredTensor numbers = in.tensors.extract("methods").mapped();
   const auto batch = static_cast<int>(images.shape.at(0));
+  tasks::register_counting();
   const std::unique_ptr<Task> task = make_task("counting");
   apply_settings(in.metadata, task->model_flags());
   apply_settings(in.metadata, task->training_flags());
   task->configure({.model = find_model("alexnet_counter"),
-                   .options = {.batch_norm = in.metadata.at("batch_norm") == "True",
-                               .response_norm = in.metadata.at("response_norm") == "True"},
-                   .image_size = static_cast<int>(images.shape.at(1))});
+                   .options = {.values = {{"batch_norm", in.metadata.at("batch_norm") == "True"},
+                                          {"response_norm", in.metadata.at("response_norm") == "True"}}},
+                   .preprocessing = {.size = static_cast<int>(images.shape.at(1))}});
 
   Cluster cluster;
   const Execution execution({.device = "cpu"}, cluster);
   const StepOptions options = execution.step_options();
   const TrainingPrograms programs = compile_training(objective_of(*task, batch), options);
-  Learner learner(*execution.device, programs, options, false);
-  learner.restore({Checkpoint(std::move(in), "the input").flat(programs.layout)});
+  TrainingState state(*execution.device, programs, options);
+  CompiledStep compiled(state, programs, options, false);
+  Stepper stepper(compiled);
+  state.restore({Checkpoint(std::move(in), "the input").flat(programs.layout)});
 
   const std::vector<uint8_t> pixels(images.values.begin(), images.values.end());
   const std::vector<int32_t> methods(numbers.values.begin(), numbers.values.end());
-  const std::vector<ClassTarget> targets(batch);
-  const std::vector<ImageMix> mixes(batch);
-  learner.submit(std::array<const void*, 4>{pixels.data(), targets.data(), mixes.data(), methods.data()}, {});
-  const StepReport report = learner.collect().value();
+  stepper.submit(std::array<const void*, 2>{pixels.data(), methods.data()}, {});
+  const StepReport report = stepper.collect().value();
 
   io::TensorFile out{.tensors = {{"loss", {{}, {report.sums[kLossSlot]}}}}};
   int slot = kFirstMetricSlot;
   for (const Term& term : terms_of(*task, batch, options.trace))
     out.tensors[term.name] = {{}, {report.sums[slot++]}};
-  store_tensors(out, "gradient.", programs.layout, learner.gradients(), Role::affine);
+  store_tensors(out, "gradient.", programs.layout, compiled.gradients(), Role::affine);
   return out;
 }
 

@@ -34,13 +34,13 @@ std::vector<float> counting(float first, Role first_role = Role::statistic) {
 
 // What fixtures/version-1.safetensors holds.
 io::TensorFile sample_checkpoint(int64_t step = 7) {
-  const ModelCard card{
-      .model = "tiny",
-      .classes = {"cat", "dög"},
+  const ModelDescription description{
+      .model = {.name = "tiny"},
       .preprocessing = {.size = 4, .crop_pct = 0.5, .interpolation = data::Interpolation::bicubic},
       .normalization = {{0.1F, 0.2F, 0.3F}, {1, 2, 3}},
-      .bn_epsilon = 1e-3F};
-  const LearnerState state{
+      .bn_epsilon = 1e-3F,
+      .classes = {"cat", "dög"}};
+  const Snapshot state{
       counting(0), counting(100, Role::affine), counting(200),
       kernels::UpdateState{.loss_scale = 512, .steps_at_scale = 3, .updates = 6, .skipped = 1}};
   const Progress progress{.step = step,
@@ -50,18 +50,18 @@ io::TensorFile sample_checkpoint(int64_t step = 7) {
                           .history = {{{"epoch", 1}, {"val_loss", NAN}}},
                           .best = 12.5,
                           .epoch = {.tally = {128, 3.5, {{"top1", 2}, {"top5", 9}}}}};
-  return encode_checkpoint(card, tiny_layout(), state, progress);
+  return encode_checkpoint(description, tiny_layout(), state, progress);
 }
 
 void expect_sample(const std::filesystem::path& path) {
   const Checkpoint checkpoint(io::read_safetensors(path), path);
-  const ModelCard card = checkpoint.card().value();
-  EXPECT_EQ(card.classes, (std::vector<std::string>{"cat", "dög"}));
-  EXPECT_EQ(card.preprocessing.crop_pct, 0.5);
-  EXPECT_EQ(card.preprocessing.interpolation, data::Interpolation::bicubic);
-  EXPECT_EQ(card.normalization.mean[2], 0.3F);
-  EXPECT_EQ(card.bn_epsilon, 1e-3F);
-  const LearnerState state = checkpoint.learner_state(tiny_layout());
+  const ModelDescription description = checkpoint.description().value();
+  EXPECT_EQ(description.classes, (std::vector<std::string>{"cat", "dög"}));
+  EXPECT_EQ(description.preprocessing.crop_pct, 0.5);
+  EXPECT_EQ(description.preprocessing.interpolation, data::Interpolation::bicubic);
+  EXPECT_EQ(description.normalization.mean[2], 0.3F);
+  EXPECT_EQ(description.bn_epsilon, 1e-3F);
+  const Snapshot state = checkpoint.snapshot(tiny_layout());
   EXPECT_EQ(state.weights, counting(0));
   EXPECT_EQ(state.moments, counting(100, Role::affine));
   EXPECT_EQ(state.rule, "nesterov");
@@ -79,6 +79,9 @@ void expect_sample(const std::filesystem::path& path) {
   EXPECT_EQ(progress.epoch.tally.loss, 3.5);
   EXPECT_EQ(progress.epoch.tally.terms, (std::map<std::string, double>{{"top1", 2}, {"top5", 9}}));
 }
+
+// This program links all of training, and nothing else.
+TEST(Core, KnowsNoModel) { EXPECT_TRUE(model_names().empty()); }
 
 TEST(Checkpoint, HoldsEverything) {
   const TempDir dir;
