@@ -1,4 +1,5 @@
-// The interpreter of pointwise.h. It is a template, so that a user's file can compile it with a functor in it.
+// The interpreter of pointwise.h. It is a template, so that a user's file can compile it with a functor in
+// it.
 #pragma once
 
 #include "kernels/last_block.cuh"
@@ -85,7 +86,8 @@ __device__ inline Lanes read_input(const Pointwise::Operand& input, const Place&
       const auto pack = load<T, kLanes>(input.data, offset);
       return each_lane([&](int i) { return pack[i]; });
     }
-    return each_lane([&](int i) { return i < place.lanes ? load<T, 1>(input.data, offset + i * stride)[0] : 0; });
+    return each_lane(
+        [&](int i) { return i < place.lanes ? load<T, 1>(input.data, offset + i * stride)[0] : 0; });
   });
 }
 
@@ -131,8 +133,9 @@ __device__ void run_program(const Pointwise& k, const Own& own, const Place& pla
     const Pointwise::Operand& output = k.outputs[statement.output];
     if (output.reduced) {
       const Lanes total = slots.read(output.slot, threadIdx.x);
-      slots.write(output.slot,
-                  each_lane([&](int i) { return i < place.lanes ? k.combine(total[i], value[i]) : total[i]; }));
+      slots.write(output.slot, each_lane([&](int i) {
+                    return i < place.lanes ? k.combine(total[i], value[i]) : total[i];
+                  }));
     } else {
       write_lanes(output.data, output.dtype, place.offset_in(output), place.lanes, value);
     }
@@ -172,7 +175,8 @@ __device__ inline void finish_partials(const Pointwise& k, const Tiling& tiling)
 }
 
 template <class Own>
-__global__ void __launch_bounds__(kBlockSize) pointwise_kernel(const Pointwise k, const Tiling tiling, const Own own) {
+__global__ void __launch_bounds__(kBlockSize)
+    pointwise_kernel(const Pointwise k, const Tiling tiling, const Own own) {
   __shared__ HalfCell cells[2 * Pointwise::kCells];
   const Slots slots{cells};
   const bool along_depth = k.reduces(Pointwise::kLast);
@@ -208,7 +212,8 @@ void enqueue_with(const Pointwise& k, CudaStream stream) {
   const auto narrow = [](int64_t count) { return static_cast<uint32_t>(count); };
   const Tiling tiling{narrow(k.items(false)), narrow(k.items(true)), narrow(k.kept_elements()),
                       narrow(k.columns()),    narrow(k.depth()),     narrow(k.groups())};
-  launch(pointwise_kernel<Own>, {dim3(narrow(k.tiles() * k.groups())), dim3(k.threads())}, stream, k, tiling, k.own.as<Own>());
+  launch(pointwise_kernel<Own>, {dim3(narrow(k.tiles() * k.groups())), dim3(k.threads())}, stream, k, tiling,
+         k.own.as<Own>());
 }
 
 }  // namespace kiln::kernels::interpreter

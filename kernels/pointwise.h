@@ -183,7 +183,9 @@ KILN_HOST_DEVICE inline float larger(float a, float b) { return a > b || a != a 
 KILN_HOST_DEVICE inline float smaller(float a, float b) { return a < b || a != a ? a : b; }
 
 /// A flat function passes no gradient, not even an infinite one, as that of sqrt(relu(x)) is below zero.
-KILN_HOST_DEVICE inline float gated(float derivative, float dy) { return derivative == 0 ? 0 : derivative * dy; }
+KILN_HOST_DEVICE inline float gated(float derivative, float dy) {
+  return derivative == 0 ? 0 : derivative * dy;
+}
 
 KILN_HOST_DEVICE inline float Pointwise::combine(float total, float value) const {
   return takes_maximum ? larger(total, value) : total + value;
@@ -241,9 +243,8 @@ KILN_HOST_DEVICE void interpret(const Statement& statement, const Each& each) {
     case Code::activate:
       return activation_of(statement).visit([&](auto f) { each([f](float a, float) { return f(a); }); });
     case Code::activation_gradient:
-      return activation_of(statement).visit([&](auto f) {
-        each([f](float a, float b) { return gated(f.derivative(a), b); });
-      });
+      return activation_of(statement).visit(
+          [&](auto f) { each([f](float a, float b) { return gated(f.derivative(a), b); }); });
     case Code::activation_result_gradient:
       return activation_of(statement).visit([&](auto f) {
         if constexpr (HasDerivativeAtResult<decltype(f)>)

@@ -15,8 +15,8 @@ namespace {
 
 using kernels::ceil_div;
 using kernels::Code;
-using kernels::Statement;
 using kernels::Pointwise;
+using kernels::Statement;
 
 constexpr int kAxes = Pointwise::kAxes;
 constexpr int kRows = kAxes - 2;
@@ -94,7 +94,8 @@ struct Layout {
       const Statement& statement = k.program[line];
       const auto stays = [&](int source) { return source == Statement::kNumber || lasting[source]; };
       const bool is_load = statement.code == Code::load;
-      lasting[line] = is_load ? is_repeated(k, k.inputs[statement.which]) : stays(statement.a) && stays(statement.b);
+      lasting[line] =
+          is_load ? is_repeated(k, k.inputs[statement.which]) : stays(statement.a) && stays(statement.b);
       value[line] = lasting[line] ? buffers++ : statement.slot != Statement::kNone ? statement.slot : k.slots;
       if (is_load && !lasting[line]) streams.push_back(&k.inputs[statement.which]);
       if (!is_load && (statement.a == Statement::kNumber || statement.b == Statement::kNumber))
@@ -133,7 +134,8 @@ class Interpreter {
     buffers_ = memory.data() + -reinterpret_cast<uintptr_t>(memory.data()) % kLine / sizeof(float);
     last_offsets_.fill(-1);
     for (int line = 0; line < k.length; ++line) {
-      if (layout.number[line] > 0) std::fill_n(buffer(layout.number[line]), layout.floats, k.program[line].number);
+      if (layout.number[line] > 0)
+        std::fill_n(buffer(layout.number[line]), layout.floats, k.program[line].number);
     }
   }
 
@@ -170,7 +172,8 @@ class Interpreter {
       const Pointwise::Operand& output = k_.outputs[index];
       if (!output.reduced) continue;
       float* totals = buffer(output.slot);
-      for (int row = rows; row < first.rows; ++row) accumulate(totals, totals + row * first.columns, first.columns);
+      for (int row = rows; row < first.rows; ++row)
+        accumulate(totals, totals + row * first.columns, first.columns);
       for (int row = 0; k_.reduces(kColumns) && row < rows; ++row)
         totals[row] = fold(totals + row * first.columns, first.columns);
       const int count = k_.reduces(kColumns) ? rows : rows * first.columns;
@@ -178,7 +181,8 @@ class Interpreter {
       if (groups == 1) {
         write_run(output.data, output.dtype, offset, count, totals);
       } else {
-        write_run(k_.partials, DType::fp32, (index * groups + group) * k_.kept_elements() + offset, count, totals);
+        write_run(k_.partials, DType::fp32, (index * groups + group) * k_.kept_elements() + offset, count,
+                  totals);
       }
     }
   }
@@ -253,7 +257,8 @@ class Interpreter {
 
   void accumulate(float* totals, const float* values, int count) const {
     if (k_.takes_maximum) {
-      std::transform(totals, totals + count, values, totals, [](float a, float b) { return kernels::larger(a, b); });
+      std::transform(totals, totals + count, values, totals,
+                     [](float a, float b) { return kernels::larger(a, b); });
     } else {
       std::transform(totals, totals + count, values, totals, std::plus());
     }

@@ -1,4 +1,5 @@
-// A step being compiled: its tensors, the ops that a trace records, and the launches that those are lowered to.
+// A step being compiled: its tensors, the ops that a trace records, and the launches that those are lowered
+// to.
 #pragma once
 
 #include <algorithm>

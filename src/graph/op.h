@@ -89,7 +89,9 @@ class OpNode {
       return 0;
     }
 
-    bool has_gradient() const override { return requires { &Op::gradient; }; }
+    bool has_gradient() const override {
+      return requires { &Op::gradient; };
+    }
 
     Tensors differentiable() const override {
       if constexpr (requires { op.differentiable(); }) return op.differentiable();

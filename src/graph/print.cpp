@@ -29,7 +29,8 @@ class Printer {
     for (const Tensor tensor : tensors) {
       const auto [name, is_new] = names_.try_emplace(tensor.id(), fmt::format("%{}", tensor.id()));
       items.push_back(name->second);
-      if (is_new) items.back() += fmt::format(":{}[{}]", name_of(tensor.dtype()), fmt::join(tensor.shape(), ","));
+      if (is_new)
+        items.back() += fmt::format(":{}[{}]", name_of(tensor.dtype()), fmt::join(tensor.shape(), ","));
     }
     return fmt::format("{}", fmt::join(items, ", "));
   }

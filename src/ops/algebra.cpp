@@ -86,7 +86,8 @@ struct Reduced {
 
 Tensor scaled_sum(const char* name, Tensor x, const std::vector<int>& axes, bool keep, bool average) {
   const Reduced y(name, x, axes, keep);
-  const double share = static_cast<double>(elements(y.kept.shape())) / static_cast<double>(elements(x.shape()));
+  const double share =
+      static_cast<double>(elements(y.kept.shape())) / static_cast<double>(elements(x.shape()));
   Formula formula;
   Term value = formula.load(x);
   if (average) value = formula.apply(Code::multiply, value, static_cast<float>(share));
@@ -185,13 +186,18 @@ Tensor kernels::apply_own(const kernels::OwnFunctor& functor, Tensor x) {
 
 Tensor cast(Tensor x, DType dtype) {
   if (x && x.dtype() == dtype) return x;
-  const Tensor y = unary("cast", x, [&](Formula& formula, Term value) { return formula.round(value, dtype); }, dtype);
+  const Tensor y = unary(
+      "cast", x, [&](Formula& formula, Term value) { return formula.round(value, dtype); }, dtype);
   check_floating("cast", y);
   return y;
 }
 
-Tensor sum(Tensor x, const std::vector<int>& axes, bool keep) { return scaled_sum("sum", x, axes, keep, false); }
-Tensor mean(Tensor x, const std::vector<int>& axes, bool keep) { return scaled_sum("mean", x, axes, keep, true); }
+Tensor sum(Tensor x, const std::vector<int>& axes, bool keep) {
+  return scaled_sum("sum", x, axes, keep, false);
+}
+Tensor mean(Tensor x, const std::vector<int>& axes, bool keep) {
+  return scaled_sum("mean", x, axes, keep, true);
+}
 
 Tensor max(Tensor x, const std::vector<int>& axes, bool keep) {
   const Reduced y("max", x, axes, keep);

@@ -25,7 +25,8 @@ Gradients::Gradients(std::span<const Seed> seeds, std::span<const Tensor> source
   for (const OpNode& op : graph.ops()) last_first.push_front(&op);
   for (const Seed& seed : seeds) add(seed.result, seed.gradient);
   for (const OpNode* op : last_first) {
-    if (std::ranges::all_of(op->outputs(), [&](Tensor output) { return terms_[output.id()].empty(); })) continue;
+    if (std::ranges::all_of(op->outputs(), [&](Tensor output) { return terms_[output.id()].empty(); }))
+      continue;
     graph.set_layer(op->layer());
     graph.check(op->has_gradient(), "{} has no gradient", op->name());
     op->gradient(*this);

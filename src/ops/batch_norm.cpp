@@ -9,8 +9,8 @@ void check_vectors(const char* op, Tensor x, std::initializer_list<Tensor> vecto
   check_floating(op, x);
   x.graph().check(x.shape().size() >= 2, "{} takes [batch, ..., channels], not {}", op, to_string(x.shape()));
   for (const Tensor vector : vectors) {
-    x.graph().check(vector && type_of(vector) == per_channel(x), "{} of {} needs fp32 vectors of {} values", op,
-                    to_string(x.shape()), x.channels());
+    x.graph().check(vector && type_of(vector) == per_channel(x), "{} of {} needs fp32 vectors of {} values",
+                    op, to_string(x.shape()), x.channels());
   }
 }
 
@@ -32,7 +32,8 @@ Call<kernels::BatchNormCoefficients> measure_batch(Tensor x, const kernels::Batc
       .reads(&ChannelMoments::x, x)
       .writes(&ChannelMoments::pivot, pivot)
       .writes(&ChannelMoments::partials, partials);
-  if (graph.options().sync_bn_ranks == 0) return emit(graph, kernel).reads(&K::partials, partials).reads(&K::pivot, pivot);
+  if (graph.options().sync_bn_ranks == 0)
+    return emit(graph, kernel).reads(&K::partials, partials).reads(&K::pivot, pivot);
 
   const Tensor moments = emit(graph, RawMoments{.matrix = kernel.matrix})
                              .reads(&RawMoments::partials, partials)
@@ -121,7 +122,9 @@ void ChannelAffine::gradient(Gradients& gradients) const {
 ChannelSums ChannelSums::of(const Affine& affine, std::pair<Tensor, Tensor> terms) {
   const auto [dy, dy2] = terms;
   ChannelSums sums{.dy = dy, .dy2 = dy2, .g = dy2 ? like(dy) : Tensor(), .partials = partials_for(dy)};
-  if (affine.is_norm()) std::tie(sums.x, sums.mean, sums.scale, sums.shift) = std::tie(affine.x, affine.mean, affine.scale, affine.shift);
+  if (affine.is_norm())
+    std::tie(sums.x, sums.mean, sums.scale, sums.shift) =
+        std::tie(affine.x, affine.mean, affine.scale, affine.shift);
   return sums;
 }
 
@@ -140,7 +143,9 @@ void ChannelSums::lower() const {
         .writes(&K::partials2, partials2);
   } else {
     using K = kernels::ChannelGradientSums;
-    connect(K{.matrix = matrix_of(dy), .activation = activation}).reads(&K::scale, scale).reads(&K::shift, shift);
+    connect(K{.matrix = matrix_of(dy), .activation = activation})
+        .reads(&K::scale, scale)
+        .reads(&K::shift, shift);
   }
 }
 

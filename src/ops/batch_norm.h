@@ -14,7 +14,9 @@ inline kernels::ChannelMatrix matrix_of(Tensor x) {
 }
 
 /// A tensor for the partial sums of a pass over `x`.
-inline Tensor partials_for(Tensor x) { return x.graph().temporary({DType::fp32, {matrix_of(x).partial_count()}}); }
+inline Tensor partials_for(Tensor x) {
+  return x.graph().temporary({DType::fp32, {matrix_of(x).partial_count()}});
+}
 
 /// x * scale + shift, and what the gradient needs to know of where those came from. A bias has no scale.
 struct Affine {
@@ -40,8 +42,12 @@ struct NormStatistics {
   Tensor running_mean, running_var;  ///< Left out when it measures the batch.
   Tensor unbiased_var;
 
-  Tensors inputs() const { return {norm.count > 0 ? norm.x : Tensor(), norm.gamma, norm.beta, running_mean, running_var}; }
-  Tensors outputs() const { return {norm.scale, norm.shift, norm.mean, norm.inverse_deviation, unbiased_var}; }
+  Tensors inputs() const {
+    return {norm.count > 0 ? norm.x : Tensor(), norm.gamma, norm.beta, running_mean, running_var};
+  }
+  Tensors outputs() const {
+    return {norm.scale, norm.shift, norm.mean, norm.inverse_deviation, unbiased_var};
+  }
   void lower() const;
 };
 

@@ -7,7 +7,8 @@ using kernels::Code;
 namespace {
 
 // The gradients of the inputs that are `wanted`, each to a tensor of the input's type.
-Chain gradient_chain(const Chain& forward, Tensor dy, Tensor stored, const std::function<bool(Tensor)>& wanted) {
+Chain gradient_chain(const Chain& forward, Tensor dy, Tensor stored,
+                     const std::function<bool(Tensor)>& wanted) {
   Formula formula = forward.formula;
   const std::vector<std::optional<Term>> found = formula.differentiate(forward.values[0], dy, stored);
   std::vector<Term> values;
@@ -50,7 +51,8 @@ Tensor finish_sum(Tensor partial, Tensor input) {
 
 }  // namespace
 
-Chain::Chain(std::string name, Shape extents, const Formula& whole, const std::vector<Term>& terms, Tensors tensors)
+Chain::Chain(std::string name, Shape extents, const Formula& whole, const std::vector<Term>& terms,
+             Tensors tensors)
     : label(std::move(name)),
       space(std::move(extents)),
       values(formula.include(whole, terms)),
@@ -106,7 +108,8 @@ void Chain::gradient(Gradients& gradients) const {
     }
   }
   if (!computed.empty()) record(Chain(whole.label, space, whole.formula, computed, written));
-  for (size_t i = 0; i < terms.size(); ++i) gradients.add(whole.results[i], finish_sum(terms[i], whole.results[i]));
+  for (size_t i = 0; i < terms.size(); ++i)
+    gradients.add(whole.results[i], finish_sum(terms[i], whole.results[i]));
 }
 
 std::optional<Activation> Chain::as_activation() const {
@@ -118,7 +121,8 @@ std::optional<Activation> Chain::as_activation() const {
 
 Tensor Chain::added_to(Tensor x) const {
   const Tensors& both = formula.inputs();
-  if (formula.statements().size() != 3 || formula.statements()[2].code != Code::add || both.size() != 2) return {};
+  if (formula.statements().size() != 3 || formula.statements()[2].code != Code::add || both.size() != 2)
+    return {};
   const Tensor other = both[0] == x ? both[1] : both[0];
   return type_of(other) == type_of(x) && type_of(results[0]) == type_of(x) ? other : Tensor();
 }

@@ -10,13 +10,14 @@ namespace kiln::ops {
 /// over the axes that it lacks, which must be the same for all such results.
 struct Chain {
   /// Keeps only as much of `whole` as the values need.
-  Chain(std::string name, Shape extents, const Formula& whole, const std::vector<Term>& terms, Tensors tensors);
+  Chain(std::string name, Shape extents, const Formula& whole, const std::vector<Term>& terms,
+        Tensors tensors);
 
   std::string label;
   Shape space;
   Formula formula;
   std::vector<Term> values;
-  Tensors results;  ///< One for each value. Only the chains of a gradient have several.
+  Tensors results;             ///< One for each value. Only the chains of a gradient have several.
   bool takes_maximum = false;  ///< In place of sums.
 
   std::string name() const { return label; }

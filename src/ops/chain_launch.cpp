@@ -6,14 +6,15 @@
 namespace kiln::ops {
 namespace {
 
-using kernels::Statement;
 using kernels::Pointwise;
+using kernels::Statement;
 
 // Joins the adjacent axes that every operand either spans or lacks alike, so that most chains have one.
 bool lay_out_axes(const Chain& chain, Pointwise& kernel) {
   std::vector<std::pair<Pointwise::Operand*, Tensor>> operands;
   for (const Tensor input : chain.inputs()) operands.emplace_back(&kernel.inputs[operands.size()], input);
-  for (size_t i = 0; i < chain.results.size(); ++i) operands.emplace_back(&kernel.outputs[i], chain.results[i]);
+  for (size_t i = 0; i < chain.results.size(); ++i)
+    operands.emplace_back(&kernel.outputs[i], chain.results[i]);
   for (const auto& [operand, tensor] : operands) operand->dtype = tensor.dtype();
 
   std::ranges::fill(kernel.extents, 1);
@@ -23,7 +24,8 @@ bool lay_out_axes(const Chain& chain, Pointwise& kernel) {
   for (size_t axis = chain.space.size(); axis-- > 0;) {
     if (chain.space[axis] == 1) continue;
     std::vector<bool> lacked(operands.size());
-    for (size_t i = 0; i < lacked.size(); ++i) lacked[i] = (chain.missing_axes(operands[i].second) >> axis & 1) != 0;
+    for (size_t i = 0; i < lacked.size(); ++i)
+      lacked[i] = (chain.missing_axes(operands[i].second) >> axis & 1) != 0;
     const bool is_new = lacked != lacked_before;
     if (is_new && --place < 0) return false;
     const auto extent = static_cast<uint32_t>(chain.space[axis]);
@@ -66,7 +68,8 @@ size_t place_of(const Pointwise& kernel, const Field& field) {
 
 std::optional<Pointwise> Chain::kernel() const {
   if (std::max(formula.inputs().size(), results.size()) > Pointwise::kMaxOperands) return std::nullopt;
-  Pointwise made{.takes_maximum = takes_maximum, .output_count = static_cast<int>(results.size()), .own = formula.own()};
+  Pointwise made{
+      .takes_maximum = takes_maximum, .output_count = static_cast<int>(results.size()), .own = formula.own()};
   std::vector<Statement> program = formula.statements();
   for (size_t i = 0; i < results.size(); ++i) {
     uint16_t line = values[i].line;
@@ -92,16 +95,20 @@ void Chain::lower() const {
   const bool changes_nothing = std::ranges::all_of(formula.statements(), [](const Statement& line) {
     return line.code == kernels::Code::load || line.code == kernels::Code::detach;
   });
-  if (changes_nothing && results.size() == 1 && !is_reduced(results[0]) && type_of(results[0]) == type_of(sources[0]))
+  if (changes_nothing && results.size() == 1 && !is_reduced(results[0]) &&
+      type_of(results[0]) == type_of(sources[0]))
     return lower_as_view(results[0], sources[0]);
 
   const std::optional<Pointwise> made = kernel();
-  if (!made) fail("{}: {} broadcasts along more than {} groups of axes", graph.layer(), label, Pointwise::kAxes);
+  if (!made)
+    fail("{}: {} broadcasts along more than {} groups of axes", graph.layer(), label, Pointwise::kAxes);
   const Pointwise& k = *made;
   const auto call = emit(graph, k);
   std::vector<LaunchNode::Operand>& operands = call.node().operands;
-  for (size_t i = 0; i < sources.size(); ++i) operands.push_back({place_of(k, k.inputs[i].data), sources[i], Access::read});
-  for (size_t i = 0; i < results.size(); ++i) operands.push_back({place_of(k, k.outputs[i].data), results[i], Access::write});
+  for (size_t i = 0; i < sources.size(); ++i)
+    operands.push_back({place_of(k, k.inputs[i].data), sources[i], Access::read});
+  for (size_t i = 0; i < results.size(); ++i)
+    operands.push_back({place_of(k, k.outputs[i].data), results[i], Access::write});
 
   // Every input has been read by the time that the last value is stored.
   const size_t last = k.program[k.length - 1].output;

@@ -20,7 +20,8 @@ Tensor conv2d(Tensor x, Tensor filter, ConvGeometry geometry) {
 void ops::Conv::gradient(Gradients& gradients) const {
   const Tensor dy = gradients.of(y);
   // The filter first: its bucket can then leave sooner, and x may die in time for dx to take its place.
-  if (gradients.wanted(filter)) gradients.add(filter, record(ConvGradient{x, {}, dy, like(filter), shape}).result);
+  if (gradients.wanted(filter))
+    gradients.add(filter, record(ConvGradient{x, {}, dy, like(filter), shape}).result);
   if (gradients.wanted(x)) gradients.add(x, record(ConvGradient{{}, filter, dy, like(x), shape}).result);
 }
 
@@ -32,7 +33,8 @@ void ops::Conv::lower() const {
 }
 
 void ops::ConvGradient::lower() const {
-  emit(dy.graph(), Convolution{.pass = x ? ConvPass::filter_gradient : ConvPass::data_gradient, .shape = shape})
+  emit(dy.graph(),
+       Convolution{.pass = x ? ConvPass::filter_gradient : ConvPass::data_gradient, .shape = shape})
       .reads(&Convolution::x, x)
       .reads(&Convolution::filter, filter)
       .reads(&Convolution::y, dy)

@@ -22,13 +22,19 @@ Tensor counting_views(Tensor images, Tensor methods) {
     const CountingViews kernel{.dtype = images.dtype(),
                                .batch = images.shape()[0],
                                .height = static_cast<int>(y.shape()[1]),
-.width = static_cast<int>(y.shape()[2]),
+                               .width = static_cast<int>(y.shape()[2]),
                                .channels = images.channels(),
                                .y_channels = y.channels()};
-    emit(y.graph(), kernel).reads(&CountingViews::images, images).reads(&CountingViews::methods, methods).writes(&CountingViews::y, y);
+    emit(y.graph(), kernel)
+        .reads(&CountingViews::images, images)
+        .reads(&CountingViews::methods, methods)
+        .writes(&CountingViews::y, y);
   };
-  const Tensor y = images.graph().temporary({images.dtype(), {kViews * shape[0], shape[1] / 2, shape[2] / 2, shape[3]}});
-  return record(ops::Pixels{CountingViews::kName, {images, methods}, y, std::numeric_limits<int>::max(), emit_launch}).y;
+  const Tensor y =
+      images.graph().temporary({images.dtype(), {kViews * shape[0], shape[1] / 2, shape[2] / 2, shape[3]}});
+  return record(ops::Pixels{
+                    CountingViews::kName, {images, methods}, y, std::numeric_limits<int>::max(), emit_launch})
+      .y;
 }
 
 CountingTerms counting_loss(Tensor counts, float margin) {
@@ -44,9 +50,9 @@ CountingTerms counting_loss(Tensor counts, float margin) {
   call.reads(&CountingLoss::counts, counts).updates(&CountingLoss::ticket, counts.graph().ticket());
   const Tensor loss = call.writes(&CountingLoss::loss, {DType::fp32, {}});
   Tensors parts;
-  for (const auto scalar : {&CountingLoss::matching, &CountingLoss::hinge, &CountingLoss::reduced_mean,
-                            &CountingLoss::tile_mean, &CountingLoss::distance_dy_tx,
-                            &CountingLoss::distance_dx_ty, &CountingLoss::distance_dx_dy}) {
+  for (const auto scalar :
+       {&CountingLoss::matching, &CountingLoss::hinge, &CountingLoss::reduced_mean, &CountingLoss::tile_mean,
+        &CountingLoss::distance_dy_tx, &CountingLoss::distance_dx_ty, &CountingLoss::distance_dx_dy}) {
     parts.push_back(call.writes(scalar, {DType::fp32, {}}));
   }
   call.writes(&CountingLoss::sums, records<kernels::PairSums>(kernel.pairs));

@@ -41,7 +41,8 @@ ClassScores cross_entropy(Tensor logits, Tensor targets, float smoothing) {
   for (const auto scalar : {&CrossEntropy::loss, &CrossEntropy::top1, &CrossEntropy::top5})
     call.writes(scalar, {DType::fp32, {}});
   call.writes(&CrossEntropy::rows, records<kernels::RowScore>(batch));
-  record(ops::Loss::of(call, logits, call[&CrossEntropy::loss], &CrossEntropy::d_loss, &CrossEntropy::d_logits));
+  record(
+      ops::Loss::of(call, logits, call[&CrossEntropy::loss], &CrossEntropy::d_loss, &CrossEntropy::d_logits));
   return {call[&CrossEntropy::loss], call[&CrossEntropy::top1], call[&CrossEntropy::top5]};
 }
 

@@ -24,7 +24,8 @@ struct CustomOp {
       call.node().operands.push_back({field, operands[i], Access::read});
     }
     call->result = {nullptr, elements(y.shape()), y.dtype()};
-    call.node().operands.push_back({offsetof(CustomKernel, result) + offsetof(Output, data), y, Access::write});
+    call.node().operands.push_back(
+        {offsetof(CustomKernel, result) + offsetof(Output, data), y, Access::write});
   }
 };
 
@@ -35,14 +36,16 @@ struct CustomOpWithGradient : CustomOp {
   // A source that the kernel does not read counts too, or a fusion could take it out of the gradient's way.
   Tensors inputs() const {
     Tensors all = operands;
-    std::ranges::copy_if(sources, std::back_inserter(all), [&](Tensor source) { return std::ranges::count(operands, source) == 0; });
+    std::ranges::copy_if(sources, std::back_inserter(all),
+                         [&](Tensor source) { return std::ranges::count(operands, source) == 0; });
     return all;
   }
 
   void gradient(Gradients& gradients) const {
     const Tensors terms = rule(gradients.of(y));
-    y.graph().check(terms.size() == sources.size(), "the gradient rule of {} returned {} tensors for {} inputs",
-                    name(), terms.size(), sources.size());
+    y.graph().check(terms.size() == sources.size(),
+                    "the gradient rule of {} returned {} tensors for {} inputs", name(), terms.size(),
+                    sources.size());
     for (size_t i = 0; i < sources.size(); ++i) {
       if (terms[i]) gradients.add(sources[i], terms[i]);
     }

@@ -15,7 +15,8 @@ struct MixExpertsOp {
   template <class K>
   K kernel() const {
     const Shape& shape = y.shape();
-    return {.shape = {x.dtype(), shape[0], static_cast<int>(shape[1] * shape[2]), shares.channels(), y.channels()}};
+    return {.shape = {x.dtype(), shape[0], static_cast<int>(shape[1] * shape[2]), shares.channels(),
+                      y.channels()}};
   }
 
   void gradient(Gradients& gradients) const {

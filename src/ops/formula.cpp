@@ -24,9 +24,12 @@ bool has_derivative_at_result(Activation activation) {
 
 std::string name_of(const Statement& line, const kernels::OwnFunctor& own) {
   constexpr const char* kNames[] = {
-      "load", "copy", "round", "add", "subtract", "multiply", "divide",        "maximum",     "minimum",
-      "pow",  "exp",  "log",   "sqrt", "rsqrt",   "abs",      "",              "",            "stop_gradient",
-      "clamp_below", "clamp_above", "above", "at_least", "gate", "_gradient", "_gradient_at_result", "_gradient"};
+      "load",     "copy",     "round",         "add",         "subtract",
+      "multiply", "divide",   "maximum",       "minimum",     "pow",
+      "exp",      "log",      "sqrt",          "rsqrt",       "abs",
+      "",         "",         "stop_gradient", "clamp_below", "clamp_above",
+      "above",    "at_least", "gate",          "_gradient",   "_gradient_at_result",
+      "_gradient"};
   static_assert(std::size(kNames) == static_cast<size_t>(Code::own_gradient) + 1);
   const std::string name = kNames[static_cast<int>(line.code)];
   if (line.code == Code::own || line.code == Code::own_gradient) return own.name + name;
@@ -61,7 +64,8 @@ Term Formula::apply(Code code, Term a, Term b) {
 }
 
 Term Formula::apply(Activation activation, Term x) {
-  return append({.code = Code::activate, .which = activation.index, .a = x.line, .number = activation.parameter});
+  return append(
+      {.code = Code::activate, .which = activation.index, .a = x.line, .number = activation.parameter});
 }
 
 Term Formula::apply(const kernels::OwnFunctor& functor, Term x) {
@@ -193,14 +197,17 @@ std::string to_string(const Formula& formula, const std::vector<Term>& results) 
   }
   std::vector<std::string> texts;
   std::vector<std::string> parts;
-  const auto text_of = [&](Term term) { return term.is_number() ? fmt::format("{:g}", term.number) : texts[term.line]; };
+  const auto text_of = [&](Term term) {
+    return term.is_number() ? fmt::format("{:g}", term.number) : texts[term.line];
+  };
   for (const Statement& line : formula.statements()) {
     if (line.code == Code::load) {
       texts.push_back(fmt::format("#{}", line.which));
       continue;
     }
     const std::string second = takes_two(line.code) ? ", " + text_of(operand(line, line.b)) : "";
-    std::string text = fmt::format("{}({}{})", name_of(line, formula.own()), text_of(operand(line, line.a)), second);
+    std::string text =
+        fmt::format("{}({}{})", name_of(line, formula.own()), text_of(operand(line, line.a)), second);
     if (uses[texts.size()] > 1) {  // Written out each time, it could double the text at every line.
       parts.push_back(fmt::format("t{} = {}", parts.size(), text));
       text = fmt::format("t{}", parts.size() - 1);

@@ -70,8 +70,12 @@ Tensor normalize(Tensor images, const Normalization& normalization, Tensor mixes
     call.reads(&NormalizeImages::colors, colors).writes(&NormalizeImages::y, y);
   };
   const Tensor y = graph.temporary({kernel.dtype, shape});
-  return record(ops::Pixels{NormalizeImages::kName, {images, mixes, colors, by_position}, y,
-                            NormalizeImages::kMaxChannels, emit_launches}).y;
+  return record(ops::Pixels{NormalizeImages::kName,
+                            {images, mixes, colors, by_position},
+                            y,
+                            NormalizeImages::kMaxChannels,
+                            emit_launches})
+      .y;
 }
 
 }  // namespace

@@ -11,13 +11,15 @@ using kernels::Fill;
 namespace {
 
 Convert conversion(Tensor destination, Tensor source, float factor) {
-  return {.from = source.dtype(), .to = destination.dtype(), .count = elements(source.shape()), .factor = factor};
+  return {
+      .from = source.dtype(), .to = destination.dtype(), .count = elements(source.shape()), .factor = factor};
 }
 
 }  // namespace
 
 void record_copy(Tensor destination, Tensor source) {
-  record_launch(Draft(conversion(destination, source, 1)).reads(&Convert::x, source).writes(&Convert::y, destination));
+  record_launch(
+      Draft(conversion(destination, source, 1)).reads(&Convert::x, source).writes(&Convert::y, destination));
 }
 
 LaunchNode& copy_into(Tensor destination, Tensor source, float factor) {

@@ -100,7 +100,8 @@ Tensor focal_loss(Tensor logits, Tensor points, Tensor ignored) {
   const FocalLoss kernel{.dtype = logits.dtype(),
                          .grid = grid_of(logits, points),
                          .regions = count_in(ignored, sizeof(IgnoredRegion), logits, "IgnoredRegions")};
-  return record(FocalLossOp{kernel, logits, points, ignored, scalar(logits.graph()), scalar(logits.graph())}).loss;
+  return record(FocalLossOp{kernel, logits, points, ignored, scalar(logits.graph()), scalar(logits.graph())})
+      .loss;
 }
 
 PointScores point_losses(Tensor embeddings, Tensor offsets, Tensor points) {
@@ -117,7 +118,8 @@ PointScores point_losses(Tensor embeddings, Tensor offsets, Tensor points) {
             index / grid.instances / grid.types, point.row, point.column, grid.height, grid.width);
   });
 
-  const Tensor slopes = graph.temporary(records<kernels::PointSlopes>(int64_t{grid.batch} * grid.instances * grid.types));
+  const Tensor slopes =
+      graph.temporary(records<kernels::PointSlopes>(int64_t{grid.batch} * grid.instances * grid.types));
   const PointScores scores{scalar(graph), scalar(graph), scalar(graph)};
   return record(PointLossesOp{grid, embeddings, offsets, points, scores, slopes, scalar(graph)}).scores;
 }

@@ -16,7 +16,9 @@ struct LinearOp {
   int64_t batch() const { return y.shape()[0]; }
   int64_t out() const { return y.shape()[1]; }
   int64_t in() const { return elements(x.shape()) / batch(); }
-  MatMul kernel() const { return {.dtype = x.dtype(), .m = batch(), .n = out(), .k = in(), .transpose_b = true}; }
+  MatMul kernel() const {
+    return {.dtype = x.dtype(), .m = batch(), .n = out(), .k = in(), .transpose_b = true};
+  }
   double flops() const { return kernel().flops(); }
 
   void gradient(Gradients& gradients) const {
@@ -31,7 +33,9 @@ struct LinearOp {
     multiply(x, weight, {.dtype = x.dtype(), .m = batch(), .n = in(), .k = out()});
   }
 
-  void lower() const { emit(x.graph(), kernel()).reads(&MatMul::a, x).reads(&MatMul::b, weight).writes(&MatMul::c, y); }
+  void lower() const {
+    emit(x.graph(), kernel()).reads(&MatMul::a, x).reads(&MatMul::b, weight).writes(&MatMul::c, y);
+  }
 };
 
 }  // namespace

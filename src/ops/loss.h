@@ -14,7 +14,8 @@ struct Loss : OneLaunch {
   Tensor repeats = {}, d_loss = {}, d_input = {};
 
   template <class K>
-  static Loss of(const Call<K>& draft, Tensor input, Tensor loss, const float* K::*d_loss, void* K::*d_input) {
+  static Loss of(const Call<K>& draft, Tensor input, Tensor loss, const float* K::*d_loss,
+                 void* K::*d_input) {
     return {{draft.node()}, input, loss, {}, draft.field_of(d_loss), draft.field_of(d_input)};
   }
 

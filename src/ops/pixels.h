@@ -6,8 +6,8 @@
 
 namespace kiln::ops {
 
-/// An op that makes a model's input. It has no gradient, and fills with zeros whatever channels `y` has beyond
-/// the image's own, up to `max_channels`.
+/// An op that makes a model's input. It has no gradient, and fills with zeros whatever channels `y` has
+/// beyond the image's own, up to `max_channels`.
 struct Pixels {
   std::string label;
   Tensors sources;

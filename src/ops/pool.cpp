@@ -47,7 +47,9 @@ struct AveragePoolOp {
   std::string attributes() const { return describe(shape); }
   Tensors inputs() const { return {x}; }
   Tensors outputs() const { return {y}; }
-  void gradient(Gradients& gradients) const { gradients.add(x, pool_gradient(shape, x, gradients.of(y), {})); }
+  void gradient(Gradients& gradients) const {
+    gradients.add(x, pool_gradient(shape, x, gradients.of(y), {}));
+  }
 
   void lower() const {
     using K = kernels::AveragePool;
@@ -92,7 +94,8 @@ Tensor sum_pool(Tensor x, int size) {
   using K = kernels::AveragePool;
   const PoolShape shape = pool_shape("sum_pool", x, {.size = size});
   const Tensor y = x.graph().temporary({x.dtype(), output_of(shape)});
-  record_launch(Draft(K{.shape = shape, .factor = static_cast<float>(size * size)}).reads(&K::x, x).writes(&K::y, y));
+  record_launch(
+      Draft(K{.shape = shape, .factor = static_cast<float>(size * size)}).reads(&K::x, x).writes(&K::y, y));
   return y;
 }
 

@@ -81,7 +81,9 @@ Tensor upsample_nearest(Tensor x, int factor) {
   return record(ops::Upsample{x, x.graph().temporary({x.dtype(), shape}), factor}).y;
 }
 
-void ops::Upsample::gradient(Gradients& gradients) const { gradients.add(x, sum_pool(gradients.of(y), factor)); }
+void ops::Upsample::gradient(Gradients& gradients) const {
+  gradients.add(x, sum_pool(gradients.of(y), factor));
+}
 
 Call<kernels::Upsample> ops::Upsample::launch() const {
   using K = kernels::Upsample;

@@ -16,7 +16,8 @@ struct ResponseNormOp {
   void gradient(Gradients& gradients) const {
     using K = kernels::ResponseNormGradient;
     const Tensor dx = like(x);
-    record_launch(Draft(K{.window = window}).reads(&K::x, x).reads(&K::dy, gradients.of(y)).writes(&K::dx, dx));
+    record_launch(
+        Draft(K{.window = window}).reads(&K::x, x).reads(&K::dy, gradients.of(y)).writes(&K::dx, dx));
     gradients.add(x, dx);
   }
 

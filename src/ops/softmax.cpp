@@ -20,7 +20,8 @@ struct SoftmaxOp {
   void gradient(Gradients& gradients) const {
     using K = kernels::SoftmaxGradient;
     const Tensor dx = like(x);
-    record_launch(Draft(K{.shape = shape()}).reads(&K::y, y).reads(&K::dy, gradients.of(y)).writes(&K::dx, dx));
+    record_launch(
+        Draft(K{.shape = shape()}).reads(&K::y, y).reads(&K::dy, gradients.of(y)).writes(&K::dx, dx));
     gradients.add(x, dx);
   }
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "graph/call.h"
-#include "passes/passes.h"
 #include "kernels/library.h"
+#include "passes/passes.h"
 
 namespace kiln {
 namespace {
@@ -56,7 +56,8 @@ std::vector<Block> find_blocks(Graph& graph, bool overwrite) {
         const Tensor input =
             std::ranges::find(node.operands, *result.may_overwrite, &LaunchNode::Operand::field)->tensor;
         // Through another operand, the kernel might read an element that it has written over.
-        if (std::ranges::count(node.operands, input, &LaunchNode::Operand::tensor) == 1) index = block_of[input.id()];
+        if (std::ranges::count(node.operands, input, &LaunchNode::Operand::tensor) == 1)
+          index = block_of[input.id()];
       }
       if (index < 0 || blocks[index].last_use != time) {
         index = static_cast<int>(blocks.size());

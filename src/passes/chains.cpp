@@ -11,9 +11,11 @@ namespace {
 // `chain`, computing its input `link` for itself, if nothing else needs that and one kernel can do it all.
 std::optional<ops::Chain> joined(const ops::Chain& chain, Tensor link, bool will_differentiate) {
   const auto* first = producer<ops::Chain>(link);
-  if (first == nullptr || first->results.size() > 1 || first->is_reduced(link) || !has_one_use(link)) return std::nullopt;
+  if (first == nullptr || first->results.size() > 1 || first->is_reduced(link) || !has_one_use(link))
+    return std::nullopt;
   const kernels::OwnFunctor& own = first->formula.own();
-  if (own.name != nullptr && chain.formula.own().name != nullptr && own != chain.formula.own()) return std::nullopt;
+  if (own.name != nullptr && chain.formula.own().name != nullptr && own != chain.formula.own())
+    return std::nullopt;
   if (elements(chain.space) > std::numeric_limits<int32_t>::max()) return std::nullopt;
 
   Formula formula;

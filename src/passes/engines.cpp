@@ -1,5 +1,5 @@
-// Arranges a graph's convolutions for the GPU's libraries. An engine takes over some of the launches of a batch
-// norm and leaves it the others, so these patterns match launches and not ops.
+// Arranges a graph's convolutions for the GPU's libraries. An engine takes over some of the launches of a
+// batch norm and leaves it the others, so these patterns match launches and not ops.
 #include "graph/call.h"
 #include "kernels/channel_totals.h"
 #include "kernels/fused_convolution.h"
@@ -49,7 +49,8 @@ Call<Coefficients> norm_of(Tensor scale) { return Call<Coefficients>(*writer_of(
 
 // Turns a Convolution into a FusedConvolution with the same operands, for the caller to add the others.
 Call<Fused> fuse_convolution(LaunchNode& node, const ConvProblem& problem) {
-  LaunchNode before = std::exchange(node, {.call = KernelCall(Fused{.problem = problem}), .layer = node.layer});
+  LaunchNode before =
+      std::exchange(node, {.call = KernelCall(Fused{.problem = problem}), .layer = node.layer});
   const Call<Convolution> plain(before);
   return Call<Fused>(node)
       .reads(&Fused::x, plain[&Convolution::x])
@@ -76,7 +77,8 @@ std::optional<Prologue> prologue_of(Call<Convolution> conv) {
   const Tensor x = conv[&Convolution::x];
   Graph& graph = x.graph();
   const auto producer = writer_of(x);
-  const auto affine = producer != graph.launches().end() ? Call<ChannelAffine>::match(*producer) : std::nullopt;
+  const auto affine =
+      producer != graph.launches().end() ? Call<ChannelAffine>::match(*producer) : std::nullopt;
   if (!affine || graph.value(x).home || !is_relu((*affine)->activation)) return std::nullopt;
   if (!(*affine)[&ChannelAffine::scale] || (*affine)[&ChannelAffine::residual]) return std::nullopt;
   if ((*affine)->matrix.channels != conv->shape.in_channels) return std::nullopt;  // A reshape lies between.

@@ -1,5 +1,5 @@
-// If a loss's own gradient exists before the step starts, as the loss scale does, the forward launch can write
-// the gradient of its input too.
+// If a loss's own gradient exists before the step starts, as the loss scale does, the forward launch can
+// write the gradient of its input too.
 #include "ops/loss.h"
 #include "passes/passes.h"
 #include "passes/pattern.h"

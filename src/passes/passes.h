@@ -37,9 +37,9 @@ void announce_convolutions(Graph& graph);
 /// that: its statistics into the one before, its application into the one after and into that one's filter
 /// gradient, and its backward sums into that one's data gradient.
 void use_fused_engines(Graph& graph);
-/// Drops activations that backward reads, and repeats the launches that wrote them just before it does, to the
-/// same bits. The forward pass ends at `loss`. With `sparingly` it takes only the target's `repeated_share`;
-/// otherwise whatever makes the peak of memory lowest.
+/// Drops activations that backward reads, and repeats the launches that wrote them just before it does, to
+/// the same bits. The forward pass ends at `loss`. With `sparingly` it takes only the target's
+/// `repeated_share`; otherwise whatever makes the peak of memory lowest.
 void recompute_activations(Graph& graph, Tensor loss, bool sparingly);
 /// Moves each filter gradient to the side stream, behind its data gradient. It is bound by arithmetic, and
 /// there runs beside batch norm's backward passes, which are bound by memory.

@@ -6,7 +6,9 @@ namespace {
 void erase_if_unused(Tensor tensor) {
   Graph& graph = tensor.graph();
   const OpNode* node = graph.ops().producer(tensor);
-  const auto is_used = [&](Tensor output) { return graph.is_exposed(output) || !graph.ops().readers(output).empty(); };
+  const auto is_used = [&](Tensor output) {
+    return graph.is_exposed(output) || !graph.ops().readers(output).empty();
+  };
   if (node == nullptr || std::ranges::any_of(node->outputs(), is_used)) return;
   const Tensors inputs = node->inputs();
   graph.ops().erase(*node);

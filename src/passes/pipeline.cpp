@@ -49,23 +49,25 @@ std::vector<Pass> pipeline(const CompileOptions& options, const Goal& goal) {
     recompute_activations(graph, loss, sparingly);
   };
   std::vector<Pass> passes = forward_passes(options, goal);
-  passes.insert(passes.end(), {
-      {"gradients", bool(goal.differentiate), goal.differentiate},
-      {"loss-gradients", fuse, fuse_loss_gradients},
-      {"zero-pixels", fuse, skip_zero_pixels},
-      {"gradient-chains", fuse, [](Graph& graph) { join_chains(graph, false); }},
-      {"lower", true, lower_ops},
-      {"announce", goal.kind != Goal::Kind::check, announce_convolutions},
-      {"fused-engines", fuse && goal.kind == Goal::Kind::training, use_fused_engines},
-      {"recompute", bool(goal.loss), recompute},
-      {"side-stream", options.side_stream, overlap_filter_gradients},
-      {"update", bool(goal.update), goal.update},
-      {"prune", true, prune},
-      {"set-up", fuse && goal.kind == Goal::Kind::inference, extract_setup},
-      {"hoist", true, hoist_urgent},
-      {"poison", options.poison, poison_dead_values},
-      {"arena", true, [reuse = options.reuse_memory](Graph& graph) { place_in_arena(graph, reuse); }},
-  });
+  passes.insert(
+      passes.end(),
+      {
+          {"gradients", bool(goal.differentiate), goal.differentiate},
+          {"loss-gradients", fuse, fuse_loss_gradients},
+          {"zero-pixels", fuse, skip_zero_pixels},
+          {"gradient-chains", fuse, [](Graph& graph) { join_chains(graph, false); }},
+          {"lower", true, lower_ops},
+          {"announce", goal.kind != Goal::Kind::check, announce_convolutions},
+          {"fused-engines", fuse && goal.kind == Goal::Kind::training, use_fused_engines},
+          {"recompute", bool(goal.loss), recompute},
+          {"side-stream", options.side_stream, overlap_filter_gradients},
+          {"update", bool(goal.update), goal.update},
+          {"prune", true, prune},
+          {"set-up", fuse && goal.kind == Goal::Kind::inference, extract_setup},
+          {"hoist", true, hoist_urgent},
+          {"poison", options.poison, poison_dead_values},
+          {"arena", true, [reuse = options.reuse_memory](Graph& graph) { place_in_arena(graph, reuse); }},
+      });
   return passes;
 }
 
@@ -83,7 +85,8 @@ void verify(Graph& graph) {
   for (const OpNode& op : graph.ops()) {
     for (const Tensor input : op.inputs()) {
       require(written[input.id()] || graph.ops().producer(input) == nullptr,
-              "{} {} reads a {} tensor before it is written", op.layer(), op.name(), to_string(input.shape()));
+              "{} {} reads a {} tensor before it is written", op.layer(), op.name(),
+              to_string(input.shape()));
     }
     for (const Tensor output : op.outputs()) written[output.id()] = true;
   }

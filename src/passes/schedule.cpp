@@ -45,7 +45,8 @@ void prune(Graph& graph) {
       node = nodes.erase(node);
       continue;
     }
-    std::erase_if(node->operands, [&](const LaunchNode::Operand& operand) { return operand.optional && !matters(operand); });
+    std::erase_if(node->operands,
+                  [&](const LaunchNode::Operand& operand) { return operand.optional && !matters(operand); });
     for (const LaunchNode::Operand& operand : node->operands) {
       if (operand.access != Access::write) used[operand.tensor.id()] = true;
     }
@@ -78,7 +79,8 @@ void order_streams(Program& program) {
       if (other == instruction.stream) continue;
       std::vector<Instruction::Operand>& theirs = unseen(instruction.stream, other);
       // The libraries share one workspace, so their calls on the compute and side streams take turns.
-      const bool takes_turn = instruction.call.is_library_call() && other != Stream::comm && !theirs.empty() &&
+      const bool takes_turn = instruction.call.is_library_call() && other != Stream::comm &&
+                              !theirs.empty() &&
                               (instruction.stream == Stream::side || other == Stream::side);
       if ((forks && other == Stream::compute) || takes_turn || conflicts(instruction, theirs)) {
         instruction.waits.push_back(other);

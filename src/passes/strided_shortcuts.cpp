@@ -21,7 +21,8 @@ void skip_zero_pixels(Graph& graph) {
     const OpNode* strided = graph.ops().producer(sums.dy2);
     ops::ConvGradient dense = *strided->as<ops::ConvGradient>();
     const kernels::ConvShape whole = std::exchange(dense.shape, over_sampled_pixels(dense.shape));
-    dense.result = sums.dy2 = graph.temporary({whole.dtype, {whole.batch, whole.out_height(), whole.out_width(), whole.in_channels}});
+    dense.result = sums.dy2 = graph.temporary(
+        {whole.dtype, {whole.batch, whole.out_height(), whole.out_width(), whole.in_channels}});
     graph.ops().insert_before(strided);
     graph.ops().insert(OpNode(dense, strided->layer()));
     sums.sampled = {static_cast<unsigned>(whole.stride.height), static_cast<unsigned>(whole.height),

@@ -64,7 +64,9 @@ void AffineTail::lower() const {
   call.reads(&K::x, affine.x).reads(&K::scale, affine.scale).reads(&K::shift, affine.shift);
   call.reads(&K::residual, tail.residual);
   call.reads(&K::residual_scale, shortcut.scale).reads(&K::residual_shift, shortcut.shift);
-  call.writes_over(&K::y, tail.y, &K::x).writes_if_read(&K::mask, mask).writes_if_read(&K::derivatives, derivatives);
+  call.writes_over(&K::y, tail.y, &K::x)
+      .writes_if_read(&K::mask, mask)
+      .writes_if_read(&K::derivatives, derivatives);
 }
 
 void AffineTail::gradient(Gradients& gradients) const {
@@ -72,7 +74,9 @@ void AffineTail::gradient(Gradients& gradients) const {
   std::tie(sums.activation, sums.mask, sums.derivatives) = std::tie(tail.activation, mask, derivatives);
   // Without a stored g, the second pass goes back through the activation for itself.
   if (!sums.g && (mask || derivatives || shortcut.x)) sums.g = like(tail.y);
-  if (shortcut.x) std::tie(sums.x2, sums.mean2, sums.partials2) = std::tuple(shortcut.x, shortcut.mean, partials_for(tail.y));
+  if (shortcut.x)
+    std::tie(sums.x2, sums.mean2, sums.partials2) =
+        std::tuple(shortcut.x, shortcut.mean, partials_for(tail.y));
   record(sums);
   const Tensor g = sums.g ? sums.g : sums.dy;
   const Tensor corrections = affine.finish_sums(g, sums.partials, gradients);
