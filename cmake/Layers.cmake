@@ -30,6 +30,16 @@ function(kiln_unity target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${KILN_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
 
+# kiln_cpu_loops(<target> <pattern>) compiles the files that match as the CPU back end's own loops are.
+function(kiln_cpu_loops target pattern)
+  file(GLOB files CONFIGURE_DEPENDS ${pattern})
+  # The first two let comparisons and fmaf vectorise. They change no result, as -ffast-math would.
+  set_property(SOURCE ${files} APPEND PROPERTY COMPILE_OPTIONS
+               -fno-math-errno -fno-trapping-math $<$<CONFIG:Release>:-O3>)
+  find_package(OpenMP REQUIRED COMPONENTS CXX)
+  target_link_libraries(${target} PRIVATE OpenMP::OpenMP_CXX)
+endfunction()
+
 # kiln_layer(<name> [COLD] [APART] [EXCEPT <files>] [PUBLIC <libraries>] [PRIVATE <libraries>]) makes kiln_<name>
 # from the sources in this folder and below.
 # COLD is for code that sets work up and does none of it, and builds it in half the time.

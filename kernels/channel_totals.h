@@ -95,6 +95,10 @@ struct AffineGradients {
   }
 };
 
+void run(const RawMoments& kernel);
+void run(const BatchNormCoefficients& kernel);
+void run(const AffineGradients& kernel);
+
 void enqueue(const RawMoments& kernel, CudaStream stream);
 void enqueue(const BatchNormCoefficients& kernel, CudaStream stream);
 void enqueue(const AffineGradients& kernel, CudaStream stream);

@@ -166,6 +166,13 @@ struct PairedNormGradient {
   void* dx2;
 };
 
+void run(const ChannelMoments& kernel);
+void run(const ChannelAffine& kernel);
+void run(const ChannelGradientSums& kernel);
+void run(const BatchNormGradient& kernel);
+void run(const ShortcutGradientSums& kernel);
+void run(const PairedNormGradient& kernel);
+
 void enqueue(const ChannelMoments& kernel, CudaStream stream);
 void enqueue(const ChannelAffine& kernel, CudaStream stream);
 void enqueue(const ChannelGradientSums& kernel, CudaStream stream);

@@ -1,5 +1,7 @@
 // A kernel is declared as a plain struct of its arguments: `const` pointers are read, the others written,
-// and a null one is an operand left out. The graph fills the struct in; each back end runs it.
+// and a null one is an operand left out. The graph fills the struct in. Beside it stand its CPU loop,
+// run(kernel), whose results do not depend on the number of threads, and its GPU launcher, enqueue(kernel,
+// stream). Nothing lists the kernels: a program that emits one which a back end lacks fails to link.
 #pragma once
 
 #include <cmath>
@@ -23,8 +25,5 @@ constexpr int vector_width(DType dtype, int channels) {
   while (channels % width != 0) width /= 2;
   return width;
 }
-
-/// The slope of the rectifier that changes nothing.
-inline constexpr float kNoActivation = 1.0F;
 
 }  // namespace kiln::kernels

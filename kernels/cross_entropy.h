@@ -69,6 +69,7 @@ struct CrossEntropy {
   }
 };
 
+void run(const CrossEntropy& kernel);
 void enqueue(const CrossEntropy& kernel, CudaStream stream);
 
 }  // namespace kiln::kernels

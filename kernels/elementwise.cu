@@ -22,31 +22,6 @@ void map(const Op& op, CudaStream stream) {
   launch(map_kernel<Op>, thread_per_item(ceil_div(op.k.count, kRun)), stream, op);
 }
 
-template <class T>
-struct AddActivateOp {
-  AddActivate k;
-
-  template <int Width>
-  __device__ void apply(int64_t offset) const {
-    const auto a = load<T, Width>(k.a, offset);
-    const auto b = load_or<T, Width>(k.b, offset, 0);
-    store_each<T, Width>(k.y, offset, [&](int i) { return activate(a[i] + b[i], k.slope); });
-  }
-};
-
-template <class T>
-struct ActivationGradientOp {
-  ActivationGradient k;
-
-  template <int Width>
-  __device__ void apply(int64_t offset) const {
-    const auto y = load<T, Width>(k.y, offset);
-    const auto dy = load<T, Width>(k.dy, offset);
-    const auto dy2 = load_or<T, Width>(k.dy2, offset, 0);
-    store_each<T, Width>(k.dx, offset, [&](int i) { return leak(dy[i] + dy2[i], y[i] > 0, k.slope); });
-  }
-};
-
 template <class From, class To>
 struct ConvertOp {
   Convert k;
@@ -91,14 +66,6 @@ __global__ void __launch_bounds__(kBlockSize) pad_channels_kernel(PadChannels k)
 }
 
 }  // namespace
-
-void enqueue(const AddActivate& kernel, CudaStream stream) {
-  with_type(kernel.dtype, [&]<class T>() { map(AddActivateOp<T>{kernel}, stream); });
-}
-
-void enqueue(const ActivationGradient& kernel, CudaStream stream) {
-  with_type(kernel.dtype, [&]<class T>() { map(ActivationGradientOp<T>{kernel}, stream); });
-}
 
 void enqueue(const Convert& kernel, CudaStream stream) {
   with_type(kernel.from, [&]<class From>() {

@@ -1,35 +1,10 @@
 // Kernels that treat each element alike. Storage is `dtype`, arithmetic fp32. Outputs may alias inputs.
 #pragma once
 
-#include "kernels/activation.h"
+#include "kernels/common.h"
 #include "kernels/noise.h"
 
 namespace kiln::kernels {
-
-KILN_HOST_DEVICE inline float activate(float x, float slope) { return Rectifier{slope}(x); }
-
-/// y = activate(a + b); `b` may be left out.
-struct AddActivate {
-  static constexpr const char* kName = "add_activate";
-  DType dtype;
-  int64_t count;
-  float slope = kNoActivation;
-  const void* a;
-  const void* b;
-  void* y;
-};
-
-/// dx = dy + dy2 where y > 0, and `slope` times that elsewhere; `dy2` may be left out.
-struct ActivationGradient {
-  static constexpr const char* kName = "activation_gradient";
-  DType dtype;
-  int64_t count;
-  float slope;
-  const void* y;
-  const void* dy;
-  const void* dy2;
-  void* dx;
-};
 
 /// y = factor * x, rounded to nearest even.
 struct Convert {
@@ -85,8 +60,11 @@ struct PadChannels {
   void* y;
 };
 
-void enqueue(const AddActivate& kernel, CudaStream stream);
-void enqueue(const ActivationGradient& kernel, CudaStream stream);
+void run(const Convert& kernel);
+void run(const Dropout& kernel);
+void run(const ScaleRows& kernel);
+void run(const PadChannels& kernel);
+
 void enqueue(const Convert& kernel, CudaStream stream);
 void enqueue(const Dropout& kernel, CudaStream stream);
 void enqueue(const ScaleRows& kernel, CudaStream stream);

@@ -41,6 +41,9 @@ struct MixExpertsGradient {
   void* d_shares;
 };
 
+void run(const MixExperts& kernel);
+void run(const MixExpertsGradient& kernel);
+
 void enqueue(const MixExperts& kernel, CudaStream stream);
 void enqueue(const MixExpertsGradient& kernel, CudaStream stream);
 

@@ -26,6 +26,7 @@ struct ConvProblem {
 
 struct FusedConvolution {
   static constexpr const char* kName = "fused_convolution";
+  static constexpr bool kLibraryCall = true;
   ConvProblem problem;
   const void* x;
   const void* filter;

@@ -39,6 +39,7 @@ struct Histograms {
   Histogram* histograms;
 };
 
+void run(const Histograms& kernel);
 void enqueue(const Histograms& kernel, CudaStream stream);
 
 }  // namespace kiln::kernels

@@ -81,6 +81,9 @@ struct NormalizeImages {
   }
 };
 
+void run(const MeasureImages& kernel);
+void run(const NormalizeImages& kernel);
+
 void enqueue(const MeasureImages& kernel, CudaStream stream);
 void enqueue(const NormalizeImages& kernel, CudaStream stream);
 

@@ -4,6 +4,7 @@
 #include <compare>
 
 #include "kernels/common.h"
+#include "kiln/activations.h"
 #include "kiln/geometry.h"
 
 namespace kiln::kernels {
@@ -52,6 +53,7 @@ enum class ConvPass { forward, data_gradient, filter_gradient };
 /// Each pass writes one of x, filter and y (or its gradient) and reads the other two.
 struct Convolution {
   static constexpr const char* kName = "convolution";
+  static constexpr bool kLibraryCall = true;
   ConvPass pass;
   ConvShape shape;
   const void* x;
@@ -62,7 +64,7 @@ struct Convolution {
   // Without `shift` there is none. The result may alias `residual`.
   const float* shift;
   const void* residual;
-  float slope = kNoActivation;
+  Activation activation;
 
   const char* name() const {
     constexpr const char* kNames[] = {"conv_forward", "conv_data_gradient", "conv_filter_gradient"};
@@ -84,6 +86,7 @@ struct Convolution {
 /// A transposed operand's are stored the other way round, and a shared operand has one for the whole batch.
 struct MatMul {
   static constexpr const char* kName = "matmul";
+  static constexpr bool kLibraryCall = true;
   DType dtype;
   int64_t m;
   int64_t n;

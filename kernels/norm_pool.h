@@ -35,6 +35,9 @@ struct NormPoolGradient {
   void* dx;
 };
 
+void run(const NormPool& kernel);
+void run(const NormPoolGradient& kernel);
+
 void enqueue(const NormPool& kernel, CudaStream stream);
 void enqueue(const NormPoolGradient& kernel, CudaStream stream);
 

@@ -255,6 +255,7 @@ KILN_HOST_DEVICE void interpret(const Statement& statement, const Each& each) {
   }
 }
 
+void run(const Pointwise& kernel);
 void enqueue(const Pointwise& kernel, CudaStream stream);
 
 }  // namespace kiln::kernels

@@ -117,6 +117,10 @@ struct PoolGradient {
   void* dx;
 };
 
+void run(const MaxPool& kernel);
+void run(const AveragePool& kernel);
+void run(const PoolGradient& kernel);
+
 void enqueue(const MaxPool& kernel, CudaStream stream);
 void enqueue(const AveragePool& kernel, CudaStream stream);
 void enqueue(const PoolGradient& kernel, CudaStream stream);

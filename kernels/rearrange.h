@@ -38,6 +38,9 @@ struct Upsample {
   }
 };
 
+void run(const Transpose& kernel);
+void run(const Upsample& kernel);
+
 void enqueue(const Transpose& kernel, CudaStream stream);
 void enqueue(const Upsample& kernel, CudaStream stream);
 

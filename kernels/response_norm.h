@@ -54,6 +54,9 @@ struct ResponseNormGradient {
   void* dx;
 };
 
+void run(const ResponseNorm& kernel);
+void run(const ResponseNormGradient& kernel);
+
 void enqueue(const ResponseNorm& kernel, CudaStream stream);
 void enqueue(const ResponseNormGradient& kernel, CudaStream stream);
 

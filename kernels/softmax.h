@@ -29,6 +29,9 @@ struct SoftmaxGradient {
   void* dx;
 };
 
+void run(const Softmax& kernel);
+void run(const SoftmaxGradient& kernel);
+
 void enqueue(const Softmax& kernel, CudaStream stream);
 void enqueue(const SoftmaxGradient& kernel, CudaStream stream);
 

@@ -171,6 +171,11 @@ KILN_HOST_DEVICE inline float move_average(float average, float weight, float de
   return weight + decay * (average - weight);
 }
 
+void run(const CheckGradients& kernel);
+void run(const MeasureChunks& kernel);
+void run(const TotalNorms& kernel);
+void run(const Update& kernel);
+
 void enqueue(const CheckGradients& kernel, CudaStream stream);
 void enqueue(const MeasureChunks& kernel, CudaStream stream);
 void enqueue(const TotalNorms& kernel, CudaStream stream);

@@ -2,9 +2,12 @@ find_package(nlohmann_json REQUIRED)
 
 kiln_layer(tasks COLD
   PUBLIC kiln_task
-  PRIVATE nlohmann_json::nlohmann_json)
-# Tasks reach the graph through the public headers only, as a user's task does.
-target_link_libraries(kiln_tasks PRIVATE $<LINK_ONLY:kiln_ops>)
+  PRIVATE kiln_ops kiln_cpu nlohmann_json::nlohmann_json)
+kiln_cpu_loops(kiln_tasks */loops.cpp)
+if(KILN_CUDA)
+  file(GLOB kernel_files CONFIGURE_DEPENDS */*.cu)
+  target_sources(kiln_kernels PRIVATE ${kernel_files})
+endif()
 # These run for each pixel or cell.
 set_source_files_properties(keypoints/colors.cpp keypoints/decode.cpp keypoints/placement.cpp
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/log.h"
+#include "base/console.h"
 
 namespace kiln {
 
@@ -28,7 +28,7 @@ void Background::work(const std::stop_token& stop) {
     try {
       job();
     } catch (const std::exception& error) {
-      if (std::exchange(last_warning, error.what()) != error.what()) log::warn("{}", error.what());
+      if (std::exchange(last_warning, error.what()) != error.what()) console::warn("{}", error.what());
     }
     lock.lock();
     jobs_.pop_front();

@@ -1,4 +1,4 @@
-#include "base/log.h"
+#include "base/console.h"
 #include "base/stopwatch.h"
 #include "base/timing.h"
 #include "cli/commands.h"
@@ -53,7 +53,7 @@ int bench_allreduce(const BenchAllreduceFlags& flags) {
   const double ranks = cluster.size();
   if (ranks < 2) throw UsageError("an allreduce needs two ranks or more: mpirun -np 2 kiln bench allreduce");
   const std::unique_ptr<Device> device = open_device(flags.device, {}, cluster);
-  log::info("Device: {}; {} ranks", device->description(), ranks);
+  console::info("Device: {}; {} ranks", device->description(), ranks);
 
   const bool prints_table = cluster.is_root() && !flags.json;
   if (prints_table)

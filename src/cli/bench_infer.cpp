@@ -1,4 +1,4 @@
-#include "base/log.h"
+#include "base/console.h"
 #include "base/stopwatch.h"
 #include "base/timing.h"
 #include "cli/commands.h"
@@ -36,7 +36,7 @@ int bench_infer(const BenchInferFlags& flags) {
   const std::unique_ptr<Task> task = flags.workload.task();
   const Execution execution = flags.execution.open();
   if (execution.cluster.size() > 1) throw UsageError("bench infer times one device; run it without mpirun");
-  log::info("Device: {}", execution.description());
+  console::info("Device: {}", execution.description());
   const int batch = flags.workload.batch;
   const ParameterLayout layout = layout_of(*task);
   const std::unique_ptr<Plan> plan = train::plan_outputs(*task, layout.initial_values(0), batch, execution);
@@ -56,7 +56,7 @@ int bench_infer(const BenchInferFlags& flags) {
                 {"device", execution.description()}});
   } else {
     fmt::print("{:.1f} images/s (a batch takes {:.2f} ms, spread {:.1f}%); {} held\n", batch / timing.median,
-               1000 * timing.median, 100 * timing.spread, log::format_bytes(static_cast<double>(held)));
+               1000 * timing.median, 100 * timing.spread, console::format_bytes(static_cast<double>(held)));
   }
   return 0;
 }

@@ -7,7 +7,7 @@
 #include <ranges>
 
 #include "base/file.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "cli/commands.h"
 #include "cli/execution_flags.h"
 #include "cli/kernel_report.h"
@@ -110,7 +110,7 @@ class KernelBench {
     report_.conditions = {device_->description(), flags_.cache, timer_.copy_bandwidth()};
     const std::string summary = fmt::format("{}; {} cache; a copy moves {:.1f} GB/s", device_->description(),
                                             flags_.cache, 1e-9 * report_.conditions.copy_bytes_per_second);
-    log::info("Device: {}", summary);
+    console::info("Device: {}", summary);
     if (report_.baseline) report_.baseline->compare_conditions(report_.conditions);
     for (const DType precision : precisions_) time_cases(precision);
     if (rows_.empty()) {
@@ -145,7 +145,7 @@ class KernelBench {
     }
     file.write(lab::roofline_svg(rows_, title, report_.conditions.copy_bytes_per_second, rates));
     file.commit();
-    log::info("Wrote {}", flags_.plot);
+    console::info("Wrote {}", flags_.plot);
   }
 
   int conclude() const {
@@ -155,7 +155,7 @@ class KernelBench {
       ++counts[change ? change->verdict() : "new"];
     }
     if (report_.baseline) {
-      log::info("Against {}: {} slower, {} faster, {} within the noise, {} with nothing to compare",
+      console::info("Against {}: {} slower, {} faster, {} within the noise, {} with nothing to compare",
                 flags_.baseline, counts["slower"], counts["faster"], counts["same"], counts["new"]);
     }
     const auto wrong = std::ranges::find_if(rows_, [](const lab::Row& row) { return !row.failure.empty(); });

@@ -1,5 +1,5 @@
 #include "base/file.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "base/stopwatch.h"
 #include "base/timing.h"
 #include "cli/commands.h"
@@ -43,7 +43,7 @@ Timing time_steps(Stepper& stepper, const SyntheticBatch& batch, int warmup, int
 int bench_step(const BenchStepFlags& flags) {
   const std::unique_ptr<Task> task = flags.workload.task();
   const Execution execution = flags.execution.open();
-  log::info("Device: {}", execution.description());
+  console::info("Device: {}", execution.description());
   Device& device = *execution.device;
   StepOptions options = execution.step_options();
   flags.workload.configure(options.update);
@@ -82,7 +82,7 @@ int bench_step(const BenchStepFlags& flags) {
   if (profile) {
     trace->write(trace_events(*profile, execution.description()));
     trace->commit();
-    log::info("Wrote {}; open it in ui.perfetto.dev", trace_path);
+    console::info("Wrote {}; open it in ui.perfetto.dev", trace_path);
   }
   const double images_per_s = batch * execution.cluster.size() / timing.median;
   const size_t bytes_per_image = programs.update.bytes_moved() / batch;
@@ -102,8 +102,8 @@ int bench_step(const BenchStepFlags& flags) {
     if (profile) print_profile(*profile);
     fmt::print("{:.1f} images/s (a step takes {:.2f} ms, spread {:.1f}%); {} held, {} moved an image\n",
                images_per_s, 1000 * timing.median, 100 * timing.spread,
-               log::format_bytes(static_cast<double>(programs.device_bytes())),
-               log::format_bytes(static_cast<double>(bytes_per_image)));
+               console::format_bytes(static_cast<double>(programs.device_bytes())),
+               console::format_bytes(static_cast<double>(bytes_per_image)));
     fmt::print("The update is {}: {}\n", options.update.rule.name(), update.description());
   }
   return 0;

@@ -1,7 +1,7 @@
 #include <memory>
 
 #include "base/file.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "cli/commands.h"
 #include "cli/data_flags.h"
 #include "cli/output_file.h"
@@ -36,7 +36,7 @@ int preview(const DataPreviewFlags& flags) {
     fmt::print("{}\t{}\n", dataset.train->name(sample.index),
                sample.label == kNoLabel || dataset.classes.empty() ? "" : dataset.classes[sample.label]);
   }
-  log::info("wrote {}", flags.output);
+  console::info("wrote {}", flags.output);
   return 0;
 }
 

@@ -1,5 +1,5 @@
 #include "base/file.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "cli/commands.h"
 #include "cli/data_flags.h"
 #include "cli/execution_flags.h"
@@ -58,12 +58,12 @@ int evaluate(const EvalFlags& flags) {
   const Task& task = *model.task;
   if (execution.cluster.is_root()) {
     if (model.training_fingerprint == data::fingerprint(*source))
-      log::warn("these are the very images that the model was trained on; new ones will score lower");
+      console::warn("these are the very images that the model was trained on; new ones will score lower");
     const std::vector<Finding> none(source->size());
     check_csv("--per-class-csv", flags.per_class_csv, flags, [&] { return task.per_class(*source, none); });
     check_csv("--per-image-csv", flags.per_image_csv, flags, [&] { return task.per_image(*source, none); });
   }
-  log::info("Device: {}", execution.description());
+  console::info("Device: {}", execution.description());
   const train::Evaluation result = model.evaluate(*source, flags.loader, execution);
   if (!execution.cluster.is_root()) return 0;
   print(train::figures_of(task, *source, result.findings), result, flags.json);

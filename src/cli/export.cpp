@@ -1,4 +1,4 @@
-#include "base/log.h"
+#include "base/console.h"
 #include "cli/commands.h"
 #include "cli/model_flags.h"
 #include "train/timm.h"
@@ -54,7 +54,7 @@ int export_model(const ExportFlags& flags) {
   }
   check_folder(flags.output);
   train::write_timm_folder(flags.output, model.description, model.weights);
-  log::info("Wrote a {} of {} classes to {}", model.description.model.name, model.description.classes.size(),
+  console::info("Wrote a {} of {} classes to {}", model.description.model.name, model.description.classes.size(),
             flags.output);
   return 0;
 }

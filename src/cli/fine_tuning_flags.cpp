@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/log.h"
+#include "base/console.h"
 #include "train/settings.h"
 
 namespace kiln::cli {
@@ -124,7 +124,7 @@ void FineTuningFlags::choose_input(train::TrainOptions& run, int64_t images, int
   if (augmentation.crop == data::Crop::resized &&
       offer("scale", fmt::format("[{},{}]", kScale.low, kScale.high)))
     augmentation.scale = kScale;
-  if (!chosen_.empty()) log::info("Fine-tuning defaults:{}", chosen_);
+  if (!chosen_.empty()) console::info("Fine-tuning defaults:{}", chosen_);
 }
 
 }  // namespace kiln::cli

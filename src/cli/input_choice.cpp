@@ -1,6 +1,6 @@
 #include "cli/input_choice.h"
 
-#include "base/log.h"
+#include "base/console.h"
 #include "data/names.h"
 #include "data/warn.h"
 #include "model/options.h"
@@ -27,7 +27,7 @@ void keep_whole_images(const data::Survey& survey, data::Preprocessing& defaults
     defaults.crop_pct = 1;
   }
   const data::Preprocessing chosen = flags.over(defaults);
-  log::info("Shape:  {}, so the run takes --crop-mode {} --crop-pct {}; --crop-mode center crops them",
+  console::info("Shape:  {}, so the run takes --crop-mode {} --crop-pct {}; --crop-mode center crops them",
             finding, data::kCropModes[chosen.crop_mode], chosen.crop_pct);
 }
 
@@ -59,7 +59,7 @@ data::Preprocessing suited_to(const data::Survey& survey, data::Preprocessing de
     keep_whole_images(survey, defaults, preprocessing, augmentation);
   if (survey.transparent > 0 && !preprocessing.alpha()) {
     defaults.alpha = data::Alpha::grey;
-    log::info("Alpha:  {} of {} sampled images have transparent pixels, so the run takes --alpha grey",
+    console::info("Alpha:  {} of {} sampled images have transparent pixels, so the run takes --alpha grey",
               survey.transparent, survey.images);
   }
   return defaults;

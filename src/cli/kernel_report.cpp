@@ -7,7 +7,7 @@
 #include <cstdio>
 
 #include "base/file.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "cli/json.h"
 #include "report/csv.h"
 
@@ -98,9 +98,9 @@ Baseline::Baseline(const std::string& path, double threshold) : path_(path), thr
 
 void Baseline::compare_conditions(const RunConditions& now) const {
   if (now.device != conditions_.device || now.cache != conditions_.cache)
-    log::warn("{} was measured on {}, with --cache {}", path_, conditions_.device, conditions_.cache);
+    console::warn("{} was measured on {}, with --cache {}", path_, conditions_.device, conditions_.cache);
   if (std::abs(now.copy_bytes_per_second / conditions_.copy_bytes_per_second - 1) > 0.1) {
-    log::warn("a copy ran at {:.1f} GB/s for {}, so some changes may be the machine's",
+    console::warn("a copy ran at {:.1f} GB/s for {}, so some changes may be the machine's",
               1e-9 * conditions_.copy_bytes_per_second, path_);
   }
 }

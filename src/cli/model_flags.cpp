@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "base/log.h"
+#include "base/console.h"
 #include "data/warn.h"
 
 namespace kiln::cli {
@@ -119,7 +119,7 @@ train::TrainedModel CheckpointFlags::load() const {
             to_string(trained));
     description_.warn_of_idle_flags(description, task);
     if (tests) {
-      log::info("Input:  {} with --crop-pct {}; --use-train-size ignores the model's settings for tests",
+      console::info("Input:  {} with --crop-pct {}; --use-train-size ignores the model's settings for tests",
                 to_string(description.preprocessing.size), description.preprocessing.crop_pct);
     }
     tasks_.apply(task, description.task);

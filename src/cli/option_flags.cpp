@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/check.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "model/options.h"
 
 namespace kiln::cli {
@@ -21,7 +21,7 @@ void refuse_or_note(const std::string& flag, Flag::Origin origin, const Model& m
     throw UsageError(fmt::format("{} is not an option of {}; {}", flag, model.name, describe_options(model)));
   // A recipe may be borrowed for another model. To turn off what a model lacks changes nothing.
   if (origin == Flag::Origin::config && !flag.starts_with("--no-"))
-    log::info("Note: the config's {} is ignored, as {} has no such option", flag.substr(2), model.name);
+    console::info("Note: the config's {} is ignored, as {} has no such option", flag.substr(2), model.name);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "base/log.h"
+#include "base/console.h"
 #include "cli/commands.h"
 #include "cli/execution_flags.h"
 #include "cli/json.h"
@@ -6,6 +6,7 @@
 #include "cuda/device.h"
 #include "engine/fit.h"
 #include "engine/scaling.h"
+#include "graph/print.h"
 
 namespace kiln::cli {
 namespace {
@@ -25,10 +26,11 @@ struct PlanFlags {
   bool compress = false;
   double bucket_mb = 25;
   Network network;
+  std::string graph;
   bool json = false;
 };
 
-std::string bytes_text(size_t bytes) { return log::format_bytes(static_cast<double>(bytes)); }
+std::string bytes_text(size_t bytes) { return console::format_bytes(static_cast<double>(bytes)); }
 
 UpdateOptions update_of(const WorkloadFlags& workload) {
   UpdateOptions update;
@@ -53,12 +55,28 @@ std::vector<std::string> card_keys() {
   return keys;
 }
 
+const cuda::Card& card_of(const PlanFlags& flags) {
+  return *std::ranges::find(cuda::kCards, flags.target, &cuda::Card::key);
+}
+
+StepOptions step_options(const PlanFlags& flags, EngineAdvisor* engines) {
+  const int ranks = flags.ranks > 1 ? flags.ranks : 0;
+  return {.trace = {.precision = precision_on(card_of(flags), flags.precision),
+                    .target = cuda::target_with(flags.no_fused_engines ? nullptr : engines),
+                    .sync_bn_ranks = flags.sync_bn ? ranks : 0},
+          .compile = {.fuse = !flags.no_fuse, .recompute = flags.recompute},
+          .update = update_of(flags.workload),
+          .ranks = ranks,
+          .compress = flags.compress,
+          .bucket_bytes = static_cast<size_t>(flags.bucket_mb * (1 << 20))};
+}
+
 class Planner {
  public:
   explicit Planner(const PlanFlags& flags)
       : flags_(flags),
         task_(flags.workload.task()),
-        card_(*std::ranges::find(cuda::kCards, flags.target, &cuda::Card::key)),
+        card_(card_of(flags)),
         precision_(precision_on(card_, flags.precision)),
         update_(update_of(flags.workload)),
         programs_(compile_if_it_fits()),
@@ -137,16 +155,7 @@ class Planner {
 
  private:
   TrainingPrograms compile_at(int batch, EngineAdvisor* engines = nullptr) const {
-    const int ranks = flags_.ranks > 1 ? flags_.ranks : 0;
-    StepOptions options{.trace = {.precision = precision_,
-                                  .target = cuda::target_with(engines),
-                                  .sync_bn_ranks = flags_.sync_bn ? ranks : 0},
-                        .compile = {.fuse = !flags_.no_fuse, .recompute = flags_.recompute},
-                        .update = update_,
-                        .ranks = ranks,
-                        .compress = flags_.compress,
-                        .bucket_bytes = static_cast<size_t>(flags_.bucket_mb * (1 << 20))};
-    return compile_training(objective_of(*task_, usable_batch(*task_, batch)), options);
+    return compile_training(objective_of(*task_, usable_batch(*task_, batch)), step_options(flags_, engines));
   }
 
   TrainingPrograms compile_if_it_fits() const {
@@ -154,7 +163,7 @@ class Planner {
         flags_.workload.batch, [&](int batch) { return compile_at(batch).device_bytes(); },
         usable_bytes(card_), training_advice(flags_.recompute));
     cuda::PlannedEngines engines(card_);
-    return compile_at(flags_.workload.batch, flags_.no_fused_engines ? nullptr : &engines);
+    return compile_at(flags_.workload.batch, &engines);
   }
 
   // A row for each power of two, and one for the ranks asked for.
@@ -188,7 +197,28 @@ class Planner {
   double flops_ = 0;
 };
 
+std::vector<std::string> graph_stages() {
+  std::vector<std::string> names{std::string(kTraced)};
+  for (const Pass& pass : pipeline({}, {})) names.emplace_back(pass.name);
+  return names;
+}
+
+void print_graph(const PlanFlags& flags) {
+  const std::unique_ptr<Task> task = flags.workload.task();
+  cuda::PlannedEngines engines(card_of(flags));
+  StepOptions options = step_options(flags, &engines);
+  options.compile.observe = [&](std::string_view pass, const Graph& graph) {
+    if (pass != flags.graph) return;
+    flags.json ? print_json({{"pass", pass}, {"graph", to_string(graph)}}) : fmt::print("{}", to_string(graph));
+  };
+  compile_training(objective_of(*task, usable_batch(*task, flags.workload.batch)), options);
+}
+
 int plan(const PlanFlags& flags) {
+  if (!flags.graph.empty()) {
+    print_graph(flags);
+    return 0;
+  }
   const Planner planner(flags);
   flags.json ? print_json(planner.json()) : planner.print();
   return 0;
@@ -214,6 +244,7 @@ Command plan_command() {
                        {"--no-fuse", &flags->no_fuse, "Every op as its own kernel"},
                        {"--no-fused-engines", &flags->no_fused_engines, "As in 'kiln train'"},
                        {"--recompute", &flags->recompute, "As in 'kiln train'"},
+{.name = "--graph", .value = &flags->graph, .help = "Print the graph instead, as traced or after this pass", .choices = graph_stages(), .if_bare = std::string(kTraced)},
                        json_flag(flags->json)}},
                      {"Scaling model",
                       {{"--ranks", &flags->ranks, "Estimate scaling up to this many GPUs", {1, 1024}},

@@ -1,7 +1,7 @@
 #include <set>
 
 #include "base/file.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "cli/commands.h"
 #include "cli/data_flags.h"
 #include "cli/execution_flags.h"
@@ -96,7 +96,7 @@ void draw(const train::TrainedModel& model, const data::Source& images, std::spa
     model.task->draw(findings[i], canvas);
     write_file(folder / names[i], marked_png(data::encode_png(canvas), "predict"));
   });
-  log::info("Drew the findings into {}", folder.string());
+  console::info("Drew the findings into {}", folder.string());
 }
 
 // An unreadable image is reported and fails the command, but does not cost the others their answers.
@@ -105,7 +105,7 @@ int predict(const PredictFlags& flags) {
   const train::TrainedModel model = flags.model.load();
   const std::unique_ptr<data::Source> images = images_of(flags, *model.task);
   if (execution.cluster.is_root()) check_outputs(flags, *model.task, *images);
-  log::info("Device: {}", execution.description());
+  console::info("Device: {}", execution.description());
   const train::Evaluation result =
       model.evaluate(*images, {.batch_size = flags.batch, .cache_mb = 0}, execution);
   if (!execution.cluster.is_root()) return 0;

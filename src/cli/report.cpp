@@ -1,5 +1,5 @@
 #include "base/file.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "cli/commands.h"
 #include "cli/output_file.h"
 #include "report/page.h"
@@ -18,7 +18,7 @@ int compare(const ReportFlags& flags) {
   runs.reserve(flags.folders.size());
   for (const std::string& folder : flags.folders) runs.push_back(report::read_record(folder));
   write_file(flags.output, report::comparison_page(runs));
-  log::info("wrote {}", flags.output);
+  console::info("wrote {}", flags.output);
   return 0;
 }
 

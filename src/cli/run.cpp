@@ -7,7 +7,7 @@
 
 #include "base/check.h"
 #include "base/host.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "cli/commands.h"
 #include "comm/launcher.h"
 #include "comm/world.h"
@@ -32,10 +32,10 @@ std::vector<Command> all_commands() {
 }
 
 void report_error(const std::exception& error) {
-  if (launched_rank() == 0) return log::error(error.what());
+  if (launched_rank() == 0) return console::error(error.what());
   // Most mistakes are made on every rank. Rank 0 then ends the job before the others have said it again.
   std::this_thread::sleep_for(std::chrono::seconds(2));
-  log::error(fmt::format("rank {} on {}: {}", launched_rank(), host_name(), error.what()));
+  console::error(fmt::format("rank {} on {}: {}", launched_rank(), host_name(), error.what()));
 }
 
 }  // namespace
@@ -44,7 +44,7 @@ void report_error(const std::exception& error) {
 int kiln::run_command_line(int argc, const char* const* argv) {
   using namespace cli;
   std::signal(SIGXFSZ, SIG_IGN);  // A file past its size limit is then an error like any other.
-  log::set_quiet(launched_rank() != 0);
+  console::set_quiet(launched_rank() != 0);
   int status = 0;
   try {
     register_built_in_tasks();

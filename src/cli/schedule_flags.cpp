@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/log.h"
+#include "base/console.h"
 
 namespace kiln::cli {
 namespace {
@@ -106,11 +106,11 @@ train::ScheduleOptions ScheduleFlags::resolve(const UpdateRule& rule, int epochs
   check();
   take_defaults(rule.defaults());
   if (options_.warmup_epochs > run_epochs(epochs))
-    log::info("Note: --warmup-epochs {} outlasts --epochs {}", options_.warmup_epochs, epochs);
+    console::info("Note: --warmup-epochs {} outlasts --epochs {}", options_.warmup_epochs, epochs);
   // As when --opt overrides a recipe for SGD.
   const double rate = options_.lr.value_or(lr_base_.value_or(0));
   if (const std::optional<double> own = rule.defaults().lr; own && rate > 50 * *own) {
-    log::info("Note: --{} {} is far above the rate that suits --opt {}, which is {}",
+    console::info("Note: --{} {} is far above the rate that suits --opt {}, which is {}",
               options_.lr ? "lr" : "lr-base", rate, rule.name(), *own);
   }
 

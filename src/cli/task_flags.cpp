@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "base/log.h"
+#include "base/console.h"
 #include "task/registry.h"
 
 namespace kiln::cli {
@@ -49,7 +49,7 @@ void TaskFlags::apply(Task& task, const std::string& name) const {
       if (*flag.origin == Flag::Origin::command_line)
         throw UsageError(fmt::format("--{} is not a flag of this run's task, {}", key_of(flag), name));
       if (*flag.origin == Flag::Origin::config)
-        log::info("Note: the config's {} is ignored, as the task is {}", key_of(flag), name);
+        console::info("Note: the config's {} is ignored, as the task is {}", key_of(flag), name);
     }
   }
 }

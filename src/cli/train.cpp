@@ -1,6 +1,6 @@
 #include "train/train.h"
 
-#include "base/log.h"
+#include "base/console.h"
 #include "cli/backbone_script.h"
 #include "cli/commands.h"
 #include "cli/data_flags.h"

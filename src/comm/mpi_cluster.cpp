@@ -14,7 +14,7 @@
 #include "base/check.h"
 #include "base/half.h"
 #include "base/host.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "comm/launcher.h"
 #include "comm/roll_call.h"
 #include "comm/watchdog.h"
@@ -115,7 +115,7 @@ class MpiCluster : public Cluster {
 
   [[noreturn]] void give_up(const std::string& reason) override {
     const std::string when = step_ > 0 ? fmt::format(", at step {}", step_.load()) : "";
-    log::line(fmt::format("kiln: rank {} on {}{}: {}", rank_, host_name(), when, reason));
+    console::line(fmt::format("kiln: rank {} on {}{}: {}", rank_, host_name(), when, reason));
     std::_Exit(1);
   }
 
@@ -128,7 +128,7 @@ class MpiCluster : public Cluster {
 #ifdef OPEN_MPI
     // Said beforehand, as Open MPI ends the process itself.
     if (is_srun_without_pmix())
-      log::info("Note: srun offers no PMIx; if MPI fails to start, use srun --mpi=pmix");
+      console::info("Note: srun offers no PMIx; if MPI fails to start, use srun --mpi=pmix");
 #endif
     int provided = 0;
     MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);

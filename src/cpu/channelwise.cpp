@@ -6,7 +6,10 @@
 #include "cpu/panel.h"
 #include "kernels/channel_totals.h"
 
-namespace kiln::cpu {
+namespace kiln::kernels {
+
+using namespace cpu;
+
 namespace {
 
 template <class Kernel>
@@ -14,7 +17,7 @@ void total_by_channel(const Kernel& k) {
   constexpr int kBlock = 256;
   const int channels = k.matrix.channels;
   const int groups = k.partials != nullptr ? row_groups(k.matrix) : 0;
-  parallel_for(kernels::ceil_div(channels, kBlock), [&](int64_t block) {
+  parallel_for(ceil_div(channels, kBlock), [&](int64_t block) {
     const int first = static_cast<int>(block) * kBlock;
     const int count = std::min(kBlock, channels - first);
     double sums[2][kBlock] = {};
@@ -29,14 +32,14 @@ void total_by_channel(const Kernel& k) {
 const float* derivatives_at(Activation activation, const float* x, const float* scale, const float* shift,
                             int length, float* d) {
 #pragma omp simd
-  for (int i = 0; i < length; ++i) d[i] = kernels::scale_shift(x[i], scale[i], shift[i]);
+  for (int i = 0; i < length; ++i) d[i] = scale_shift(x[i], scale[i], shift[i]);
   derivative(activation, d, d, length);
   return d;
 }
 
 }  // namespace
 
-void run(const kernels::ChannelMoments& k) {
+void run(const ChannelMoments& k) {
   convert(k.matrix.dtype, k.x, DType::fp32, k.pivot, k.matrix.channels);
   for_panels(k.matrix, [&](const Panel& panel) {
     alignas(64) Panel::Vector pivot, sum, squares;
@@ -58,7 +61,7 @@ void run(const kernels::ChannelMoments& k) {
   });
 }
 
-void run(const kernels::ChannelAffine& k) {
+void run(const ChannelAffine& k) {
   const int width = k.matrix.width();
   for_panels(k.matrix, [&](const Panel& panel) {
     alignas(64) Panel::Vector scale, shift, residual_scale, residual_shift;
@@ -69,15 +72,15 @@ void run(const kernels::ChannelAffine& k) {
     TileReader read_x(k.matrix.dtype, k.x);
     TileReader read_residual(k.matrix.dtype, k.residual);
     TileWriter write_y(k.matrix.dtype, k.y);
-    const kernels::Rectifier rectify{built_in_slope(k.activation)};
+    const Rectifier rectify{built_in_slope(k.activation)};
     panel.for_runs([&](int64_t offset, int length) {
       const float* x = read_x(offset, length);
       const float* residual = read_residual(offset, length);
       write_y(offset, length, [&](float* y) {
 #pragma omp simd
         for (int i = 0; i < length; ++i) {
-          const float shortcut = kernels::scale_shift(residual[i], residual_scale[i], residual_shift[i]);
-          y[i] = rectify(kernels::scale_shift(x[i], scale[i], shift[i]) + shortcut);
+          const float shortcut = scale_shift(residual[i], residual_scale[i], residual_shift[i]);
+          y[i] = rectify(scale_shift(x[i], scale[i], shift[i]) + shortcut);
         }
         if (k.mask != nullptr) pack_signs(y, length, width, k.mask + offset / width);
         finish_activation(k.activation, y, length, k.matrix.dtype, k.derivatives, offset);
@@ -86,7 +89,7 @@ void run(const kernels::ChannelAffine& k) {
   });
 }
 
-void run(const kernels::ChannelGradientSums& k) {
+void run(const ChannelGradientSums& k) {
   const int width = k.matrix.width();
   for_panels(k.matrix, [&](const Panel& panel) {
     alignas(64) Panel::Vector mean, scale, shift, sum, weighted, scratch;
@@ -115,11 +118,11 @@ void run(const kernels::ChannelGradientSums& k) {
           return g;
         });
       };
-      if (k.activation.is<kernels::Rectifier>()) {
+      if (k.activation.is<Rectifier>()) {
         if (masked) unpack_signs(k.mask + offset / width, length, width, scratch);
         const float* sign = masked ? scratch : x;
         add_run([&](int i) {
-          return kernels::leak(dy[i] + dy2[i], kernels::scale_shift(sign[i], scale[i], shift[i]) > 0, slope);
+          return leak(dy[i] + dy2[i], scale_shift(sign[i], scale[i], shift[i]) > 0, slope);
         });
       } else {
         const float* d = k.derivatives != nullptr
@@ -133,7 +136,7 @@ void run(const kernels::ChannelGradientSums& k) {
   });
 }
 
-void run(const kernels::BatchNormGradient& k) {
+void run(const BatchNormGradient& k) {
   for_panels(k.matrix, [&](const Panel& panel) {
     alignas(64) Panel::Vector mean, scale, shift, g_mean, x_weight, scratch;
     panel.repeat(mean, k.mean);
@@ -150,12 +153,12 @@ void run(const kernels::BatchNormGradient& k) {
       const float* dy = read_dy(offset, length);
       const auto write_run = [&](const auto& g_of) {
         write_dx.each(offset, length, [&](int i) {
-          return kernels::batch_norm_dx(g_of(i), x[i], mean[i], scale[i], g_mean[i], x_weight[i]);
+          return batch_norm_dx(g_of(i), x[i], mean[i], scale[i], g_mean[i], x_weight[i]);
         });
       };
-      if (k.activation.is<kernels::Rectifier>()) {
+      if (k.activation.is<Rectifier>()) {
         write_run([&](int i) {
-          return kernels::leak(dy[i], kernels::scale_shift(x[i], scale[i], shift[i]) > 0, slope);
+          return leak(dy[i], scale_shift(x[i], scale[i], shift[i]) > 0, slope);
         });
       } else {
         const float* d = derivatives_at(k.activation, x, scale, shift, length, scratch);
@@ -165,8 +168,8 @@ void run(const kernels::BatchNormGradient& k) {
   });
 }
 
-void run(const kernels::RawMoments& k) { total_by_channel(k); }
-void run(const kernels::BatchNormCoefficients& k) { total_by_channel(k); }
-void run(const kernels::AffineGradients& k) { total_by_channel(k); }
+void run(const RawMoments& k) { total_by_channel(k); }
+void run(const BatchNormCoefficients& k) { total_by_channel(k); }
+void run(const AffineGradients& k) { total_by_channel(k); }
 
-}  // namespace kiln::cpu
+}  // namespace kiln::kernels

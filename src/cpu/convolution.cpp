@@ -1,3 +1,5 @@
+#include "cpu/activation.h"
+#include "cpu/tile.h"
 #include "cpu/convolution.h"
 
 #include <optional>
@@ -23,9 +25,7 @@ std::optional<Method> own_method(const Convolution& call) {
   return std::nullopt;
 }
 
-}  // namespace
-
-Launch prepare_convolution(const Convolution& call, Workspace& workspace) {
+Launch prepare_with_rectifier(const Convolution& call, Workspace& workspace) {
   const std::optional<Method> method = own_method(call);
   if (!method) return prepare_library_convolution(call, workspace);
 
@@ -49,10 +49,26 @@ Launch prepare_convolution(const Convolution& call, Workspace& workspace) {
                  .y = at(y),
                  .shift = call.shift,
                  .residual = residual ? at(*residual) : nullptr,
-                 .slope = call.slope,
+                 .slope = built_in_slope(call.activation),
                  .scratch = floats(scratch)});
   });
   return stages.build();
+}
+
+}  // namespace
+
+// A method applies a rectifier as it writes. Any other activation follows in place.
+Launch prepare_convolution(const Convolution& call, Workspace& workspace) {
+  Launch convolve = prepare_with_rectifier(call, workspace);
+  if (call.activation.is<activations::Rectifier>()) return convolve;
+  return [call, convolve = std::move(convolve)] {
+    convolve();
+    for_tiles(call.shape.out_pixels() * call.shape.out_channels, [&](int64_t offset, int length) {
+      TileReader read(call.shape.dtype, call.result);
+      TileWriter(call.shape.dtype, call.result)(
+          offset, length, [&](float* y) { activate(call.activation, read(offset, length), y, length); });
+    });
+  };
 }
 
 }  // namespace kiln::cpu

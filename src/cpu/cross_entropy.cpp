@@ -2,11 +2,12 @@
 
 #include "cpu/tile.h"
 
-namespace kiln::cpu {
+namespace kiln::kernels {
+
+using namespace cpu;
+
 namespace {
 
-using kernels::CrossEntropy;
-using kernels::RowScore;
 
 RowScore score_row(const CrossEntropy& k, int64_t row) {
   const ClassTarget target = k.targets[row];
@@ -21,7 +22,7 @@ RowScore score_row(const CrossEntropy& k, int64_t row) {
   };
 
   float maximum = -INFINITY;
-  kernels::RowSums sums;
+  RowSums sums;
   if (labelled) {
     for_pieces([&](int, int count, const float* logits) {
       maximum = std::max(maximum, *std::max_element(logits, logits + count));
@@ -56,4 +57,4 @@ void run(const CrossEntropy& k) {
   *k.top5 = total.top5;
 }
 
-}  // namespace kiln::cpu
+}  // namespace kiln::kernels

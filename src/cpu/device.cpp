@@ -10,7 +10,6 @@
 
 #include "cpu/convolution.h"
 #include "cpu/custom.h"
-#include "cpu/loops.h"
 #include "cpu/onednn.h"
 
 namespace kiln::cpu {
@@ -45,9 +44,6 @@ class CpuDevice : public Device {
   CpuDevice(const DeviceOptions& options, Cluster& cluster)
       : cluster_(cluster), threads_(options.threads > 0 ? options.threads : default_threads(cluster)) {
     omp_set_num_threads(threads_);
-    kernels::HandWritten::for_each([&]<class Kernel>() {
-      implement<Kernel>([](const Kernel& kernel, Stream) { return [kernel] { run(kernel); }; });
-    });
     implement<kernels::Convolution>([this](const kernels::Convolution& call, Stream) {
       // MPI moves a bucket along only while it is being called, and backward is mostly convolutions.
       return [this, convolve = prepare_convolution(call, workspace_)] {
@@ -91,6 +87,10 @@ class CpuDevice : public Device {
   void synchronize() override { cluster_.finish_sums(); }
 
  private:
+  Launch prepare_hand_written(const KernelCall& call, Stream) const override {
+    return [call] { call.run_on_cpu(); };
+  }
+
   Cluster& cluster_;
   int threads_;
   Workspace workspace_;

@@ -6,45 +6,20 @@
 #include "cpu/tile.h"
 #include "kernels/images.h"
 
-namespace kiln::cpu {
+namespace kiln::kernels {
 
-void run(const kernels::AddActivate& k) {
-  for_tiles(k.count, [&](int64_t offset, int length) {
-    TileReader read_a(k.dtype, k.a);
-    TileReader read_b(k.dtype, k.b);
-    const float* a = read_a(offset, length);
-    const float* b = read_b(offset, length);
-    const float slope = k.slope;
-    TileWriter(k.dtype, k.y).each(offset, length, [=](int i) {
-      return kernels::activate(a[i] + b[i], slope);
-    });
-  });
-}
+using namespace cpu;
 
-void run(const kernels::ActivationGradient& k) {
-  for_tiles(k.count, [&](int64_t offset, int length) {
-    TileReader read_y(k.dtype, k.y);
-    TileReader read_dy(k.dtype, k.dy);
-    TileReader read_dy2(k.dtype, k.dy2);
-    const float* y = read_y(offset, length);
-    const float* dy = read_dy(offset, length);
-    const float* dy2 = read_dy2(offset, length);
-    const float slope = k.slope;
-    TileWriter(k.dtype, k.dx).each(offset, length, [=](int i) {
-      return kernels::leak(dy[i] + dy2[i], y[i] > 0, slope);
-    });
-  });
-}
 
-void run(const kernels::Convert& k) { convert(k.from, k.x, k.to, k.y, k.count, k.factor); }
+void run(const Convert& k) { convert(k.from, k.x, k.to, k.y, k.count, k.factor); }
 
-void run(const kernels::Dropout& k) {
-  constexpr int kBlock = kernels::NoiseBlock::kSize;
+void run(const Dropout& k) {
+  constexpr int kBlock = NoiseBlock::kSize;
   static_assert(kTile % kBlock == 0);
   for_tiles(k.count, [&](int64_t offset, int length) {
     alignas(64) uint32_t draws[kTile];
     for (int first = 0; first < length; first += kBlock) {
-      const kernels::NoiseBlock block = k.draws_around(offset + first);
+      const NoiseBlock block = k.draws_around(offset + first);
       for (int i = 0; i < kBlock; ++i) draws[first + i] = block[i];
     }
     TileReader read(k.dtype, k.x);
@@ -55,7 +30,7 @@ void run(const kernels::Dropout& k) {
   });
 }
 
-void run(const kernels::ScaleRows& k) {
+void run(const ScaleRows& k) {
   for_tiles(k.rows * k.columns, [&](int64_t offset, int length) {
     TileReader read(k.dtype, k.x);
     const float* x = read(offset, length);
@@ -65,7 +40,7 @@ void run(const kernels::ScaleRows& k) {
   });
 }
 
-void run(const kernels::PadChannels& k) {
+void run(const PadChannels& k) {
   const size_t size = size_of(k.dtype);
   const int first = std::max(0, k.before);
   const int kept = std::min(k.y_channels, k.before + k.x_channels) - first;
@@ -80,7 +55,7 @@ void run(const kernels::PadChannels& k) {
   });
 }
 
-void run(const kernels::MeasureImages& k) {
+void run(const MeasureImages& k) {
   parallel_for(k.batch, [&](int64_t image) {
     int64_t sum = 0;
     int64_t sum_of_squares = 0;
@@ -92,7 +67,7 @@ void run(const kernels::MeasureImages& k) {
   });
 }
 
-void run(const kernels::NormalizeImages& k) {
+void run(const NormalizeImages& k) {
   const int pixels_per_tile = kTile / k.y_channels;
   parallel_for(k.batch * k.height, [&](int64_t line) {
     TileWriter write(k.dtype, k.y);
@@ -108,4 +83,4 @@ void run(const kernels::NormalizeImages& k) {
   });
 }
 
-}  // namespace kiln::cpu
+}  // namespace kiln::kernels

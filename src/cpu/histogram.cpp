@@ -2,12 +2,14 @@
 
 #include "cpu/tile.h"
 
-namespace kiln::cpu {
+namespace kiln::kernels {
 
-void run(const kernels::Histograms& k) {
-  using kernels::Histogram;
-  parallel_for(k.tensors, [&](int64_t tensor) {
-    const kernels::Stretch stretch = k.stretches[tensor];
+using namespace cpu;
+
+
+void run(const Histograms& k) {
+    parallel_for(k.tensors, [&](int64_t tensor) {
+    const Stretch stretch = k.stretches[tensor];
     const auto for_values = [&](const auto& visit) {
       TileReader read(k.dtype, k.values);
       for (int64_t done = 0; done < stretch.count; done += kTile) {
@@ -30,4 +32,4 @@ void run(const kernels::Histograms& k) {
   });
 }
 
-}  // namespace kiln::cpu
+}  // namespace kiln::kernels

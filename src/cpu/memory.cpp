@@ -8,7 +8,7 @@
 #include <limits>
 
 #include "base/check.h"
-#include "base/log.h"
+#include "base/console.h"
 
 namespace kiln::cpu {
 
@@ -18,7 +18,7 @@ Buffer allocate_host(size_t bytes) {
   const size_t size = align_up(std::max<size_t>(bytes, 1), alignment);
   void* memory = std::aligned_alloc(alignment, size);
   require(memory != nullptr, "cannot allocate {} of host memory",
-          log::format_bytes(static_cast<double>(size)));
+          console::format_bytes(static_cast<double>(size)));
   if (alignment == kHugePage) ::madvise(memory, size, MADV_HUGEPAGE);
   return {static_cast<std::byte*>(memory), [](std::byte* pointer) { std::free(pointer); }};
 }

@@ -6,10 +6,13 @@
 #include "cpu/pixels.h"
 #include "kernels/channelwise.h"
 
-namespace kiln::cpu {
+namespace kiln::kernels {
 
-void run(const kernels::NormPool& k) {
-  const auto body = [&](kernels::Pixel window, int first, int count, float* y, int64_t offset) {
+using namespace cpu;
+
+
+void run(const NormPool& k) {
+  const auto body = [&](Pixel window, int first, int count, float* y, int64_t offset) {
     TileReader read(k.shape.dtype, k.x);
     alignas(64) float activated[kTile];
     alignas(64) float best[kTile];
@@ -20,7 +23,7 @@ void run(const kernels::NormPool& k) {
     bool started = false;
     k.shape.for_inputs_of(window, [&](int64_t pixel, int place, float) {
       const float* x = read(pixel + first, count);
-      const auto z_of = [&](int c) { return kernels::scale_shift(x[c], scale[c], shift[c]); };
+      const auto z_of = [&](int c) { return scale_shift(x[c], scale[c], shift[c]); };
       const auto compete = [&](const auto& value_of) {
         if (!std::exchange(started, true)) {
 #pragma omp simd
@@ -35,20 +38,20 @@ void run(const kernels::NormPool& k) {
         for (int c = 0; c < count; ++c) {
           const float candidate = x[c];
           const float value = value_of(c);
-          const bool wins = kernels::beats(value, best[c]);
+          const bool wins = beats(value, best[c]);
           winners[c] = wins ? place : winners[c];
           chosen[c] = wins ? candidate : chosen[c];
           best[c] = wins ? value : best[c];
         }
       };
       // A rectifier keeps the order of its inputs, unlike SiLU, so it is applied to the winner alone.
-      if (k.activation.is<kernels::Rectifier>()) return compete(z_of);
+      if (k.activation.is<Rectifier>()) return compete(z_of);
 #pragma omp simd
       for (int c = 0; c < count; ++c) activated[c] = z_of(c);
       activate(k.activation, activated, activated, count);
       compete([&](int c) { return activated[c]; });
     });
-    const kernels::Rectifier rectify{built_in_slope(k.activation)};
+    const Rectifier rectify{built_in_slope(k.activation)};
 #pragma omp simd
     for (int c = 0; c < count; ++c) y[c] = rectify(best[c]);
     if (k.winners == nullptr) return;
@@ -58,8 +61,8 @@ void run(const kernels::NormPool& k) {
   produce(k.shape, k.shape.rows.output, k.shape.columns.output, k.y, body);
 }
 
-void run(const kernels::NormPoolGradient& k) {
-  const auto body = [&](kernels::Pixel input, int first, int count, float* dx, int64_t offset) {
+void run(const NormPoolGradient& k) {
+  const auto body = [&](Pixel input, int first, int count, float* dx, int64_t offset) {
     TileReader read_g(k.shape.dtype, k.g);
     alignas(64) float g[kTile];
     std::fill_n(g, count, 0.0F);
@@ -80,9 +83,9 @@ void run(const kernels::NormPoolGradient& k) {
     const float* x_weight = g_mean + k.shape.channels;
 #pragma omp simd
     for (int c = 0; c < count; ++c)
-      dx[c] = kernels::batch_norm_dx(g[c], x[c], mean[c], scale[c], g_mean[c], x_weight[c]);
+      dx[c] = batch_norm_dx(g[c], x[c], mean[c], scale[c], g_mean[c], x_weight[c]);
   };
   produce(k.shape, k.shape.rows.input, k.shape.columns.input, k.dx, body);
 }
 
-}  // namespace kiln::cpu
+}  // namespace kiln::kernels

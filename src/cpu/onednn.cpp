@@ -10,6 +10,7 @@
 #include "base/check.h"
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
+#include "cpu/activation.h"
 #include "cpu/stages.h"
 
 namespace kiln::cpu {
@@ -90,11 +91,12 @@ typename Primitive::primitive_desc describe(const dnnl::convolution_forward::pri
 dnnl::post_ops epilogue_of(const kernels::Convolution& call) {
   dnnl::post_ops epilogue;
   if (call.residual != nullptr) epilogue.append_sum();
-  if (call.slope == kernels::kNoActivation) return epilogue;
+  const float slope = built_in_slope(call.activation);
+  if (slope == 1) return epilogue;
 #if DNNL_VERSION_MAJOR >= 3
-  epilogue.append_eltwise(dnnl::algorithm::eltwise_relu, call.slope, 0);
+  epilogue.append_eltwise(dnnl::algorithm::eltwise_relu, slope, 0);
 #else
-  epilogue.append_eltwise(1, dnnl::algorithm::eltwise_relu, call.slope, 0);
+  epilogue.append_eltwise(1, dnnl::algorithm::eltwise_relu, slope, 0);
 #endif
   return epilogue;
 }

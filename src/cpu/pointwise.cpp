@@ -10,13 +10,12 @@
 
 #include "cpu/element.h"
 
-namespace kiln::cpu {
+namespace kiln::kernels {
+
+using namespace cpu;
+
 namespace {
 
-using kernels::ceil_div;
-using kernels::Code;
-using kernels::Pointwise;
-using kernels::Statement;
 
 constexpr int kAxes = Pointwise::kAxes;
 constexpr int kRows = kAxes - 2;
@@ -243,7 +242,7 @@ class Interpreter {
     } else if (statement.code == Code::own || statement.code == Code::own_gradient) {
       k_.own.on_cpu(k_.own, a, statement.code == Code::own ? nullptr : b, y, length);
     } else {
-      kernels::interpret(statement, [=](auto f) {
+      interpret(statement, [=](auto f) {
 #pragma omp simd
         for (int i = 0; i < length; ++i) y[i] = f(a[i], b[i]);
       });
@@ -258,7 +257,7 @@ class Interpreter {
   void accumulate(float* totals, const float* values, int count) const {
     if (k_.takes_maximum) {
       std::transform(totals, totals + count, values, totals,
-                     [](float a, float b) { return kernels::larger(a, b); });
+                     [](float a, float b) { return larger(a, b); });
     } else {
       std::transform(totals, totals + count, values, totals, std::plus());
     }
@@ -323,4 +322,4 @@ void run(const Pointwise& k) {
   if (groups > 1) finish_partials(k, groups);
 }
 
-}  // namespace kiln::cpu
+}  // namespace kiln::kernels

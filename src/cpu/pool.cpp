@@ -4,10 +4,12 @@
 
 #include "cpu/pixels.h"
 
-namespace kiln::cpu {
+namespace kiln::kernels {
+
+using namespace cpu;
+
 namespace {
 
-using kernels::Pixel;
 
 void add_scaled(float* sum, const float* values, float factor, int count) {
 #pragma omp simd
@@ -16,7 +18,7 @@ void add_scaled(float* sum, const float* values, float factor, int count) {
 
 }  // namespace
 
-void run(const kernels::MaxPool& k) {
+void run(const MaxPool& k) {
   const auto body = [&](Pixel window, int first, int count, float* best, int64_t offset) {
     TileReader read(k.shape.dtype, k.x);
     alignas(64) int winners[kTile];
@@ -30,7 +32,7 @@ void run(const kernels::MaxPool& k) {
       }
 #pragma omp simd
       for (int c = 0; c < count; ++c) {
-        const bool wins = kernels::beats(x[c], best[c]);
+        const bool wins = beats(x[c], best[c]);
         winners[c] = wins ? place : winners[c];
         best[c] = wins ? x[c] : best[c];
       }
@@ -40,7 +42,7 @@ void run(const kernels::MaxPool& k) {
   produce(k.shape, k.shape.rows.output, k.shape.columns.output, k.y, body);
 }
 
-void run(const kernels::AveragePool& k) {
+void run(const AveragePool& k) {
   const auto body = [&](Pixel window, int first, int count, float* mean, int64_t) {
     TileReader read(k.shape.dtype, k.x);
     std::fill_n(mean, count, 0.0F);
@@ -51,7 +53,7 @@ void run(const kernels::AveragePool& k) {
   produce(k.shape, k.shape.rows.output, k.shape.columns.output, k.y, body);
 }
 
-void run(const kernels::PoolGradient& k) {
+void run(const PoolGradient& k) {
   const auto body = [&](Pixel input, int first, int count, float* sum, int64_t) {
     TileReader read(k.shape.dtype, k.dy);
     std::fill_n(sum, count, 0.0F);
@@ -69,4 +71,4 @@ void run(const kernels::PoolGradient& k) {
   produce(k.shape, k.shape.rows.input, k.shape.columns.input, k.dx, body);
 }
 
-}  // namespace kiln::cpu
+}  // namespace kiln::kernels

@@ -4,21 +4,24 @@
 #include "cpu/tile.h"
 #include "cpu/transpose.h"
 
-namespace kiln::cpu {
+namespace kiln::kernels {
 
-void run(const kernels::Transpose& k) {
+using namespace cpu;
+
+
+void run(const Transpose& k) {
   const auto transpose_as = [&]<class Bits>(Bits) {
     transpose(static_cast<const Bits*>(k.x), static_cast<Bits*>(k.y), k.matrices, k.rows, k.columns);
   };
   k.dtype == DType::fp32 ? transpose_as(float{}) : transpose_as(uint16_t{});
 }
 
-void run(const kernels::Upsample& k) {
+void run(const Upsample& k) {
   parallel_for(k.batch * k.height, [&](int64_t line) {
     TileReader read_x(k.dtype, k.x);
     TileReader read_residual(k.dtype, k.residual);
     TileWriter write(k.dtype, k.y);
-    const kernels::Rectifier rectify{built_in_slope(k.activation)};
+    const Rectifier rectify{built_in_slope(k.activation)};
     for (int column = 0; column < k.width; ++column) {
       const int64_t source = k.in_x(line / k.height, static_cast<int>(line % k.height), column);
       for (int first = 0; first < k.channels; first += kTile) {
@@ -36,4 +39,4 @@ void run(const kernels::Upsample& k) {
   });
 }
 
-}  // namespace kiln::cpu
+}  // namespace kiln::kernels

@@ -1,13 +1,16 @@
 // The backward passes around a shortcut that has a convolution and a batch norm of its own.
 #include "cpu/panel.h"
 
-namespace kiln::cpu {
+namespace kiln::kernels {
+
+using namespace cpu;
+
 namespace {
 
 // Reads a tensor that holds only the sampled pixels as if it had zeros for the others.
 class SampledReader {
  public:
-  explicit SampledReader(const kernels::ShortcutGradientSums& k)
+  explicit SampledReader(const ShortcutGradientSums& k)
       : read_(k.matrix.dtype, k.dy2), sampled_(k.sampled), channels_(k.matrix.channels) {}
 
   const float* operator()(int64_t offset, int length) {
@@ -28,7 +31,7 @@ class SampledReader {
  private:
   alignas(64) float tile_[kTile];
   TileReader read_;
-  kernels::Subsampling sampled_;
+  Subsampling sampled_;
   int channels_;
 };
 
@@ -43,7 +46,7 @@ class NormGradient {
     void* dx;
   };
 
-  NormGradient(const kernels::ChannelMatrix& matrix, const Panel& panel, const Operands& operands)
+  NormGradient(const ChannelMatrix& matrix, const Panel& panel, const Operands& operands)
       : read_x_(matrix.dtype, operands.x), write_dx_(matrix.dtype, operands.dx) {
     panel.repeat(mean_, operands.mean);
     panel.repeat(scale_, operands.scale);
@@ -54,7 +57,7 @@ class NormGradient {
   void operator()(int64_t offset, int length, const float* g) {
     const float* x = read_x_(offset, length);
     write_dx_.each(offset, length, [&](int i) {
-      return kernels::batch_norm_dx(g[i], x[i], mean_[i], scale_[i], g_mean_[i], x_weight_[i]);
+      return batch_norm_dx(g[i], x[i], mean_[i], scale_[i], g_mean_[i], x_weight_[i]);
     });
   }
 
@@ -66,7 +69,7 @@ class NormGradient {
 
 }  // namespace
 
-void run(const kernels::ShortcutGradientSums& k) {
+void run(const ShortcutGradientSums& k) {
   const int width = k.matrix.width();
   for_panels(k.matrix, [&](const Panel& panel) {
     alignas(64) Panel::Vector mean, mean2, sum, weighted, weighted2, signs;
@@ -94,9 +97,9 @@ void run(const kernels::ShortcutGradientSums& k) {
           return g;
         });
       };
-      if (k.activation.is<kernels::Rectifier>()) {
+      if (k.activation.is<Rectifier>()) {
         if (k.mask != nullptr) unpack_signs(k.mask + offset / width, length, width, signs);
-        add_run([&](int i) { return kernels::leak(dy[i] + dy2[i], signs[i] > 0, slope); });
+        add_run([&](int i) { return leak(dy[i] + dy2[i], signs[i] > 0, slope); });
       } else {
         const float* d = read_derivatives(offset, length);
         add_run([&](int i) { return (dy[i] + dy2[i]) * d[i]; });
@@ -110,7 +113,7 @@ void run(const kernels::ShortcutGradientSums& k) {
   });
 }
 
-void run(const kernels::PairedNormGradient& k) {
+void run(const PairedNormGradient& k) {
   for_panels(k.matrix, [&](const Panel& panel) {
     NormGradient first(k.matrix, panel, {k.x, k.mean, k.scale, k.corrections, k.dx});
     NormGradient second(k.matrix, panel, {k.x2, k.mean2, k.scale2, k.corrections2, k.dx2});
@@ -123,4 +126,4 @@ void run(const kernels::PairedNormGradient& k) {
   });
 }
 
-}  // namespace kiln::cpu
+}  // namespace kiln::kernels

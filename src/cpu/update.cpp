@@ -5,11 +5,12 @@
 #include "cpu/tile.h"
 #include "kernels/stochastic_rounding.h"
 
-namespace kiln::cpu {
+namespace kiln::kernels {
+
+using namespace cpu;
+
 namespace {
 
-using kernels::kChunkSize;
-using kernels::kMaxSlots;
 
 // Short enough for a run of every buffer to stay in the L1 cache from one loop over it to the next.
 constexpr int kMaxRun = 8 * kChunkSize;
@@ -40,7 +41,7 @@ struct RunOperands {
 
   alignas(64) float widened_gradients[kMaxRun];
   alignas(64) float widened_slots[kMaxSlots][kMaxRun];
-  kernels::RuleRun run;
+  RuleRun run;
   Float* slots[kMaxSlots] = {};
 };
 
@@ -71,12 +72,12 @@ float sum_of_squares(const float* values, int count, float factor = 1) {
   return sum;
 }
 
-void apply_rule(const kernels::Update& k, int64_t offset, int count) {
+void apply_rule(const Update& k, int64_t offset, int count) {
   const RunOperands<float> operands(k, offset, count);
   const TensorNorms norms = k.norms != nullptr ? k.norms[offset / kChunkSize] : TensorNorms{};
   k.rule.code->cpu.apply(k.rule, operands.run, norms, k.weights + offset, operands.slots);
   for (int slot = 0; k.moment_dtype != DType::fp32 && slot < k.rule.code->slots; ++slot) {
-    const kernels::StochasticRounding round(k.state->updates, slot);
+    const StochasticRounding round(k.state->updates, slot);
     const float* exact = operands.slots[slot];
     uint16_t* stored = static_cast<uint16_t*>(k.moments) + slot * k.count + offset;
     for (int i = 0; i < count; ++i) stored[i] = round(exact[i], static_cast<uint32_t>(offset) + i);
@@ -85,10 +86,10 @@ void apply_rule(const kernels::Update& k, int64_t offset, int count) {
 
 }  // namespace
 
-void run(const kernels::CheckGradients& k) {
+void run(const CheckGradients& k) {
   const int64_t chunks = k.count / kChunkSize;
   const int64_t parts =
-      std::min<int64_t>(kernels::ceil_div(k.count, kTile), kernels::CheckGradients::kMaxPartials);
+      std::min<int64_t>(ceil_div(k.count, kTile), CheckGradients::kMaxPartials);
   const float loss_scale = k.state->loss_scale;
   parallel_for(parts, [&](int64_t part) {
     float sums[kChunkSize] = {};
@@ -103,9 +104,9 @@ void run(const kernels::CheckGradients& k) {
   k.decide(std::accumulate(k.partials, k.partials + parts, 0.0F));
 }
 
-void run(const kernels::MeasureChunks& k) {
+void run(const MeasureChunks& k) {
   if (k.state->skip != 0) return;
-  const kernels::RuleCode& code = *k.rule.code;
+  const RuleCode& code = *k.rule.code;
   for_runs(k, k.trainable_begin, nullptr, [&](int64_t offset, int count) {
     const RunOperands<const float> operands(k, offset, count);
     alignas(64) float directions[kMaxRun];
@@ -121,7 +122,7 @@ void run(const kernels::MeasureChunks& k) {
   });
 }
 
-void run(const kernels::TotalNorms& k) {
+void run(const TotalNorms& k) {
   if (k.state->skip != 0) return;
   parallel_for(k.tensors, [&](int64_t tensor) {
     TensorNorms* const first = k.norms + k.first_chunks[tensor];
@@ -136,7 +137,7 @@ void run(const kernels::TotalNorms& k) {
   });
 }
 
-void run(const kernels::Update& k) {
+void run(const Update& k) {
   if (k.state->skip != 0) return;
   for_runs(k, 0, k.norms, [&](int64_t offset, int count) {
     const float rate = k.chunk_settings[offset / kChunkSize].rate;
@@ -154,8 +155,8 @@ void run(const kernels::Update& k) {
     const float decay = k.average_decay(offset);
     float* average = k.average + offset;
 #pragma omp simd
-    for (int i = 0; i < count; ++i) average[i] = kernels::move_average(average[i], weights[i], decay);
+    for (int i = 0; i < count; ++i) average[i] = move_average(average[i], weights[i], decay);
   });
 }
 
-}  // namespace kiln::cpu
+}  // namespace kiln::kernels

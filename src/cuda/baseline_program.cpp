@@ -4,7 +4,7 @@
 
 #include "cuda/baselines.h"
 #include "kernels/channel_totals.h"
-#include "kernels/elementwise.h"
+#include "kernels/pointwise.h"
 #include "kernels/softmax.h"
 
 namespace kiln::cuda {
@@ -177,20 +177,25 @@ class Rewriter {
              {&BaselineCall::dx, backward[&SoftmaxGradient::dx]}});
   }
 
+  // A chain that only loads its inputs, and applies ReLU's `code` to them.
+  Found<Pointwise> find_relu(Code code, int inputs) const {
+    return find<Pointwise>([=](Found<Pointwise> chain) {
+      const Statement& last = chain->program[inputs];
+      return chain->length == inputs + 1 && last.code == code && is_relu(activation_of(last));
+    });
+  }
+
   void relu() {
-    const auto forward = find<AddActivate>(
-        [](auto instruction) { return instruction->slope == 0 && !instruction[&AddActivate::b]; });
-    const auto backward = find<ActivationGradient>([](auto instruction) { return instruction->slope == 0; });
+    const auto forward = find_relu(Code::activate, 1);
+    const auto backward = find_relu(Code::activation_result_gradient, 2);
     if (!forward || !backward) return;
-    const PoolShape shape = matrix_shape(forward->dtype, 1, static_cast<int>(forward->count));
-    const Binding x{&BaselineCall::x, forward[&AddActivate::a]};
-    const Binding y{&BaselineCall::y, forward[&AddActivate::y]};
+    const PoolShape shape = matrix_shape(forward->inputs[0].dtype, 1, static_cast<int>(forward->kept_elements()));
+    const Binding x{&BaselineCall::x, forward.instruction->operands[0]};
+    const Binding y{&BaselineCall::y, forward.instruction->operands[1]};
+    const std::vector<Instruction::Operand>& operands = backward.instruction->operands;
+    const Binding dy{&BaselineCall::dy, operands[backward->program[backward->program[2].b].which]};
     replace({forward.instruction}, {Op::relu, false, shape}, {x, y});
-    replace({backward.instruction}, {Op::relu, true, shape},
-            {x,
-             y,
-             {&BaselineCall::dy, backward[&ActivationGradient::dy]},
-             {&BaselineCall::dx, backward[&ActivationGradient::dx]}});
+    replace({backward.instruction}, {Op::relu, true, shape}, {x, y, dy, {&BaselineCall::dx, operands[2]}});
   }
 
   const Program& program_;

@@ -4,7 +4,7 @@
 #include <exception>
 
 #include "base/check.h"
-#include "base/log.h"
+#include "base/console.h"
 
 namespace kiln::cuda {
 namespace {
@@ -57,7 +57,7 @@ const Communicator& Collectives::connect(Traffic traffic) {
   site_choice_ = choice;
   prove(communicator);
   if (cluster_.size() > 1) {
-    log::info("NCCL: {} ranks connected; {}", cluster_.size(),
+    console::info("NCCL: {} ranks connected; {}", cluster_.size(),
               by_ring          ? "gradients go by the ring"
               : choice.empty() ? "NCCL chooses the algorithm for batch norm's statistics"
                                : "following " + choice);

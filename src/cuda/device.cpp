@@ -5,13 +5,13 @@
 #include <array>
 
 #include "base/check.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "cuda/baselines.h"
 #include "cuda/collectives.h"
 #include "cuda/nvml.h"
 #include "cuda/select.h"
 #include "cuda/tuner.h"
-#include "kernels/all.h"
+#include "kernels/pointwise.h"
 #include "kiln/custom_kernel.h"
 
 namespace kiln::cuda {
@@ -22,6 +22,10 @@ constexpr size_t kCublasWorkspace = size_t{32} << 20;  // As NVIDIA advises for 
 DeviceOptions within_reach(DeviceOptions options, const cudaDeviceProp& card) {
   options.tf32 &= card.major >= 8;
   return options;
+}
+
+void require_gpu_code(bool present, std::string_view op) {
+  require(present, "{} was compiled without nvcc; list its source in kiln_kernel_sources(), or use --device cpu", op);
 }
 
 // The legacy default stream cannot be captured, and would serialise with any blocking stream.
@@ -41,7 +45,7 @@ Buffer allocate_memory(size_t bytes, Memory memory) {
   void* address = nullptr;
   const cudaError_t status =
       pinned ? cudaHostAlloc(&address, size, cudaHostAllocDefault) : cudaMalloc(&address, size);
-  check(status, fmt::format("allocate {} of {} memory", log::format_bytes(static_cast<double>(size)),
+  check(status, fmt::format("allocate {} of {} memory", console::format_bytes(static_cast<double>(size)),
                             pinned ? "pinned" : "GPU")
                     .c_str());
   return {static_cast<std::byte*>(address), pinned ? cudaFreeHost : cudaFree};
@@ -116,7 +120,7 @@ class CudaDevice final : public Device {
     int nccl = 0;
     check(ncclGetVersion(&nccl), "report its version");
     return fmt::format("{} (sm_{}{}, {}), cuDNN {}.{}, NCCL {}.{}", properties_.name, properties_.major,
-                       properties_.minor, log::format_bytes(static_cast<double>(properties_.totalGlobalMem)),
+                       properties_.minor, console::format_bytes(static_cast<double>(properties_.totalGlobalMem)),
                        cudnn / 10000, cudnn / 100 % 100, nccl / 10000, nccl / 100 % 100);
   }
 
@@ -214,15 +218,16 @@ class CudaDevice final : public Device {
     cluster_.call_within_timeout(launch, "a launch, behind an NCCL allreduce");
   }
 
+  Launch prepare_hand_written(const KernelCall& call, Stream stream) const override {
+    if (const auto* chain = call.as<kernels::Pointwise>(); chain != nullptr && chain->own.name != nullptr)
+      require_gpu_code(chain->own.on_gpu != nullptr, call.name());
+    return [call, on = handle(stream)] {
+      call.enqueue_on_gpu(on);
+      check(cudaGetLastError(), "launch a kernel");
+    };
+  }
+
   void implement_kernels() {
-    kernels::HandWritten::for_each([&]<class Kernel>() {
-      implement<Kernel>([this](const Kernel& kernel, Stream stream) {
-        return [kernel, on = handle(stream)] {
-          kernels::enqueue(kernel, on);
-          check(cudaGetLastError(), "launch a kernel");
-        };
-      });
-    });
     implement<kernels::Convolution>([this](const kernels::Convolution& call, Stream stream) {
       require(call.shift == nullptr, "this convolution was compiled for a target with an epilogue");
       return tuner_->prepare({{call.pass, call.shape}, call.x, call.filter, call.y, call.result},
@@ -238,9 +243,7 @@ class CudaDevice final : public Device {
       };
     });
     implement<CustomKernel>([this](const CustomKernel& kernel, Stream stream) {
-      require(
-          kernel.on_gpu != nullptr,
-          "this op was compiled without nvcc; list its source in kiln_kernel_sources(), or use --device cpu");
+      require_gpu_code(kernel.on_gpu != nullptr, kernel.name());
       return [kernel, on = handle(stream)] {
         kernel.on_gpu(kernel, on);
         check(cudaGetLastError(), "launch a custom op's kernel");

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/check.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "cuda/conv_graph.h"
 
 namespace kiln::cuda {
@@ -41,8 +41,8 @@ Descriptor finish_plan(Descriptor plan, const EngineRequest& request) {
   }
   const size_t workspace = workspace_of(plan.finalize("build a plan"));
   require(workspace <= request.workspace_bytes, "needs {} of workspace, and there is {}",
-          log::format_bytes(static_cast<double>(workspace)),
-          log::format_bytes(static_cast<double>(request.workspace_bytes)));
+          console::format_bytes(static_cast<double>(workspace)),
+          console::format_bytes(static_cast<double>(request.workspace_bytes)));
   return plan;
 }
 

@@ -187,7 +187,7 @@ bool Rehearsal::matches(const Matrix& matrix, void* actual, const void* expected
   device_.run_now(KernelCall(
       kernels::Convert{.from = dtype, .to = dtype, .count = count, .factor = -1, .x = actual, .y = actual}));
   device_.run_now(KernelCall(
-      kernels::AddActivate{.dtype = dtype, .count = count, .a = actual, .b = expected, .y = actual}));
+      kernels::ChannelAffine{.matrix = matrix, .x = actual, .residual = expected, .y = actual}));
   const std::vector<float> sizes = partial_squares(matrix, expected);
   const double usual = std::accumulate(sizes.begin(), sizes.end(), 0.0) / static_cast<double>(sizes.size());
   const double tolerance = result_.dtype == DType::bf16 ? 3e-2 : 5e-3;  // TF32 rounds as fp16 does.

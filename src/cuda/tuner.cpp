@@ -7,7 +7,7 @@
 
 #include "base/check.h"
 #include "base/json.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "base/stopwatch.h"
 #include "cuda/device.h"
 
@@ -145,7 +145,7 @@ void Tuner::grow_workspace(const Problems& agenda, size_t spare_bytes) {
   require(
       wanted <= cudnn_.workspace_bytes() + spare_bytes,
       "--deterministic needs {} for cuDNN's workspace, and the step leaves too little; lower --batch-size",
-      log::format_bytes(static_cast<double>(wanted)));
+      console::format_bytes(static_cast<double>(wanted)));
   cudnn_.resize_workspace(wanted);
 }
 
@@ -184,11 +184,11 @@ bool Tuner::work_through(const Problems& agenda, const TuningLimits& limits) {
   };
   Problems left = unfinished(agenda);
   if (!left.empty() && options_.tune_seconds > 0 && !limits.ignores_time) {
-    log::info(
+    console::info(
         "cuDNN: trying engines for {} convolution(s), the costliest first, for up to {} s (--tune-seconds)",
         left.size(), options_.tune_seconds);
   }
-  log::Progress progress;
+  console::Progress progress;
   while (true) {
     Problems round = left;
     std::erase_if(round, [&](const ConvProblem& problem) { return problem.fused() != left[0].fused(); });
@@ -246,16 +246,16 @@ void Tuner::summarize(const Problems& agenda) {
   int fused = 0;
   int used = 0;
   for (const ConvProblem& problem : agenda) {
-    if (options_.explain_engines) log::info("{}", describe(problem, true));
+    if (options_.explain_engines) console::info("{}", describe(problem, true));
     fused += problem.fused() ? 1 : 0;
     used += problem.fused() && pays(problem) ? 1 : 0;
   }
   if (const size_t left = unfinished(agenda).size(); left > 0) {
-    log::info("cuDNN: --tune-seconds left {} of {} convolutions untuned{}", left, agenda.size(),
+    console::info("cuDNN: --tune-seconds left {} of {} convolutions untuned{}", left, agenda.size(),
               options_.engine_cache.empty() ? "" : "; the next run goes on with them");
   }
   if (fused > 0 && !options_.any_fused_engine) {
-    log::info("cuDNN: {} of {} fused patterns have an engine that is right and faster{}", used, fused,
+    console::info("cuDNN: {} of {} fused patterns have an engine that is right and faster{}", used, fused,
               used < fused && !options_.explain_engines ? "; --explain-engines says why" : "");
   }
 }

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/check.h"
-#include "base/log.h"
+#include "base/console.h"
 
 namespace kiln::data {
 
@@ -11,7 +11,7 @@ void BadImages::report(int64_t index, std::string_view reason) {
   const std::scoped_lock lock(mutex_);
   if (!indices_.insert(index).second) return;
   latest_ = fmt::format("{}: {}", source_.name(index), reason);
-  log::warn("bad image {}", latest_);
+  console::warn("bad image {}", latest_);
 }
 
 void BadImages::require_at_most(double share) const {

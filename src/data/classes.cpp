@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/check.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "data/text.h"
 #include "data/warn.h"
 
@@ -53,7 +53,7 @@ std::string natural_key(std::string_view name) {
 void note_unnatural_order(const Classes& names) {
   const auto before = std::ranges::adjacent_find(names, std::greater(), natural_key);
   if (before == names.end()) return;
-  log::info("classes are sorted by their bytes, so '{}' comes before '{}'; --class-map sets another order",
+  console::info("classes are sorted by their bytes, so '{}' comes before '{}'; --class-map sets another order",
             before[0], before[1]);
 }
 

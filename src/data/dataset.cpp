@@ -240,7 +240,7 @@ std::unique_ptr<Source> open_for_evaluation(const DatasetOptions& options, const
     }
   }
   match_to_classes(*split, location, outputs, nullptr, options);
-  if (layout.validation) log::info("Scoring {}", location.paths[0].string());
+  if (layout.validation) console::info("Scoring {}", location.paths[0].string());
   if (!options.allow_unlabelled) note_scored(chosen(location));
   return split;
 }

@@ -66,7 +66,7 @@ std::unique_ptr<Split> read_listed_folder(const Location& location, const Datase
       continue;
     }
     if (std::ranges::none_of(list->labels().values, Labels::is_known)) {
-      log::info("Note: left out {}, which has no labels", path.string());
+      console::info("Note: left out {}, which has no labels", path.string());
       continue;
     }
     const std::string difference = disagreement(*list, *folders, root);
@@ -85,7 +85,7 @@ std::unique_ptr<Split> read_listed_folder(const Location& location, const Datase
           root.string(), path.string());
       continue;
     }
-    log::info("Note: the labels are those of {}, for {} of {} images; --data-as-is takes the folders' names",
+    console::info("Note: the labels are those of {}, for {} of {} images; --data-as-is takes the folders' names",
               path.string(), list->size(), folders->size());
     return list;
   }

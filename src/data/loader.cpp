@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/check.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "data/permutation.h"
 #include "data/transform.h"
 #include "data/workers.h"
@@ -101,7 +101,7 @@ Loader::Loader(const Source& source, LoaderOptions options)
     require(steps_per_epoch_ > 0,
             "the training set has {} images, fewer than one global batch of {}; lower --batch-size",
             source.size(), batch_size * options_.ranks);
-    log::info("Input:  {} worker(s) a rank, on {} usable core(s)", options_.workers, usable_cores());
+    console::info("Input:  {} worker(s) a rank, on {} usable core(s)", options_.workers, usable_cores());
   } else {
     const int64_t share = first_of_rank(options_.rank + 1) - first_of_rank(options_.rank);
     steps_per_epoch_ = (share + batch_size - 1) / batch_size;

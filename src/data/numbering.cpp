@@ -98,7 +98,7 @@ Classes legend_near(const Location& location, const Classes& names, const Datase
   for (const fs::path& file : files) {
     Classes legend = legend_in(file, names, options);
     if (legend.empty()) continue;
-    log::info("Note: class numbers and names are matched through {}", file.string());
+    console::info("Note: class numbers and names are matched through {}", file.string());
     return legend;
   }
   return {};

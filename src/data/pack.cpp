@@ -2,7 +2,7 @@
 
 #include "base/check.h"
 #include "base/file.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "data/bad_images.h"
 #include "data/bytes.h"
 #include "data/codecs.h"
@@ -54,7 +54,7 @@ void pack_split(const Source& source, std::string_view split, const Classes& cla
     file.commit();
   });
   bad.require_at_most(1);
-  log::info("{}: {} images in {} shard(s), {} bad left out", split, source.size() - bad.count(), shards,
+  console::info("{}: {} images in {} shard(s), {} bad left out", split, source.size() - bad.count(), shards,
             bad.count());
 }
 

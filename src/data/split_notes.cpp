@@ -11,12 +11,12 @@ namespace fs = std::filesystem;
 void note_validation(const ChosenSplit& train, const std::optional<ChosenSplit>& validation) {
   std::error_code absent;
   if (!validation) {
-    log::info("Note: there is no validation data, so training scores no epoch; --val-data names some");
+    console::info("Note: there is no validation data, so training scores no epoch; --val-data names some");
   } else if (fs::equivalent(train.path, validation->path, absent) && train.role == validation->role) {
     warn_on_first_rank("the validation data, {}, are the training images, so their score is too good",
                        train.path.string());
   } else if (validation->role == Role::test) {
-    log::info(
+    console::info(
         "Note: the test set, {}, is the validation data. It chooses the best epoch, so that score is not an "
         "independent test",
         validation->path.string());
@@ -27,7 +27,7 @@ void note_scored(const ChosenSplit& scored) {
   if (scored.role == Role::train) {
     warn_on_first_rank("scoring the training images, {}; new images will score lower", scored.path.string());
   } else if (scored.role == Role::none) {
-    log::info("Note: {} has no validation split, so all of it is scored, with any training images in it",
+    console::info("Note: {} has no validation split, so all of it is scored, with any training images in it",
               scored.path.string());
   }
 }
@@ -45,7 +45,7 @@ void note_left_out(const std::vector<fs::path>& paths) {
   for (size_t i = 1; i < std::min(names.size(), kShown); ++i) text += ", " + names[i];
   if (names.size() > kShown) text += fmt::format(" and {} more", names.size() - kShown);
   if (is_folder(names[0])) return warn_on_first_rank("left out {}", text);
-  log::info("Note: left out {}", text);
+  console::info("Note: left out {}", text);
 }
 
 }  // namespace kiln::data

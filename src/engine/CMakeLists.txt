@@ -1,5 +1,5 @@
 kiln_layer(engine COLD
-  PUBLIC kiln_ops kiln_model kiln_task)
+  PUBLIC kiln_passes kiln_model kiln_task)
 foreach(backend CPU CUDA)
   if(KILN_${backend})
     string(TOLOWER ${backend} layer)

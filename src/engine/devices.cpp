@@ -5,7 +5,7 @@
 
 #include "base/check.h"
 #include "base/host.h"
-#include "base/log.h"
+#include "base/console.h"
 
 #ifdef KILN_CPU
 #include "cpu/device.h"
@@ -46,7 +46,7 @@ std::unique_ptr<Device> open_device(std::string_view kind, [[maybe_unused]] cons
     require(kind == "auto", "--device cuda: {}", *lacking);
     // Hours on the CPU because one node lost its driver would be a worse surprise than an error.
     require(std::ranges::count(reasons, "") == 0, "only some ranks have a GPU: {}", *lacking);
-    log::info("Using the CPU: {}", *lacking);
+    console::info("Using the CPU: {}", *lacking);
   }
 #ifdef KILN_CPU
   return cpu::open_device(options, cluster);

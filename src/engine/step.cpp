@@ -3,8 +3,6 @@
 #include <cstddef>
 
 #include "engine/buckets.h"
-#include "ops/engines.h"
-#include "ops/fold.h"
 #include "ops/internal.h"
 #include "runtime/plan.h"
 
@@ -19,7 +17,7 @@ void deliver(Tensor value, Region region, int64_t element) {
   Graph& graph = value.graph();
   const Tensor place = graph.at(region, element * size_of(value.dtype()), type_of(value));
   if (graph.value(value).home) {
-    copy_into(place, value);
+    record_copy(place, value);
   } else {
     graph.value(value).home = graph.value(place).home;
   }
@@ -32,7 +30,7 @@ Tensor mean_of(const std::vector<Tensor>& terms) {
   return sum * (1.0F / static_cast<float>(terms.size()));
 }
 
-// A traced and differentiated batch, with everything that it yields delivered to the gradient buffer.
+// A traced batch. Everything that it yields is delivered to the gradient buffer.
 class BatchGraph {
  public:
   BatchGraph(const TraceObjective& trace, const StepOptions& options)
@@ -45,36 +43,38 @@ class BatchGraph {
                                  control(offsetof(StepControl, save))};
     reported.insert(reported.end(), objective_.metrics.begin(), objective_.metrics.end());
     check_reported(reported);
-
-    if (options.compile.fuse) fuse(graph_, reported);
-    deliver_gradients();
     graph_.set_layer("report");
     for (size_t slot = 0; slot < reported.size(); ++slot)
       deliver(reported[slot], Region::gradients, static_cast<int64_t>(slot));
-    announce_convolutions(graph_);
-    if (options.compile.fuse) use_fused_engines(graph_);
-    recompute_activations(graph_, objective_.loss, !options.compile.recompute);
-    if (options.compile.side_stream) overlap_filter_gradients(graph_);
   }
 
   const ParameterLayout& layout() const { return layout_; }
+  /// Once it is compiled.
   const std::vector<TensorSettings>& chunk_settings() const { return chunk_settings_; }
 
-  Program finish_accumulating() {
-    emit_accumulation(graph_, layout_);
-    return compile(graph_, options_.compile);
+  Program compile_accumulating() {
+    return compile_then([&](Graph&) { emit_accumulation(graph_, layout_); });
   }
 
-  Program finish_with_update() {
-    emit_buckets(graph_, layout_, options_);
-    emit_update(graph_, layout_, options_.update, std::max(1, options_.ranks) * options_.accumulation,
-                control(offsetof(StepControl, lr)));
-    graph_.output(graph_.at(Region::gradients, 0, {DType::fp32, {ParameterLayout::kReportSlots}}));
-    graph_.output(graph_.at(Region::update_state, 0, records<kernels::UpdateState>(1)));
-    return compile(graph_, options_.compile);
+  Program compile_with_update() {
+    return compile_then([&](Graph&) {
+      emit_buckets(graph_, layout_, options_);
+      emit_update(graph_, layout_, options_.update, std::max(1, options_.ranks) * options_.accumulation,
+                  control(offsetof(StepControl, lr)));
+      graph_.output(graph_.at(Region::gradients, 0, {DType::fp32, {ParameterLayout::kReportSlots}}));
+      graph_.output(graph_.at(Region::update_state, 0, records<kernels::UpdateState>(1)));
+    });
   }
 
  private:
+  Program compile_then(const std::function<void(Graph&)>& update) {
+    return compile(graph_, options_.compile,
+                   {.kind = Goal::Kind::training,
+                    .differentiate = [&](Graph&) { deliver_gradients(); },
+                    .loss = objective_.loss,
+                    .update = update});
+  }
+
   static TraceOptions in_training(TraceOptions options) {
     options.training = true;
     return options;
@@ -99,7 +99,8 @@ class BatchGraph {
     require(!trainable.empty(), "the model has no parameter left to train");
     const Tensor loss_scale =
         graph_.at(Region::update_state, offsetof(kernels::UpdateState, loss_scale), {DType::fp32, {}});
-    Gradients gradients(objective_.loss, loss_scale, trainable, options_.compile.fuse);
+    const Gradients::Seed seed{objective_.loss, loss_scale};
+    Gradients gradients({&seed, 1}, trainable, options_.compile.fuse);
 
     const std::map<std::string, TensorSettings> settings = tensor_settings(layout_, options_.update);
     chunk_settings_.resize(layout_.size() / kChunkSize);
@@ -128,8 +129,9 @@ class BatchGraph {
 
 TrainingPrograms compile_training(const TraceObjective& trace, const StepOptions& options) {
   BatchGraph last(trace, options);
-  TrainingPrograms programs{last.layout(), last.chunk_settings(), last.finish_with_update(), std::nullopt};
-  if (options.accumulation > 1) programs.accumulate = BatchGraph(trace, options).finish_accumulating();
+  Program update = last.compile_with_update();
+  TrainingPrograms programs{last.layout(), last.chunk_settings(), std::move(update), std::nullopt};
+  if (options.accumulation > 1) programs.accumulate = BatchGraph(trace, options).compile_accumulating();
   return programs;
 }
 
@@ -154,13 +156,7 @@ Program compile_inference(const TraceOutputs& trace, const ParameterLayout& layo
   Graph graph(std::move(trace_options));
   for (const Tensor output : trace(graph)) graph.output(output);
   layout.bind(graph);
-  announce_convolutions(graph);
-  if (options.fuse) {
-    fuse(graph);
-    fold_into_convolutions(graph);
-    extract_setup(graph);
-  }
-  return compile(graph, options);
+  return compile(graph, options, {.kind = Goal::Kind::inference});
 }
 
 }  // namespace kiln

@@ -3,7 +3,7 @@
 
 #include "engine/update.h"
 #include "graph/parameters.h"
-#include "graph/passes.h"
+#include "passes/pipeline.h"
 #include "kernels/noise.h"
 
 namespace kiln {

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "ops/internal.h"
+#include "ops/batch_norm.h"
+#include "ops/rearrange.h"
 
 namespace kiln {
 
@@ -21,25 +22,22 @@ std::vector<LayerSummary> summarize(const TraceOutputs& trace) {
   std::vector<LayerSummary> rows;
   std::string layer;
   int64_t parameters = 0;
-  for (Node& node : graph.nodes()) {
-    for (const Node::Operand& operand : node.operands)
-      parameters += std::exchange(uncounted[operand.tensor.id()], 0);
+  for (const OpNode& op : graph.ops()) {
+    for (const Tensor input : op.inputs()) parameters += std::exchange(uncounted[input.id()], 0);
     // Work on parameters alone, such as batch norm's coefficients, belongs to the row that follows.
-    if (std::ranges::none_of(node.operands,
-                             [&](const Node::Operand& in) { return from_image[in.tensor.id()]; }))
-      continue;
-    const Tensor result = std::ranges::find(node.operands, Access::write, &Node::Operand::access)->tensor;
-    from_image[result.id()] = true;
-    if (result_of_reshape(node)) continue;
+    if (std::ranges::none_of(op.inputs(), [&](Tensor input) { return from_image[input.id()]; })) continue;
+    for (const Tensor output : op.outputs()) from_image[output.id()] = true;
+    if (op.as<ops::Reshape>() != nullptr || op.as<ops::NormStatistics>() != nullptr) continue;
 
-    if (rows.empty() || node.layer != layer) {
-      layer = node.layer;
-      rows.push_back({layer, result.shape()});
-    } else if (result.shape() != rows.back().output) {
-      rows.push_back({fmt::format("({})", node.call.name()), result.shape()});
+    const Shape& shape = op.outputs().front().shape();
+    if (rows.empty() || op.layer() != layer) {
+      layer = op.layer();
+      rows.push_back({layer, shape});
+    } else if (shape != rows.back().output) {
+      rows.push_back({fmt::format("({})", op.name()), shape});
     }
     rows.back().parameters += std::exchange(parameters, 0);
-    rows.back().flops += node.call.flops();
+    rows.back().flops += op.flops();
   }
   return rows;
 }

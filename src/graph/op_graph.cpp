@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "base/check.h"
+#include "graph/graph.h"
 
 namespace kiln {
 
@@ -14,6 +14,7 @@ const OpGraph::Links& OpGraph::links_of(Tensor tensor) const {
 
 void OpGraph::insert(const OpNode& node) {
   for (const Tensor input : node.inputs()) {
+    if (input.graph().value(input).home) continue;
     if (const auto erased = std::exchange(links_[input.id()].erased_producer, std::nullopt)) insert(*erased);
   }
   const auto place = nodes_.insert(cursor_, node);

@@ -25,7 +25,7 @@ class OpGraph {
   const std::vector<const OpNode*>& readers(Tensor tensor) const { return links_of(tensor).readers; }
 
   /// A user's gradient rule may read any tensor, even one that fusion has left uncomputed. The op that
-  /// wrote such an input is put back first.
+  /// wrote such an input is put back first, unless the tensor has been given a home, and so is fed.
   void insert(const OpNode& node);
   void erase(const OpNode& node);
   /// Has `insert` put its ops ahead of `node`, or last if that is null. Returns where it put them until now.

@@ -5,55 +5,46 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
-#include "graph/passes.h"
-#include "kernels/channelwise.h"
-#include "kernels/elementwise.h"
-#include "kernels/library.h"
-#include "kernels/softmax.h"
-#include "ops/conv_shape.h"
-#include "ops/internal.h"
+#include "ops/batch_norm.h"
+#include "ops/rearrange.h"
+#include "passes/passes.h"
+#include "passes/pipeline.h"
 
 namespace kiln::lab {
 namespace {
 
-using kernels::AddActivate;
-
 bool is_floating(Tensor tensor) { return std::ranges::count(kPrecisions, tensor.dtype()) > 0; }
 
-// A trace, and who writes and reads each of its tensors.
-struct Flow {
-  struct Use {
-    Tensor tensor;
-    std::optional<size_t> writer;
-    std::vector<size_t> readers;
-    bool has_gradient = false;
-  };
-
-  explicit Flow(const Workload& workload) : graph(workload.options) {
-    results = workload.trace(graph);
-    uses.resize(graph.value_count());
-    for (Node& node : graph.nodes()) {
-      bool has_gradient = false;
-      for (const Node::Operand& operand : node.operands) {
-        Use& use = uses[operand.tensor.id()];
-        if (!use.tensor && operand.access == Access::read) use.has_gradient = is_trained(operand.tensor);
-        use.tensor = operand.tensor;
-        if (operand.access == Access::read) use.readers.push_back(nodes.size());
-        if (operand.access == Access::write) use.writer = nodes.size();
-        has_gradient |= use.has_gradient;
-      }
-      for (const Node::Operand& operand : node.operands) {
-        if (operand.access == Access::write) uses[operand.tensor.id()].has_gradient = has_gradient;
-      }
-      nodes.push_back(&node);
+// A workload's ops before any fusion. Its tensors have the same ids each time that it is made.
+struct Trace {
+  explicit Trace(const Workload& workload) : graph(workload.options), results(workload.trace(graph)) {
+    for (const Tensor result : results) graph.keep(result);
+    pad_narrow_convolutions(graph);
+    Tensors trained;
+    for (const OpNode& op : graph.ops()) {
+      places.emplace(&op, ops.size());
+      ops.push_back(&op);
+      std::ranges::copy_if(op.inputs(), std::back_inserter(trained), [&](Tensor in) { return is_trained(in); });
     }
+    has_gradient = depends_on(graph, trained);
   }
 
-  bool is_trained(Tensor leaf) {
-    const TracedParameter* parameter = graph.find_parameter(leaf);
+  bool is_trained(Tensor tensor) {
+    if (graph.ops().producer(tensor) != nullptr) return false;
+    const TracedParameter* parameter = graph.find_parameter(tensor);
     if (parameter != nullptr) return parameter->spec.role != Role::statistic && !parameter->frozen;
-    return is_floating(leaf) && !graph.value(leaf).home;
+    return is_floating(tensor) && !graph.value(tensor).home;
+  }
+
+  // Adds the ops behind `tensor` that went into `fused`, which is an op of another trace of the workload.
+  void gather(const OpNode& fused, Tensor tensor, std::set<size_t>& members) {
+    const OpNode* op = graph.ops().producer(tensor);
+    if (op == nullptr) return;
+    const bool is_input = std::ranges::count(fused.inputs(), tensor.id(), &Tensor::id) > 0;
+    if ((is_input && op->as<ops::NormStatistics>() == nullptr) || !members.insert(places.at(op)).second) return;
+    for (const Tensor input : op->inputs()) gather(fused, input, members);
   }
 
   struct Exit {
@@ -61,112 +52,46 @@ struct Flow {
     int gradients;
   };
 
-  // What the nodes of `piece` leave for the rest. Backward never holds more than two terms of a gradient.
+  // What the ops of `piece` leave for the rest. Backward never holds more than two terms of a gradient.
   std::vector<Exit> exits(const std::vector<size_t>& piece) const {
-    const auto is_outside = [&](size_t node) { return !std::ranges::binary_search(piece, node); };
     std::vector<Exit> found;
-    for (const size_t node : piece) {
-      for (const Node::Operand& operand : nodes[node]->operands) {
-        if (operand.access != Access::write || !is_floating(operand.tensor)) continue;
-        const Use& use = uses[operand.tensor.id()];
-        const bool is_read = std::ranges::any_of(use.readers, is_outside);
-        if (!is_read && std::ranges::count(results, use.tensor) == 0) continue;
-        // An op of several launches may read it in each, but has one rule.
-        const auto rules = std::ranges::count_if(
-            use.readers, [&](size_t reader) { return is_outside(reader) && nodes[reader]->backward; });
-        const int terms = rules > 1 ? 2 : is_read || use.tensor == results[0] ? 1 : 0;
-        found.push_back({use.tensor, use.has_gradient && nodes[node]->backward ? terms : 0});
+    for (const size_t place : piece) {
+      for (const Tensor output : ops[place]->outputs()) {
+        std::vector<const OpNode*> outside = graph.ops().readers(output);
+        std::erase_if(outside, [&](const OpNode* op) { return std::ranges::binary_search(piece, places.at(op)); });
+        if (!is_floating(output) || (outside.empty() && std::ranges::count(results, output) == 0)) continue;
+        const auto rules = std::ranges::count_if(outside, &OpNode::has_gradient);
+        const int terms = rules > 1 ? 2 : !outside.empty() || output == results[0] ? 1 : 0;
+        found.push_back({output, has_gradient[output.id()] && ops[place]->has_gradient() ? terms : 0});
       }
     }
     return found;
   }
 
   Graph graph;
-  std::vector<Tensor> results;
-  std::vector<Node*> nodes;
-  std::vector<Use> uses;
+  Tensors results;
+  std::vector<const OpNode*> ops;
+  std::unordered_map<const OpNode*, size_t> places;
+  std::vector<bool> has_gradient;
 };
 
-// For each node, the first of those that it cannot be parted from.
-std::vector<size_t> group_nodes(const Workload& workload, const Flow& flow) {
-  std::vector<size_t> groups(flow.nodes.size());
-  std::iota(groups.begin(), groups.end(), 0);
-  const auto join = [&](size_t a, size_t b) {
-    const auto [first, second] = std::minmax({groups[a], groups[b]});
-    std::ranges::replace(groups, second, first);
-  };
-
-  Graph fused(workload.options);
-  fuse(fused, workload.trace(fused));
-  std::vector<bool> survives(flow.uses.size());
-  for (const Node& node : fused.nodes()) {
-    std::optional<size_t> first;
-    for (const Node::Operand& operand : node.operands) {
-      const auto id = static_cast<size_t>(operand.tensor.id());
-      if (operand.access != Access::write || id >= survives.size() || !flow.uses[id].writer) continue;
-      survives[id] = true;
-      first = first.value_or(*flow.uses[id].writer);
-      join(*first, *flow.uses[id].writer);
-    }
-  }
-  for (const Flow::Use& use : flow.uses) {
-    if (!use.writer) continue;
-    const Node& writer = *flow.nodes[*use.writer];
-    for (const size_t reader : use.readers) {
-      // An op of several launches, such as batch norm, has its gradient rule on the last.
-      const bool same_op = !writer.backward && writer.layer == flow.nodes[reader]->layer;
-      if (same_op || !survives[use.tensor.id()] || !is_floating(use.tensor)) join(*use.writer, reader);
-    }
-  }
-  return groups;
-}
-
-// The kernel's name, but for those that serve several ops.
-std::string op_of(Node& node) {
-  if (const auto add = Call<AddActivate>::match(node))
-    return (*add)[&AddActivate::b] ? "add" : (*add)->slope == 0 ? "relu" : "leaky_relu";
-  if (const auto affine = Call<kernels::ChannelAffine>::match(node))
-    return (*affine)[&kernels::ChannelAffine::scale] ? "batch_norm" : "bias";
-  if (const auto* conv = node.call.as<kernels::Convolution>()) return conv_name(conv->shape);
-  const auto* softmax = node.call.as<kernels::Softmax>();
-  if (softmax != nullptr && softmax->shape.factor != 1) return "softmax_with_temperature";
-  return std::string(node.call.name());
-}
-
-void describe(Piece& piece, const Flow& flow, const std::vector<Flow::Exit>& exits) {
-  std::vector<std::string> ops;
-  for (const size_t node : piece.nodes) {
-    Node& op = *flow.nodes[node];
-    if (op.backward || op.absorb != nullptr || node == piece.nodes.back()) ops.push_back(op_of(op));
-  }
-  if (exits[0].gradients > 1) ops.emplace_back("fork");
-  piece.op = fmt::format("{}", fmt::join(ops, "+"));
-
-  const Node& first = *flow.nodes[piece.nodes[0]];
-  const Shape& in = first.operands[0].tensor.shape();
-  const Shape& out = exits[0].tensor.shape();
-  piece.shape = in.empty() ? "1" : fmt::format("{}", fmt::join(in, "x"));
-  if (out != in && !out.empty()) piece.shape += fmt::format("->{}", fmt::join(out, "x"));
-  piece.layer = first.layer;
+std::string shape_text(const Shape& in, const Shape& out) {
+  const std::string text = in.empty() ? "1" : fmt::format("{}", fmt::join(in, "x"));
+  return out == in || out.empty() ? text : fmt::format("{}->{}", text, fmt::join(out, "x"));
 }
 
 class PieceCompiler {
  public:
-  PieceCompiler(const Piece& piece, bool fused) : flow_(*piece.workload), fused_(fused) {
-    const std::vector<Flow::Exit> exits = flow_.exits(piece.nodes);
-    size_t place = 0;
-    graph_.nodes().remove_if([&](const Node&) { return !std::ranges::binary_search(piece.nodes, place++); });
+  PieceCompiler(const Piece& piece, bool fused)
+      : trace_(*piece.workload), exits_(trace_.exits(piece.ops)), fused_(fused) {
+    for (size_t place = 0; place < trace_.ops.size(); ++place) {
+      if (!std::ranges::binary_search(piece.ops, place)) graph_.ops().erase(*trace_.ops[place]);
+    }
     declare_inputs();
-    std::vector<Tensor> results;
-    for (const Flow::Exit& exit : exits) graph_.output(results.emplace_back(exit.tensor));
-    if (fused) fuse(graph_, results);
-    for (Node& node : graph_.nodes()) node.layer = kForward;
-
-    const auto forward = std::ssize(graph_.nodes());
-    differentiate(exits);
-    for (auto node = std::next(graph_.nodes().begin(), forward); node != graph_.nodes().end(); ++node)
-      node->layer = kBackward;
-    result_.program = kiln::compile(graph_, {.fuse = fused, .reuse_memory = false});
+    declare_results();
+    Goal goal{.update = [&](Graph&) { label_launches(); }};
+    if (!seeds_.empty()) goal.differentiate = [&](Graph&) { differentiate(); };
+    result_.program = kiln::compile(graph_, {.fuse = fused, .reuse_memory = false}, goal);
   }
 
   PieceProgram take() { return std::move(result_); }
@@ -175,17 +100,13 @@ class PieceCompiler {
   Array array_of(Tensor tensor) { return {graph_.value(tensor).home.value(), tensor.dtype()}; }
 
   void declare_inputs() {
-    const std::vector<Tensor> batch = graph_.inputs();
-    std::vector<bool> written(graph_.value_count());
-    for (const Node& node : graph_.nodes()) {
-      for (const Node::Operand& operand : node.operands) {
-        const Tensor tensor = operand.tensor;
-        result_.reads_batch |= std::ranges::count(batch, tensor) > 0;
-        if (operand.access == Access::write) written[tensor.id()] = true;
-        if (written[tensor.id()] || graph_.value(tensor).home) continue;
-        graph_.value(tensor).home = graph_.value(graph_.input(type_of(tensor))).home;
-        if (is_floating(tensor))
-          inputs_.push_back(tensor);  // Or it is the key for noise, where zeros will do.
+    const Tensors batch = graph_.inputs();
+    for (const OpNode& op : graph_.ops()) {
+      for (const Tensor input : op.inputs()) {
+        result_.reads_batch |= std::ranges::count(batch, input) > 0;
+        if (graph_.ops().producer(input) != nullptr || graph_.value(input).home) continue;
+        graph_.value(input).home = graph_.value(graph_.input(type_of(input))).home;
+        if (is_floating(input)) inputs_.push_back(input);  // Or it is the key for noise, where zeros will do.
       }
     }
     std::ranges::sort(inputs_, {}, &Tensor::id);
@@ -193,28 +114,25 @@ class PieceCompiler {
       const TracedParameter* parameter = graph_.find_parameter(input);
       result_.inputs.push_back({array_of(input),
                                 parameter != nullptr ? std::optional(parameter->spec.init) : std::nullopt,
-                                flow_.uses[input.id()].has_gradient});
+                                trace_.has_gradient[input.id()]});
     }
   }
 
-  void differentiate(const std::vector<Flow::Exit>& exits) {
-    std::vector<std::pair<Tensor, Tensor>> seeds;
-    for (const Flow::Exit& exit : exits) {
-      PieceProgram::Result& result =
-          result_.results.emplace_back(PieceProgram::Result{array_of(exit.tensor)});
-      for (int term = 0; term < exit.gradients; ++term)
-        result.seeds.push_back(
-            array_of(seeds.emplace_back(exit.tensor, graph_.input(type_of(exit.tensor))).second));
+  void declare_results() {
+    for (const auto& [tensor, gradients] : exits_) {
+      graph_.output(tensor);
+      PieceProgram::Result& result = result_.results.emplace_back(PieceProgram::Result{array_of(tensor)});
+      for (int term = 0; term < gradients; ++term) {
+        seeds_.push_back({tensor, graph_.input(type_of(tensor))});
+        result.seeds.push_back(array_of(seeds_.back().gradient));
+      }
     }
-    if (seeds.empty()) return;
-    // Stands for the rest of the model. Nothing uses its result, so it never runs.
-    const Tensor rest = seeds[0].first * 1;
-    graph_.nodes().back().backward = [&](Node&, Gradients& gradients) {
-      for (const auto& [result, seed] : seeds) gradients.add(result, seed);
-    };
-    std::vector<Tensor> sources = inputs_;
-    std::erase_if(sources, [&](Tensor input) { return !flow_.uses[input.id()].has_gradient; });
-    Gradients gradients(rest, rest, sources, fused_);
+  }
+
+  void differentiate() {
+    Tensors sources = inputs_;
+    std::erase_if(sources, [&](Tensor input) { return !trace_.has_gradient[input.id()]; });
+    Gradients gradients(seeds_, sources, fused_);
     for (size_t i = 0; i < inputs_.size(); ++i) {
       const Tensor gradient = gradients.of(inputs_[i]);
       if (!gradient) continue;
@@ -223,10 +141,23 @@ class PieceCompiler {
     }
   }
 
-  Flow flow_;
-  Graph& graph_ = flow_.graph;
+  // The forward pass ends with the last launch that writes a result.
+  void label_launches() {
+    const char* label = kBackward;
+    for (auto launch = graph_.launches().rbegin(); launch != graph_.launches().rend(); ++launch) {
+      for (const Trace::Exit& exit : exits_) {
+        if (std::ranges::count(launch->outputs(), graph_.storage_of(exit.tensor)) > 0) label = kForward;
+      }
+      launch->layer = label;
+    }
+  }
+
+  Trace trace_;
+  Graph& graph_ = trace_.graph;
+  std::vector<Trace::Exit> exits_;
   bool fused_;
-  std::vector<Tensor> inputs_;
+  Tensors inputs_;
+  std::vector<Gradients::Seed> seeds_;
   PieceProgram result_;
 };
 
@@ -234,17 +165,23 @@ class PieceCompiler {
 
 std::vector<Piece> cut(const Workload& workload) {
   const auto shared = std::make_shared<const Workload>(workload);
-  const Flow flow(workload);
-  const std::vector<size_t> groups = group_nodes(workload, flow);
-  std::map<size_t, std::vector<size_t>> members;
-  for (size_t node = 0; node < groups.size(); ++node) members[groups[node]].push_back(node);
+  Trace plain(workload);
+  Trace fused(workload);
+  for (const Pass& pass : forward_passes({}, {.differentiate = [](Graph&) {}})) {
+    if (pass.applies) pass.run(fused.graph);
+  }
 
   std::vector<Piece> pieces;
-  for (const auto& group : members) {
-    Piece piece{shared, group.second};
-    const std::vector<Flow::Exit> exits = flow.exits(piece.nodes);
+  for (const OpNode& op : fused.graph.ops()) {
+    if (op.as<ops::Reshape>() != nullptr || op.as<ops::NormStatistics>() != nullptr) continue;
+    std::set<size_t> members;
+    plain.gather(op, Tensor(plain.graph, op.outputs().front().id()), members);
+    Piece piece{shared, {members.begin(), members.end()}};
+    const std::vector<Trace::Exit> exits = plain.exits(piece.ops);
     if (exits.empty()) continue;
-    describe(piece, flow, exits);
+    piece.op = op.name() + (exits[0].gradients > 1 ? "+fork" : "");
+    piece.shape = shape_text(op.inputs().front().shape(), exits[0].tensor.shape());
+    piece.layer = op.layer();
     const auto twin = std::ranges::find_if(
         pieces, [&](const Piece& other) { return other.op == piece.op && other.shape == piece.shape; });
     if (twin != pieces.end()) {
@@ -257,8 +194,8 @@ std::vector<Piece> cut(const Workload& workload) {
 }
 
 Piece uncut(const Workload& workload) {
-  Piece piece{std::make_shared<const Workload>(workload), std::vector<size_t>(Flow(workload).nodes.size())};
-  std::iota(piece.nodes.begin(), piece.nodes.end(), 0);
+  Piece piece{std::make_shared<const Workload>(workload), std::vector<size_t>(Trace(workload).ops.size())};
+  std::iota(piece.ops.begin(), piece.ops.end(), 0);
   return piece;
 }
 

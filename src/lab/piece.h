@@ -19,7 +19,7 @@ struct Workload {
 
 struct Piece {
   std::shared_ptr<const Workload> workload;
-  std::vector<size_t> nodes;  ///< Their places in the trace.
+  std::vector<size_t> ops;  ///< Their places in the trace.
   /// Such as "batch_norm+add+relu". It ends in "+fork" if the result is used twice, and so has two gradients.
   std::string op = {};
   std::string shape = {};
@@ -34,7 +34,7 @@ Piece uncut(const Workload& workload);
 inline constexpr const char* kForward = "forward";
 inline constexpr const char* kBackward = "backward";
 
-/// A piece and its gradients. Each step's layer is kForward or kBackward, and no two tensors share memory,
+/// A piece and its gradients. Each instruction's layer is kForward or kBackward, and no two tensors share memory,
 /// so any launch can be repeated.
 struct PieceProgram {
   struct Input {

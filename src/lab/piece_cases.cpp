@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/log.h"
+#include "base/console.h"
 #include "lab/case.h"
 #include "lab/differences.h"
 #include "selftest/trial.h"
@@ -66,7 +66,7 @@ class PieceTrial {
       try {
         add(kCudnn, compiled);
       } catch (const Error& error) {  // Which types and shapes it takes depends on the version and the card.
-        log::warn("no cudnn row for {} {}: {}", piece_.op, piece_.shape, error.what());
+        console::warn("no cudnn row for {} {}: {}", piece_.op, piece_.shape, error.what());
       }
     }
     time(lab_.device, variants_);
@@ -94,7 +94,7 @@ class PieceTrial {
   std::string compare(const PieceRig::Values& actual, bool fused) const {
     const bool multiplies =
         std::ranges::any_of(fused_.program.instructions,
-                            [](const Instruction& instruction) { return instruction.call.flops() > 0; });
+                            [](const Instruction& instruction) { return instruction.call.is_library_call(); });
     const bool is_tf32 = precision_ == DType::fp32 && multiplies && lab_.device.kind() == "cuda";
     // Twice the selftest's, and more in fp32, as the sums are a thousand times longer.
     const double tolerance = std::max(2e-4, 2 * selftest::tolerance_for(is_tf32 ? DType::fp16 : precision_));
@@ -166,7 +166,7 @@ std::vector<Case> piece_cases(const Workload& workload, const PieceFilter& wante
     const PieceProgram compiled = compile(piece, true);
     const std::vector<std::string_view> names = kernels_of(compiled.program);
     const std::set<std::string> kernels(names.begin(), names.end());
-    if (wanted && !wanted(kernels)) continue;
+    if (kernels.empty() || (wanted && !wanted(kernels))) continue;
     // A cast has no counterpart in fp32.
     const auto twin = std::ranges::find_if(
         exact_pieces, [&](const Piece& other) { return other.op == piece.op && other.shape == piece.shape; });

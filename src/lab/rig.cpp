@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/check.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "kernels/library.h"
 
 namespace kiln::lab {
@@ -14,7 +14,7 @@ Rig::Rig(Device& device, Program program) : device_(device), program_(std::move(
     const size_t bytes = program_.extent(span.region);
     require(bytes <= device.free_bytes(),
             "a buffer of {} does not fit on the {} device; use smaller shapes or batches",
-            log::format_bytes(static_cast<double>(bytes)), device.kind());
+            console::format_bytes(static_cast<double>(bytes)), device.kind());
     const Buffer& buffer = regions_[span.region] = device.allocate(bytes, Memory::device);
     const bool holds_results = span.region == Region::arena || span.region == Region::outputs;
     const uint8_t byte = holds_results ? 0xFF : 0;

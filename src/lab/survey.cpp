@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "kernels/all.h"
 #include "lab/timer.h"
 
 namespace kiln::lab {
@@ -134,12 +133,6 @@ Survey survey(Device& checker, DType precision, const std::set<std::string>& ker
        ++check)
     surveyor.visit(*check, true);
   return surveyor.take();
-}
-
-std::set<std::string> hand_written_kernels() {
-  std::set<std::string> names;
-  kernels::HandWritten::for_each([&]<class Kernel>() { names.insert(Kernel::kName); });
-  return names;
 }
 
 }  // namespace kiln::lab

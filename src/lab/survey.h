@@ -18,7 +18,4 @@ struct Survey {
 Survey survey(Device& checker, DType precision, const std::set<std::string>& kernels,
               const std::set<std::string>& orphans);
 
-/// The names of the kernels in kernels/all.h.
-std::set<std::string> hand_written_kernels();
-
 }  // namespace kiln::lab

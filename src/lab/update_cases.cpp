@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "engine/update.h"
-#include "graph/passes.h"
+#include "passes/pipeline.h"
 #include "kernels/channelwise.h"
 #include "lab/case.h"
 #include "ops/internal.h"

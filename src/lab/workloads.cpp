@@ -47,7 +47,8 @@ std::optional<std::set<std::string>> forward_kernels(const Workload& workload) {
     return std::nullopt;
   }
   std::set<std::string> names;
-  for (const Node& node : graph.nodes()) names.emplace(node.call.name());
+  for (const OpNode& op : graph.ops()) op.lower();
+  for (const LaunchNode& launch : graph.launches()) names.emplace(launch.call.name());
   return names;
 }
 

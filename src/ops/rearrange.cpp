@@ -6,16 +6,6 @@
 namespace kiln {
 namespace {
 
-struct ReshapeOp {
-  static constexpr const char* kName = "reshape";
-  Tensor x, y;
-
-  Tensors inputs() const { return {x}; }
-  Tensors outputs() const { return {y}; }
-  void gradient(Gradients& gradients) const { gradients.add(x, reshape(gradients.of(y), x.shape())); }
-  void lower() const { lower_as_view(y, x); }
-};
-
 struct TransposeOp {
   static constexpr const char* kName = "transpose";
   Tensor x, y;
@@ -41,7 +31,7 @@ Tensor reshape(Tensor x, const Shape& shape) {
   check_floating("reshape", x);
   x.graph().check(elements(shape) == elements(x.shape()), "cannot reshape {} to {}", to_string(x.shape()),
                   to_string(shape));
-  return shape == x.shape() ? x : record(ReshapeOp{x, x.graph().temporary({x.dtype(), shape})}).y;
+  return shape == x.shape() ? x : record(ops::Reshape{x, x.graph().temporary({x.dtype(), shape})}).y;
 }
 
 Tensor transpose(Tensor x) {

@@ -6,6 +6,16 @@
 
 namespace kiln::ops {
 
+struct Reshape {
+  static constexpr const char* kName = "reshape";
+  Tensor x, y;
+
+  Tensors inputs() const { return {x}; }
+  Tensors outputs() const { return {y}; }
+  void gradient(Gradients& gradients) const { gradients.add(x, reshape(gradients.of(y), x.shape())); }
+  void lower() const { lower_as_view(y, x); }
+};
+
 struct PadChannels {
   static constexpr const char* kName = "pad_channels";
   Tensor x, y;

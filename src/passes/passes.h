@@ -55,7 +55,7 @@ void poison_dead_values(Graph& graph);
 /// Gives each temporary a home in the arena, sharing memory among those that are never live together.
 void place_in_arena(Graph& graph, bool reuse_memory);
 
-/// Marks the steps that must wait for another stream, from the memory that they really touch.
+/// Marks the instructions that must wait for another stream, from the memory that they really touch.
 void order_streams(Program& program);
 
 }  // namespace kiln

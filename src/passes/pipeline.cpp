@@ -11,14 +11,14 @@ Program program_of(Graph& graph) {
   Program program{.constants = graph.constants(), .input_checks = graph.input_checks()};
   const auto span_of = [&](Tensor tensor) { return graph.value(graph.storage_of(tensor)).home.value(); };
   for (const LaunchNode& node : graph.launches()) {
-    Step& step = (node.setup ? program.setup : program.steps)
-                     .emplace_back(Step{.call = node.call, .layer = node.layer, .stream = node.stream});
+    Instruction& instruction = (node.setup ? program.setup : program.instructions)
+                     .emplace_back(Instruction{.call = node.call, .layer = node.layer, .stream = node.stream});
     for (const LaunchNode::Operand& operand : node.operands) {
       if (elements(operand.tensor.shape()) > std::numeric_limits<int32_t>::max()) {
         throw TensorTooLarge(fmt::format("makes a tensor of 2^31 elements or more, {} in {}",
                                          to_string(operand.tensor.shape()), node.layer));
       }
-      step.operands.push_back({operand.field, span_of(operand.tensor), operand.access});
+      instruction.operands.push_back({operand.field, span_of(operand.tensor), operand.access});
     }
   }
   for (const Tensor input : graph.inputs()) program.inputs.push_back(span_of(input));
@@ -93,7 +93,7 @@ void verify(Graph& graph) {
 }
 
 Program compile(Graph& graph, const CompileOptions& options, const Goal& goal) {
-  if (options.observe) options.observe("trace", graph);
+  if (options.observe) options.observe(kTraced, graph);
   for (const Pass& pass : pipeline(options, goal)) {
     if (pass.applies) {
       pass.run(graph);

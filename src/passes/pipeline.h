@@ -5,6 +5,9 @@
 
 namespace kiln {
 
+/// What `observe` calls the graph before any pass.
+inline constexpr std::string_view kTraced = "trace";
+
 /// None of these changes a result beyond rounding.
 struct CompileOptions {
   bool fuse = true;
@@ -12,7 +15,7 @@ struct CompileOptions {
   bool poison = false;       ///< Fills each temporary with NaN after its last use.
   bool recompute = false;    ///< Keeps few activations, and has backward make the others again.
   bool side_stream = false;  ///< Runs each filter gradient beside the passes that follow it.
-  /// Is shown the graph as it was traced, under the name "trace", and after each pass, run or not.
+  /// Is shown the graph as it was traced, and after each pass, run or not.
   std::function<void(std::string_view pass, const Graph&)> observe = {};
 };
 

@@ -6,7 +6,7 @@
 #include <ranges>
 #include <set>
 
-#include "base/log.h"
+#include "base/console.h"
 #include "report/chart.h"
 
 namespace kiln::report {
@@ -76,7 +76,7 @@ std::vector<Share> time_spent(const RunRecord& run) {
 std::string total_time(const RunRecord& run) {
   double seconds = 0;
   for (const Share& share : time_spent(run)) seconds += share.amount;
-  return seconds > 0 ? log::format_duration(seconds) : format_number(NAN);
+  return seconds > 0 ? console::format_duration(seconds) : format_number(NAN);
 }
 
 Html speed_section(std::span<const RunRecord> runs) {

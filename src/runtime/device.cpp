@@ -7,6 +7,7 @@
 namespace kiln {
 
 Launch Device::prepare(const KernelCall& call, Stream stream) const {
+  if (call.is_hand_written()) return prepare_hand_written(call, stream);
   const auto found = kernels_.find(call.type());
   require(found != kernels_.end(), "the {} back end has no kernel '{}'", kind(), call.name());
   return found->second(call, stream);

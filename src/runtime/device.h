@@ -164,7 +164,9 @@ class Device {
   Buffer allocate_zeros(size_t bytes);
 
  protected:
-  /// Registers prepare(const Kernel&, Stream) -> Launch.
+  virtual Launch prepare_hand_written(const KernelCall& call, Stream stream) const = 0;
+
+  /// For any other kernel, registers prepare(const Kernel&, Stream) -> Launch.
   template <class Kernel, class Prepare>
   void implement(Prepare prepare) {
     kernels_[typeid(Kernel)] = [prepare](const KernelCall& call, Stream stream) -> Launch {

@@ -1,4 +1,3 @@
-#include "graph/autograd.h"
 #include "reference/counting.h"
 #include "selftest/checks.h"
 #include "selftest/trial.h"
@@ -20,7 +19,6 @@ double views_error(Device& device, DType precision, int channels, bool padded) {
   const Tensor fed = trial.feed(shape, images, precision);
   const Tensor views = counting_views(fed, trial.feed_bytes({DType::int32, {shape[0]}}, methods));
   const std::vector results{padded ? pad_channels(views, 0, 1) : views};
-  fuse(trial.graph(), results);
   return relative_error(trial.run(results)[0],
                         values_of((padded ? pad_channels(expected, 0, 1) : expected).values));
 }
@@ -40,10 +38,10 @@ double loss_error(Device& device, DType precision, int pairs, int features, bool
   Trial trial(device, precision, true);
   const Tensor fed = trial.feed(shape, counts, precision);
   const CountingTerms terms = counting_loss(fed, margin);
-  Gradients gradients(terms.loss, trial.feed({}, {kSeed}, DType::fp32), std::vector{fed}, fused);
-  const std::vector<Values> actual =
-      trial.run({terms.loss, terms.matching, terms.hinge, terms.reduced_mean, terms.tile_mean,
-                 terms.distance_dy_tx, terms.distance_dx_ty, terms.distance_dx_dy, gradients.of(fed)});
+  const std::vector<Values> actual = trial.run_with_gradients(
+      {terms.loss, terms.matching, terms.hinge, terms.reduced_mean, terms.tile_mean, terms.distance_dy_tx,
+       terms.distance_dx_ty, terms.distance_dx_dy},
+      {terms.loss, trial.feed({}, {kSeed}, DType::fp32), {fed}}, {.fuse = fused, .poison = true});
   double error = relative_error(actual.back(), gradient_of(array, tape.gradients(expected[0] * kSeed)));
   for (size_t i = 0; i < expected.size(); ++i)
     error = worse(error, relative_error(actual[i], {expected[i].value}));

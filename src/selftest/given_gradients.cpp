@@ -8,17 +8,26 @@ namespace {
 
 using kernels::Convert;
 
-// The parameter's first element, which claims `gradient` as its own.
-Tensor loss_term(Tensor parameter, Tensor gradient) {
-  return emit(parameter.graph(), Convert{.from = parameter.dtype(), .to = DType::fp32, .count = 1})
-      .reads(&Convert::x, parameter)
-      .backward([=](Call<Convert> /*forward*/, Gradients& gradients) {
-        const Tensor converted = parameter.graph().temporary(type_of(parameter));
-        copy_into(converted, gradient);
-        gradients.add(parameter, converted);
-      })
-      .writes(&Convert::y, {DType::fp32, {}});
-}
+// The parameter's first element, which claims `given` as its gradient.
+struct LossTerm {
+  static constexpr const char* kName = "given_gradient";
+  Tensor parameter, given, y;
+
+  Tensors inputs() const { return {parameter, given}; }
+  Tensors outputs() const { return {y}; }
+
+  void gradient(Gradients& gradients) const {
+    const Tensor converted = like(parameter);
+    record_copy(converted, given);
+    gradients.add(parameter, converted);
+  }
+
+  void lower() const {
+    emit(y.graph(), Convert{.from = parameter.dtype(), .to = DType::fp32, .count = 1})
+        .reads(&Convert::x, parameter)
+        .writes(&Convert::y, y);
+  }
+};
 
 }  // namespace
 
@@ -31,7 +40,8 @@ TraceObjective given_gradients(std::vector<ParameterSpec> parameters) {
       if (spec.role == Role::statistic) {
         graph.find_parameter(parameter)->observations.push_back(given);
       } else {
-        loss = loss ? loss + loss_term(parameter, given) : loss_term(parameter, given);
+        const Tensor term = record(LossTerm{parameter, given, graph.temporary({DType::fp32, {}})}).y;
+        loss = loss ? loss + term : term;
       }
     }
     return Objective{loss};

@@ -1,6 +1,5 @@
 #include "engine/synthetic.h"
 #include "ops/conv_shape.h"
-#include "ops/fold.h"
 #include "selftest/checks.h"
 #include "selftest/op_cases.h"
 #include "selftest/short_run.h"
@@ -71,9 +70,7 @@ double folding_error(const OpCase& op, Device& device, DType precision) {
                                   op.inputs[i].kind == Kind::activation ? precision : DType::fp32));
   }
   const Tensor y = op.trace(operands);
-  fuse(trial.graph());
-  fold_into_convolutions(trial.graph());
-  return relative_error(trial.run({y})[0], run_oracle(op, inputs, precision)[0]);
+  return relative_error(trial.run({y}, {.poison = true}, Goal::Kind::inference)[0], run_oracle(op, inputs, precision)[0]);
 }
 
 // Each step moves the logits by much more than the tolerance, so a plan that kept its old filters fails.

@@ -1,6 +1,5 @@
 #include <cmath>
 
-#include "graph/autograd.h"
 #include "kiln/keypoint_losses.h"
 #include "selftest/checks.h"
 #include "selftest/trial.h"
@@ -40,8 +39,9 @@ double cross_entropy_error(Device& device, DType precision, int batch, int class
   const Tensor logits = trial.feed({batch, classes}, values, precision);
   const ClassScores scores =
       cross_entropy(logits, trial.feed_bytes(records<ClassTarget>(batch), targets), kSmoothing);
-  Gradients gradients(scores.loss, trial.feed({}, {kLossScale}, DType::fp32), std::span(&logits, 1), fused);
-  const std::vector<Values> actual = trial.run({scores.loss, scores.top1, scores.top5, gradients.of(logits)});
+  const std::vector<Values> actual = trial.run_with_gradients(
+      {scores.loss, scores.top1, scores.top5}, {scores.loss, trial.feed({}, {kLossScale}, DType::fp32), {logits}},
+      {.fuse = fused, .poison = true});
 
   const double miscounted = std::abs(actual[1][0] - expected.top1) + std::abs(actual[2][0] - expected.top5);
   const Values expected_gradient = gradient_of(array, tape.gradients(expected.loss * kLossScale));
@@ -99,7 +99,6 @@ double normalize_error(Device& device, DType precision, int channels, int paddin
   const Tensor input = trial.feed_bytes({DType::uint8, shape}, pixels);
   const Tensor mix = mixes.empty() ? Tensor() : trial.feed_bytes(records<ImageMix>(shape[0]), mixes);
   const Tensor y = pad_channels(normalize_images(input, normalization, mix), 0, padding);
-  fuse(trial.graph());
   return relative_error(trial.run({y})[0], values_of(expected.values));
 }
 

@@ -1,4 +1,3 @@
-#include "graph/autograd.h"
 #include "selftest/checks.h"
 #include "selftest/op_cases.h"
 
@@ -71,18 +70,9 @@ CaseResults run_kiln(const OpCase& op, const std::vector<Values>& inputs, DType 
     operands.push_back(trial.feed(op.inputs[i].shape, inputs[i], dtype_of(op.inputs[i], precision)));
     if (op.inputs[i].kind != Kind::constant) sources.push_back(operands.back());
   }
-  std::vector<Tensor> results{op.trace(operands)};
-  const Tensor y = results[0];
-  if (options.fuse) fuse(trial.graph(), results);
-
-  const Tensor seed = trial.feed(y.shape(), case_weights(elements(y.shape()), precision), precision);
-  Gradients gradients(y, seed, sources, options.fuse);
-  for (const Tensor source : sources) {
-    const Tensor gradient = gradients.of(source);
-    results.push_back(gradient ? gradient : source * 0);
-  }
-  if (options.recompute) recompute_activations(trial.graph(), y, false);
-  return trial.run(results, options);
+  const Tensor y = op.trace(operands);
+  const Tensor seed = trial.feed(y.shape(), case_weights(elements(y.shape()), precision), y.dtype());
+  return trial.run_with_gradients({y}, {y, seed, sources}, options);
 }
 
 std::vector<Check> op_checks() {

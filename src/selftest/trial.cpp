@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kernels/noise.h"
+#include "ops/internal.h"
 #include "runtime/plan.h"
 
 namespace kiln::selftest {
@@ -52,17 +53,48 @@ Values gradient_of(const reference::Array& array, const std::vector<double>& tap
 Trial::Trial(Device& device, DType precision, bool training)
     : device_(device), graph_({.precision = precision, .training = training, .target = device.target()}) {}
 
+// The conversion is a launch and not an op, so that no fusion takes it in.
 Tensor Trial::feed(const Shape& shape, const Values& values, DType dtype) {
-  return cast(feed_bytes({DType::fp32, shape}, std::vector<float>(values.begin(), values.end())), dtype);
+  const Tensor input = feed_bytes({DType::fp32, shape}, std::vector<float>(values.begin(), values.end()));
+  if (dtype == DType::fp32) return input;
+  const Tensor converted = graph_.temporary({dtype, shape});
+  copy_into(converted, input);
+  return converted;
 }
 
-std::vector<Values> Trial::run(const std::vector<Tensor>& results, const CompileOptions& options) {
+void Trial::read_back(Tensor result) {
+  if (size_of(result.dtype()) != 2) return graph_.output(result);
+  const Tensor widened = graph_.temporary({DType::fp32, result.shape()});
+  graph_.output(widened);
+  record_copy(widened, result);
+}
+
+std::vector<Values> Trial::run(const Tensors& results, const CompileOptions& options, Goal::Kind kind) {
+  for (const Tensor result : results) read_back(result);
+  return compile_and_run(options, {.kind = kind});
+}
+
+std::vector<Values> Trial::run_with_gradients(const Tensors& results, const Backward& backward,
+                                              const CompileOptions& options) {
+  for (const Tensor result : results) read_back(result);
+  graph_.keep(backward.result);
+  const auto differentiate = [&](Graph&) {
+    const Gradients::Seed seed{backward.result, backward.seed};
+    Gradients gradients({&seed, 1}, backward.sources, options.fuse);
+    for (const Tensor source : backward.sources) {
+      const Tensor gradient = gradients.of(source);
+      read_back(gradient ? gradient : source * 0);
+    }
+  };
+  return compile_and_run(options,
+                         {.differentiate = differentiate, .loss = options.recompute ? backward.result : Tensor()});
+}
+
+std::vector<Values> Trial::compile_and_run(const CompileOptions& options, const Goal& goal) {
   const kernels::NoiseKey key{reference::kNoiseSeed, reference::kNoiseBatch, reference::kNoiseRank};
   graph_.value(graph_.noise_key()).home =
       graph_.value(feed_bytes(records<kernels::NoiseKey>(1), std::vector{key})).home;
-  const auto is_bytes = [](Tensor result) { return result.dtype() == DType::uint8; };
-  for (const Tensor result : results) graph_.output(is_bytes(result) ? result : cast(result, DType::fp32));
-  const Program program = compile(graph_, options);
+  const Program program = compile(graph_, options, goal);
   Plan plan(device_, program,
             {{Region::arena, device_.allocate(program.extent(Region::arena), Memory::device)}}, false);
   std::vector<const void*> addresses(inputs_.size());
@@ -70,10 +102,10 @@ std::vector<Values> Trial::run(const std::vector<Tensor>& results, const Compile
   plan.submit(addresses);
   plan.collect();
 
-  std::vector<Values> outputs(results.size());
-  for (size_t i = 0; i < results.size(); ++i) {
+  std::vector<Values> outputs(graph_.outputs().size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
     const auto take = [&](auto values) { outputs[i].assign(values.begin(), values.end()); };
-    is_bytes(results[i]) ? take(plan.output<uint8_t>(i)) : take(plan.output<float>(i));
+    graph_.outputs()[i].dtype() == DType::uint8 ? take(plan.output<uint8_t>(i)) : take(plan.output<float>(i));
   }
   return outputs;
 }

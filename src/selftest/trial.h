@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "graph/passes.h"
+#include "passes/pipeline.h"
 #include "kiln/random.h"
 #include "reference/ops.h"
 
@@ -39,10 +39,22 @@ class Trial {
     return graph_.input(std::move(type));
   }
 
-  std::vector<Values> run(const std::vector<Tensor>& results,
-                          const CompileOptions& options = {.poison = true});
+  /// The gradient of `result` is `seed`. Those of the `sources` are wanted.
+  struct Backward {
+    Tensor result, seed;
+    Tensors sources;
+  };
+
+  std::vector<Values> run(const Tensors& results, const CompileOptions& options = {.poison = true},
+                          Goal::Kind kind = Goal::Kind::check);
+  /// The results, and then the gradients.
+  std::vector<Values> run_with_gradients(const Tensors& results, const Backward& backward,
+                                         const CompileOptions& options = {.poison = true});
 
  private:
+  void read_back(Tensor result);
+  std::vector<Values> compile_and_run(const CompileOptions& options, const Goal& goal);
+
   Device& device_;
   Graph graph_;
   std::vector<std::vector<std::byte>> inputs_;

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/log.h"
+#include "base/console.h"
 
 namespace kiln::train {
 namespace {
@@ -26,7 +26,7 @@ ProgressBar::ProgressBar(int epochs, int64_t steps_per_epoch, int64_t first_step
 
 void ProgressBar::show(const Progress& progress, std::span<const Term> terms, double lr) {
   const Tally& tally = progress.epoch.tally;
-  if (log::quiet() || tally.images == 0 || since_shown_.seconds() < (is_terminal_ ? 0.1 : 15)) return;
+  if (console::quiet() || tally.images == 0 || since_shown_.seconds() < (is_terminal_ ? 0.1 : 15)) return;
   since_shown_.lap();
   const int64_t epoch = std::ssize(progress.history);
   const int64_t done = progress.step - epoch * steps_per_epoch_;
@@ -36,15 +36,15 @@ void ProgressBar::show(const Progress& progress, std::span<const Term> terms, do
   const LogRow recent = figures_of(progress.smoothed, terms.first(std::min<size_t>(terms.size(), 2)));
   const std::string figures = fmt::format(
       "{} lr {:.3g} {:.0f} img/s {} left", describe(recent), lr, tally.images / progress.epoch.seconds,
-      log::format_duration(seconds_per_step *
+      console::format_duration(seconds_per_step *
                            static_cast<double>(epochs_ * steps_per_epoch_ - progress.step)));
-  if (!is_terminal_) return log::line(fmt::format("{}step {}/{} {}", head, done, steps_per_epoch_, figures));
+  if (!is_terminal_) return console::line(fmt::format("{}step {}/{} {}", head, done, steps_per_epoch_, figures));
 
   // A line that wraps cannot be redrawn.
   const int columns = terminal_columns() - 1;
   const int64_t width = std::clamp<int64_t>(columns - std::ssize(head) - std::ssize(figures) - 3, 4, 30);
   const std::string bar(width * done / steps_per_epoch_, '#');
-  log::status(fmt::format("{}[{:.<{}}] {}", head, bar, width, figures).substr(0, columns));
+  console::status(fmt::format("{}[{:.<{}}] {}", head, bar, width, figures).substr(0, columns));
 }
 
 }  // namespace kiln::train

@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "model/options.h"
 
 namespace kiln::train {
@@ -163,7 +163,7 @@ void review_changes(const Progress& stored, const Settings& now, const std::stri
             "{0} began with --{1} {2}, and {3} would have no effect on it; choose another --output for a new "
             "run, or leave --{1} out to continue this one",
             checkpoint, key, before, value);
-    log::info("Changed: --{} was {}, and is now {}", key, before, value);
+    console::info("Changed: --{} was {}, and is now {}", key, before, value);
   }
 }
 

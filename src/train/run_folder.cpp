@@ -10,7 +10,7 @@
 
 #include "base/check.h"
 #include "base/file.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "train/stored_model.h"
 #include "train/timm.h"
 
@@ -95,7 +95,7 @@ RunFolder::RunFolder(fs::path path, int kept) : path_(std::move(path)), kept_(ke
     ::close(lock_);
     fail("another job is using --output {}; stop it or choose another folder", path_.string());
   }
-  log::warn("cannot lock {} against other jobs: {}", path_.string(), std::strerror(errno));
+  console::warn("cannot lock {} against other jobs: {}", path_.string(), std::strerror(errno));
 }
 
 RunFolder::~RunFolder() {
@@ -110,7 +110,7 @@ void RunFolder::repair() const {
   for (const auto& [path, reason] : damaged) {
     // Out of the rotation, where it would push a good checkpoint off the end.
     fs::rename(path, path.string() + ".damaged");
-    log::warn("{}; falling back to {}", reason, whole->name);
+    console::warn("{}; falling back to {}", reason, whole->name);
   }
   if (whole->name != checkpoint(path_, 0)) write_file(checkpoint(path_, 0), whole->bytes);
 }

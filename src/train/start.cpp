@@ -5,7 +5,7 @@
 #include "base/checksum.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "data/classes.h"
 #include "data/fingerprint.h"
 #include "train/resumption.h"
@@ -48,7 +48,7 @@ void require_same_data(const Progress& stored, const Progress& now, const std::s
           "{} was trained on other images or labels than those of --data; to fine-tune it, pass it as "
           "--initial-checkpoint with another --output",
           checkpoint);
-  if (has_changed) log::info("Changed: some of the training images, but not the size of any class");
+  if (has_changed) console::info("Changed: some of the training images, but not the size of any class");
 }
 
 // The same flags go on from an unstable checkpoint, which may be a false alarm. Others are an attempt to mend
@@ -63,7 +63,7 @@ std::optional<StoredCheckpoint> choose_checkpoint(const TrainOptions& options, c
   if (changed_training_flag(progress, options.settings).empty() &&
       std::ssize(progress.history) < options.epochs)
     return newest;
-  log::info("Passing over {}, which was saved while training diverged", newest->name);
+  console::info("Passing over {}, which was saved while training diverged", newest->name);
   std::optional<StoredCheckpoint> sound = checkpoint_to_continue(options.output, options.resume, false);
   // A fresh start has taken its defaults from that checkpoint, so it must be of the same run.
   if (!sound) require_same_run(open(*newest), options);
@@ -77,7 +77,7 @@ std::vector<float> first_weights(const TrainOptions& options, const ParameterLay
   WarmStart start = warm_start(options, layout, source);
   const fs::path report = fs::path(options.output) / "warm_start.txt";
   write_file(report, start.report);
-  log::info("Starting from {}; {} lists every tensor{}", source.origin, report.string(), start.summary);
+  console::info("Starting from {}; {} lists every tensor{}", source.origin, report.string(), start.summary);
   return std::move(start.weights);
 }
 
@@ -109,15 +109,15 @@ StartingPoint resume(const TrainOptions& options, const ParameterLayout& layout,
           "{} has a global batch of {}, which does not divide into {} ranks x {} --grad-accum-steps",
           checkpoint.name(), progress.global_batch, ranks, options.accumulation);
   if (progress.global_batch != options.loader.batch_size * batches) {
-    log::info("Using --batch-size {} in place of {}, to keep the run's global batch of {}",
+    console::info("Using --batch-size {} in place of {}, to keep the run's global batch of {}",
               progress.global_batch / batches, options.loader.batch_size, progress.global_batch);
   }
   if (const std::optional<ModelDescription> description = checkpoint.description();
       description && format_description(*description) != format_description(options.description)) {
-    log::warn("{} was trained with other preprocessing, class names or model options than this run's",
+    console::warn("{} was trained with other preprocessing, class names or model options than this run's",
               checkpoint.name());
   }
-  log::info("Resuming from {}, after step {}", checkpoint.name(), progress.step);
+  console::info("Resuming from {}, after step {}", checkpoint.name(), progress.step);
   return {checkpoint.snapshot(layout), progress};
 }
 
@@ -140,7 +140,7 @@ std::optional<StoredCheckpoint> find_best(const Checkpoint& resumed, const RunFo
       if (!is_in(path, folder.path()) && !leads_to(open(best).progress(), progress)) continue;
       open(best).progress();
     } catch (const Error& error) {
-      log::warn("{}; the best epoch from here on will take its place", error.what());
+      console::warn("{}; the best epoch from here on will take its place", error.what());
       continue;
     }
     if (!is_in(path, folder.path())) write_file(own, best.bytes);

@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/file.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "data/classes.h"
 #include "data/names.h"
 #include "data/text.h"
@@ -89,7 +89,7 @@ std::string class_map_of(const data::Classes& classes) {
     std::ranges::replace_if(
         line, [](char c) { return c == '\n' || c == '\r'; }, ' ');
     if (data::trim(line, " \t") != name)
-      log::warn("timm will not find the class '{}', for the space around it or a line break in it", line);
+      console::warn("timm will not find the class '{}', for the space around it or a line break in it", line);
     text += line + '\n';
   }
   return text;
@@ -97,9 +97,9 @@ std::string class_map_of(const data::Classes& classes) {
 
 void warn_of_what_timm_lacks(const ModelDescription& description) {
   if (!timm_has(description.model.name))
-    log::warn("timm has no {}; loading it there needs your own definition", description.model.name);
+    console::warn("timm has no {}; loading it there needs your own definition", description.model.name);
   if (description.normalization.per != Normalization::Per::channel) {
-    log::warn("timm normalises by channel, which this model was not trained with; do it outside timm");
+    console::warn("timm normalises by channel, which this model was not trained with; do it outside timm");
   }
 }
 
@@ -126,7 +126,7 @@ void write_timm_folder(const fs::path& folder, ModelDescription description, std
       config_of(description, layout, file).dump(2, ' ', false, OrderedJson::error_handler_t::replace) + "\n");
   write_file(folder / kTimmClassMap, class_map_of(description.classes));
   if (!data::are_numbered(description.classes)) {
-    log::info("timm numbers class folders in its own order; give its scripts --class-map {}",
+    console::info("timm numbers class folders in its own order; give its scripts --class-map {}",
               (folder / kTimmClassMap).string());
   }
 }

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/host.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "engine/name_pattern.h"
 #include "task/batches.h"
 #include "train/consistency.h"
@@ -47,7 +47,7 @@ void print_frozen(const ParameterLayout& layout, const Task& task, const NameFil
     if (parameter.role != Role::statistic && is_frozen) count += parameter.count();
   }
   if (count == 0) return;
-  log::info("Frozen: {} parameters, which leaves {} to train", count, layout.trainable_count() - count);
+  console::info("Frozen: {} parameters, which leaves {} to train", count, layout.trainable_count() - count);
 }
 
 // A plan for the live weights and one for their EMA, which needs a 16-bit copy of its own.
@@ -70,7 +70,7 @@ report::Facts facts_of(const TrainOptions& options, const data::Dataset& dataset
       {"Model", fmt::format("{} at {}x{}{}, {} parameters; {} launches a step, in {}", description.model.name,
                             to_string(description.preprocessing.size), description.preprocessing.channels,
                             validated, programs.layout.trainable_count(), programs.update.instructions.size(),
-                            log::format_bytes(static_cast<double>(programs.device_bytes())))}};
+                            console::format_bytes(static_cast<double>(programs.device_bytes())))}};
 }
 
 }  // namespace
@@ -78,7 +78,7 @@ report::Facts facts_of(const TrainOptions& options, const data::Dataset& dataset
 void train(TrainOptions options, const data::Dataset& dataset, const Execution& execution,
            const StopRequest& stop) {
   Cluster& cluster = execution.cluster;
-  log::info("Device: {}", execution.description());
+  console::info("Device: {}", execution.description());
   const uint64_t fingerprint = data::fingerprint(*dataset.train);
   require_same_start(cluster, options.settings,
                      fingerprint + (dataset.validation ? data::fingerprint(*dataset.validation) : 0));
@@ -123,13 +123,13 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
   };
   StopRequest::defer();
   if (!execution.fit_and_tune(step, options.loader.batch_size, bytes_at, std::cref(stop)))
-    return log::info("Stopped while choosing cuDNN's engines; the same command goes on from there");
+    return console::info("Stopped while choosing cuDNN's engines; the same command goes on from there");
   const TrainingPrograms programs = compile_at(options.loader.batch_size);
   report::Facts facts = facts_of(options, dataset, programs, global_batch);
   facts.emplace_back("Update",
                      fmt::format("{}; {}", step.update.rule.description(),
                                  update_cost(programs.update, programs.layout, step.update).description()));
-  log::info("{}", report::text_of(facts));
+  console::info("{}", report::text_of(facts));
   facts.insert(facts.begin(), {{"Host", fmt::format("{}; {}", host_name(), processor_name())},
                                {"Device", execution.description()}});
   print_frozen(programs.layout, task, step.trace.frozen);

@@ -1,6 +1,6 @@
 #include "train/trained_model.h"
 
-#include "base/log.h"
+#include "base/console.h"
 #include "data/files.h"
 #include "engine/fit.h"
 
@@ -26,7 +26,7 @@ TrainedModel::TrainedModel(const TrainedModelOptions& options) {
   weights = checkpoint.flat(layout_of(*task));
   if (checkpoint.description() && checkpoint.has_training_state())
     training_fingerprint = checkpoint.progress().data_fingerprint;
-  log::info("Using {}", origin);
+  console::info("Using {}", origin);
 }
 
 std::unique_ptr<Plan> plan_outputs(const Task& task, std::span<const float> weights, int batch,

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/file.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "train/checkpoint.h"
 #include "train/consistency.h"
 
@@ -96,16 +96,16 @@ void Trainer::run() {
   monitor_.reset();     // Which finishes the report.
   cluster_.gather("");  // No rank leaves until the checkpoint is safe: a launcher may then end the others.
 
-  if (!going) return log::info("Stopped after step {}, and saved; the same command resumes", progress_.step);
+  if (!going) return console::info("Stopped after step {}, and saved; the same command resumes", progress_.step);
   if (folder_ != nullptr) folder_->mark_finished();
   if (!has_work)
-    return log::info("Finished {} epoch(s) already; to train, raise --epochs or choose another --output",
+    return console::info("Finished {} epoch(s) already; to train, raise --epochs or choose another --output",
                      epoch());
   if (cluster_.size() > 1) {
-    log::info("All {} ranks hold identical weights (checksum {:08x})", cluster_.size(), weights_checksum_);
+    console::info("All {} ranks hold identical weights (checksum {:08x})", cluster_.size(), weights_checksum_);
   }
-  log::info(
-      "Finished {} epoch(s) in {}{}; see {}", epoch(), log::format_duration(total.seconds()),
+  console::info(
+      "Finished {} epoch(s) in {}{}; see {}", epoch(), console::format_duration(total.seconds()),
       evaluator_ && progress_.best ? ", with a best " + describe(LogRow{{goal_.name, *progress_.best}}) : "",
       options_.output);
 }
@@ -234,7 +234,7 @@ bool Trainer::recall_best(const Validation& validation) {
   if (is_stale) {
     const LogRow scores = figures_of(task_, *validation_images_, results->front().findings);
     const double score = figure(scores, goal_.name);
-    log::info("The best checkpoint has {} on this validation data", describe(scores));
+    console::info("The best checkpoint has {} on this validation data", describe(scores));
     progress_.best = std::isnan(score) ? std::nullopt : std::optional(score);
     progress_.scored_on = scored_on_;
     LogRow& row = stored_best_->row;
@@ -280,7 +280,7 @@ void Trainer::judge_epoch(Validation validation, const Tally& trained) {
   if (is_finite) save(symptom != nullptr ? Standing::unstable : is_best ? Standing::best : Standing::latest);
   if (symptom == nullptr) return;
   if (is_last) fail_as_diverged(symptom);
-  if (cluster_.is_root()) log::warn("epoch {} replaces no checkpoint, as {}", epoch(), symptom);
+  if (cluster_.is_root()) console::warn("epoch {} replaces no checkpoint, as {}", epoch(), symptom);
 }
 
 LogRow Trainer::log_row(const Validation& validation) const {
@@ -318,7 +318,7 @@ void Trainer::print_epoch(const Validation& validation) const {
   if (update_.skipped > 0) line += fmt::format(" | {} step(s) skipped so far", update_.skipped);
   const double bad = figure(row, "train_bad_images") + figure(row, "val_bad_images");
   if (bad > 0) line += fmt::format(" | {} bad image(s)", bad);
-  log::info("{}", line);
+  console::info("{}", line);
 }
 
 const char* Trainer::examine(bool at_epoch_end) {
@@ -334,7 +334,7 @@ void Trainer::save_midway() {
   const char* symptom = examine(false);
   if (update_.hopeless_steps > 0) symptom = kNonFinite;
   if (symptom != nullptr && cluster_.is_root())
-    log::warn("step {} replaces no checkpoint, as {}", progress_.step, symptom);
+    console::warn("step {} replaces no checkpoint, as {}", progress_.step, symptom);
   save(symptom != nullptr ? Standing::unstable : has_sound_epoch_ ? Standing::midway : Standing::first_epoch);
 }
 

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "base/file.h"
-#include "base/log.h"
+#include "base/console.h"
 #include "data/bytes.h"
 #include "data/classes.h"
 #include "data/files.h"
@@ -77,7 +77,7 @@ int64_t CocoSource::log_summary() const {
       if (!instance.counts()) ++(instance.is_crowd ? crowds : unlabelled);
     }
   }
-  log::info("{}: {} instance(s) in {} image(s); left out {} crowd(s) and {} without keypoints{}", file_,
+  console::info("{}: {} instance(s) in {} image(s); left out {} crowd(s) and {} without keypoints{}", file_,
             counted, size(), crowds, unlabelled,
             ignored > 0
                 ? fmt::format("; {} more, whose num_keypoints is 0, are learnt but not scored", ignored)

@@ -223,7 +223,7 @@ class KeypointTask : public Task, public OwnFormat, public OwnPlacement {
     std::vector<int> counts(types());
     for (const Peak& peak : peaks) counts[peak.type] += peak.score > threshold_ ? 1 : 0;
     if (std::ranges::max(counts) == most_peaks())
-      log::warn("{} may have more than {} points of one type; raise --max-peaks", file, most_peaks());
+      console::warn("{} may have more than {} points of one type; raise --max-peaks", file, most_peaks());
     const std::vector<Detection> detections = group(peaks, types(), threshold_);
     return json ? detections_as_json(file, detections)
                 : detections_as_text(file, detections, setup().classes);

@@ -186,7 +186,7 @@ TEST_P(Winograd, AppliesTheEpilogueOverItsResidual) {
     Convolution call = problem.call(ConvPass::forward);
     call.residual = result.data();
     call.shift = shift.data();
-    call.slope = 0.25F;
+    call.activation = activations::Rectifier{0.25F};
     run_into(result, 3, problem, call);
     expect_close(result, expected, dtype);
   }

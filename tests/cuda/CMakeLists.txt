@@ -1,6 +1,5 @@
 # The unmodified CUDA back end and kernels, on the emulator and the stand-in runtime.
 get_target_property(kernel_files kiln_kernels SOURCES)
-list(TRANSFORM kernel_files PREPEND ${PROJECT_SOURCE_DIR}/kernels/)
 kiln_emulated_kernels(emulated_kernels SOURCES ${kernel_files} LINK kiln_kernel_headers)
 target_compile_options(emulated_kernels PRIVATE -O1)
 

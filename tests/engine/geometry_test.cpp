@@ -2,7 +2,7 @@
 // numbers.
 #include <cmath>
 
-#include "graph/passes.h"
+#include "passes/pipeline.h"
 #include "kiln/layers.h"
 #include "ops/conv_shape.h"
 #include "support/support.h"

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "engine/devices.h"
-#include "graph/autograd.h"
+#include "ops/autograd.h"
 #include "selftest/op_cases.h"
 
 namespace kiln::selftest {

@@ -94,7 +94,7 @@ TEST(Plan, OnlyLibraryCallsAndReadersOfItsResultsWaitForTheSideStream) {
     EXPECT_EQ(instruction.stream == Stream::side, kernel == "conv_filter_gradient");
     if (instruction.stream == Stream::side) {
       EXPECT_EQ(instruction.waits, std::vector{Stream::compute}) << instruction.layer;
-    } else if (instruction.call.flops() > 0) {
+    } else if (instruction.call.is_library_call()) {
       EXPECT_EQ(waits, workspace_in_use) << instruction.layer;
     } else {
       EXPECT_TRUE(!waits || kernel == "pad_channels" || kernel == "convert")

@@ -9,7 +9,7 @@
 #include <numeric>
 #include <string>
 
-#include "base/log.h"
+#include "base/console.h"
 #include "data/formats/formats.h"
 #include "data/formats/tfrecord.h"
 #include "io/safetensors.h"
@@ -84,10 +84,10 @@ Target chosen_target() {
       {"cifar", fuzz_cifar},      {"example", fuzz_example},         {"idx", fuzz_idx},
       {"list", fuzz_list},        {"safetensors", fuzz_safetensors}, {"tar", fuzz_tar},
       {"tfrecord", fuzz_tfrecord}};
-  log::set_quiet(true);
+  console::set_quiet(true);
   const char* name = std::getenv("KILN_FUZZ_TARGET");
   if (name != nullptr && targets.contains(name)) return targets.at(name);
-  log::line("KILN_FUZZ_TARGET must name a target");
+  console::line("KILN_FUZZ_TARGET must name a target");
   std::exit(2);
 }
 

@@ -5,7 +5,7 @@
 // IN holds `images` [batch, size, size, 3] from 0 to 255, `methods` [batch], and `alexnet_counter`'s weights.
 // Its metadata holds the task's flags, `batch_norm` and `response_norm`. OUT holds `loss`, each term, and
 // `gradient.<name>`.
-#include "base/log.h"
+#include "base/console.h"
 #include "engine/execution.h"
 #include "engine/stepper.h"
 #include "kiln/counting.h"
@@ -60,7 +60,7 @@ int main(int argc, char** argv) {
     kiln::io::write_safetensors(argv[2], kiln::train::step(kiln::io::read_safetensors(argv[1])));
     return 0;
   } catch (const std::exception& error) {
-    kiln::log::line(error.what());
+    kiln::console::line(error.what());
     return 1;
   }
 }

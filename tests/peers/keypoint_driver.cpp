@@ -7,9 +7,9 @@
 // score: IN holds `detections`, a row for each: its image's index, its score, and x, y and score for each
 // point.
 //        OUT holds `scores`: AP, AP50, AP75 and AR.
-#include "base/log.h"
+#include "base/console.h"
 #include "engine/devices.h"
-#include "graph/autograd.h"
+#include "ops/autograd.h"
 #include "io/safetensors.h"
 #include "selftest/trial.h"
 #include "task/batches.h"
@@ -110,7 +110,7 @@ int main(int argc, char** argv) {
     kiln::io::write_safetensors(argv[4], run(argv[2], kiln::io::read_safetensors(argv[3])));
     return 0;
   } catch (const std::exception& error) {
-    kiln::log::line(error.what());
+    kiln::console::line(error.what());
     return 1;
   }
 }

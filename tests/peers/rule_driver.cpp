@@ -6,7 +6,7 @@
 // the last `weight.<name>`, and `ema.<name>` if there is an EMA. --device cuda is the stand-in.
 #include <algorithm>
 
-#include "base/log.h"
+#include "base/console.h"
 #include "cli/execution_flags.h"
 #include "selftest/given_gradients.h"
 #include "train/flat_tensors.h"
@@ -71,7 +71,7 @@ int main(int argc, char** argv) {
     kiln::drive(argc, argv);
     return 0;
   } catch (const std::exception& error) {
-    kiln::log::line(error.what());
+    kiln::console::line(error.what());
     return 1;
   }
 }

@@ -6,7 +6,7 @@
 // [steps, batch]; its metadata has `classes`, `lr`, `weight_decay` and `smoothing`, and may have
 // `leaky_slope`. There is no dropout. OUT holds the first batch's `logits` in inference before any step,
 // `losses`, and for each step `<step>.gradient.<name>` and, as they are after it, `<step>.weight.<name>`.
-#include "base/log.h"
+#include "base/console.h"
 #include "engine/execution.h"
 #include "engine/stepper.h"
 #include "kiln/batch.h"
@@ -87,7 +87,7 @@ int main(int argc, char** argv) {
                                 kiln::train::train_steps(argv[1], kiln::io::read_safetensors(argv[2])));
     return 0;
   } catch (const std::exception& error) {
-    kiln::log::line(error.what());
+    kiln::console::line(error.what());
     return 1;
   }
 }

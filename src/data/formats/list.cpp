@@ -2,7 +2,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "base/log.h"
+#include "base/console.h"
 #include "data/classes.h"
 #include "data/formats/label_checks.h"
 #include "data/formats/list_reader.h"
@@ -150,7 +150,7 @@ std::unique_ptr<Split> read_list(const fs::path& list, const ListOptions& option
       "they start from",
       list.string());
   for (const auto& [number, title] : reader.titles())
-    log::info("{}, line {}: taken as a header: {}", list.string(), number, excerpt(title));
+    console::info("{}, line {}: taken as a header: {}", list.string(), number, excerpt(title));
   const int64_t unused = rows_of[Role::none] + (rows_of[Role::validation] > 0 ? rows_of[Role::test] : 0);
   if (unused > 0)
     warn_on_first_rank("{}: left out {} row(s) of splits other than training and validation", list.string(),

@@ -1,4 +1,4 @@
-#include "kernels/counting.h"
+#include "tasks/counting/kernels.h"
 
 #include <limits>
 

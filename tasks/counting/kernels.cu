@@ -1,5 +1,5 @@
 // The counting task's views and loss. Bytes are for 16-bit storage; arithmetic is fp32.
-#include "kernels/counting.h"
+#include "kernels.h"
 #include "kernels/last_block.cuh"
 #include "kernels/vector.cuh"
 

@@ -3,20 +3,65 @@
 #include <numeric>
 
 #include "cpu/tile.h"
+#include "ops/internal.h"
 
-namespace kiln::cpu {
+namespace kiln {
+namespace {
+
+struct SoftmaxOp {
+  Tensor x, y;
+  float temperature;
+
+  std::string name() const { return temperature == 1 ? "softmax" : "softmax_with_temperature"; }
+  Tensors inputs() const { return {x}; }
+  Tensors outputs() const { return {y}; }
+
+  kernels::SoftmaxShape shape() const {
+    return {x.dtype(), elements(x.shape()) / x.channels(), x.channels(), 1 / temperature};
+  }
+
+  void gradient(Gradients& gradients) const {
+    using K = kernels::SoftmaxGradient;
+    const Tensor dx = like(x);
+    record_launch(
+        Draft(K{.shape = shape()}).reads(&K::y, y).reads(&K::dy, gradients.of(y)).writes(&K::dx, dx));
+    gradients.add(x, dx);
+  }
+
+  void lower() const {
+    using K = kernels::Softmax;
+    emit(x.graph(), K{.shape = shape()}).reads(&K::x, x).writes(&K::y, y);
+  }
+};
+
+}  // namespace
+
+Tensor softmax(Tensor x, float temperature) {
+  check_floating("softmax", x);
+  x.graph().check(!x.shape().empty(), "softmax cannot take a scalar");
+  x.graph().check(temperature > 0, "softmax takes a positive temperature, not {}", temperature);
+  return record(SoftmaxOp{x, like(x), temperature}).y;
+}
+
+}  // namespace kiln
+
+// The CPU's loops.
+namespace kiln::kernels {
+
+using namespace cpu;
+
 namespace {
 
 // Calls body(offset, length) for each tile of a row.
 template <class Body>
-void along_row(const kernels::SoftmaxShape& shape, int64_t row, const Body& body) {
+void along_row(const SoftmaxShape& shape, int64_t row, const Body& body) {
   for (int first = 0; first < shape.columns; first += kTile)
     body(row * shape.columns + first, std::min(kTile, shape.columns - first));
 }
 
 }  // namespace
 
-void run(const kernels::Softmax& k) {
+void run(const Softmax& k) {
   parallel_for(k.shape.rows, [&](int64_t row) {
     TileReader read(k.shape.dtype, k.x);
     float maximum = -INFINITY;
@@ -39,7 +84,7 @@ void run(const kernels::Softmax& k) {
   });
 }
 
-void run(const kernels::SoftmaxGradient& k) {
+void run(const SoftmaxGradient& k) {
   parallel_for(k.shape.rows, [&](int64_t row) {
     TileReader read_y(k.shape.dtype, k.y);
     TileReader read_dy(k.shape.dtype, k.dy);
@@ -58,4 +103,4 @@ void run(const kernels::SoftmaxGradient& k) {
   });
 }
 
-}  // namespace kiln::cpu
+}  // namespace kiln::kernels

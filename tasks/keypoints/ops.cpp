@@ -1,4 +1,4 @@
-#include "kernels/keypoints.h"
+#include "tasks/keypoints/kernels.h"
 
 #include "ops/internal.h"
 

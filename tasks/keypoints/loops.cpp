@@ -1,27 +1,30 @@
-#include "kernels/keypoints.h"
+#include "tasks/keypoints/kernels.h"
 
 #include <span>
 
 #include "cpu/element.h"
 
-namespace kiln::cpu {
+namespace kiln::kernels {
 
-void run(const kernels::FocalLoss& k) {
-  static_assert(kernels::FocalLoss::kPartSize == kTile);
+using namespace cpu;
+
+
+void run(const FocalLoss& k) {
+  static_assert(FocalLoss::kPartSize == kTile);
   for_tiles(k.count(), [&](int64_t offset, int length) {
     TileReader read(k.dtype, k.logits);
     const float* logits = read(offset, length);
-    kernels::FocalSums sums;
+    FocalSums sums;
     for (int i = 0; i < length; ++i) k.add(sums, offset + i, logits[i]);
     k.parts[offset / kTile] = sums;
   });
-  kernels::FocalSums total;
-  for (const kernels::FocalSums& part : std::span(k.parts, k.part_count()))
+  FocalSums total;
+  for (const FocalSums& part : std::span(k.parts, k.part_count()))
     total = {total.loss + part.loss, total.peaks + part.peaks};
   k.finish(total);
 }
 
-void run(const kernels::FocalGradient& k) {
+void run(const FocalGradient& k) {
   for_tiles(k.grid.elements(k.grid.types), [&](int64_t offset, int length) {
     TileReader read(k.dtype, k.logits);
     const float* logits = read(offset, length);
@@ -31,9 +34,9 @@ void run(const kernels::FocalGradient& k) {
   });
 }
 
-void run(const kernels::PointLosses& k) {
+void run(const PointLosses& k) {
   const auto read = [&](const void* map, int64_t element) { return read_element(k.dtype, map, element); };
-  kernels::PointSums total;
+  PointSums total;
   for (int image = 0; image < k.grid.batch; ++image) {
     float present = 0;
     for (int n = 0; n < k.grid.instances; ++n) present += k.find_mean(image, n, read) ? 1 : 0;
@@ -42,7 +45,7 @@ void run(const kernels::PointLosses& k) {
   k.finish(total);
 }
 
-void run(const kernels::PointGradients& k) {
+void run(const PointGradients& k) {
   for_tiles(k.grid.elements(k.grid.types), [&](int64_t offset, int length) {
     TileWriter(k.dtype, k.d_embeddings).each(offset, length, [&](int i) {
       return k.of_embedding(offset + i);
@@ -53,4 +56,4 @@ void run(const kernels::PointGradients& k) {
   });
 }
 
-}  // namespace kiln::cpu
+}  // namespace kiln::kernels

@@ -10,7 +10,7 @@
 
 #include "base/stopwatch.h"
 
-namespace kiln::log {
+namespace kiln::console {
 
 /// Writes a whole line, from any thread, over the status line if there is one.
 void line(std::string_view text);
@@ -50,4 +50,4 @@ std::string format_bytes(double bytes);
 /// "1:02:03", or "2:03" under an hour.
 std::string format_duration(double seconds);
 
-}  // namespace kiln::log
+}  // namespace kiln::console

@@ -268,6 +268,11 @@ struct PointGradients {
   }
 };
 
+void run(const FocalLoss& kernel);
+void run(const FocalGradient& kernel);
+void run(const PointLosses& kernel);
+void run(const PointGradients& kernel);
+
 void enqueue(const FocalLoss& kernel, CudaStream stream);
 void enqueue(const FocalGradient& kernel, CudaStream stream);
 void enqueue(const PointLosses& kernel, CudaStream stream);

@@ -1,4 +1,4 @@
-#include "base/log.h"
+#include "base/console.h"
 
 #include <unistd.h>
 
@@ -9,7 +9,7 @@
 #include <cstdlib>
 #include <mutex>
 
-namespace kiln::log {
+namespace kiln::console {
 namespace {
 
 std::atomic<bool> is_quiet = false;
@@ -67,4 +67,4 @@ std::string format_duration(double seconds) {
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
-}  // namespace kiln::log
+}  // namespace kiln::console

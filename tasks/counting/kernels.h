@@ -168,6 +168,9 @@ struct CountingLoss {
   }
 };
 
+void run(const CountingViews& kernel);
+void run(const CountingLoss& kernel);
+
 void enqueue(const CountingViews& kernel, CudaStream stream);
 void enqueue(const CountingLoss& kernel, CudaStream stream);
 
