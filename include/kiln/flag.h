@@ -33,7 +33,8 @@ struct Flag {
   std::string overrides = {};
   /// Is told where the flag was given.
   Origin* origin = nullptr;
-  int count = 0;  ///< Of the numbers in a list; 0 allows any.
+  int count = 0;             ///< Of the numbers in a list; 0 allows any.
+  std::string if_bare = {};  ///< If set, the value may be left out, and is then this.
 };
 
 /// The first long name without its dashes: the flag's key in a config file.

@@ -1,9 +1,14 @@
 #pragma once
 
+#include <cmath>
+
 #include "kiln/dtype.h"
 #include "kiln/shape.h"
 
 namespace kiln {
+
+// Or the functions of these names for tensors would hide the ones for numbers.
+using std::abs, std::exp, std::log, std::pow, std::sqrt, std::tanh;
 
 class Graph;
 

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <ranges>
 
-#include "base/file.h"
 #include "base/console.h"
+#include "base/file.h"
 #include "cli/commands.h"
 #include "cli/execution_flags.h"
 #include "cli/kernel_report.h"
@@ -156,7 +156,7 @@ class KernelBench {
     }
     if (report_.baseline) {
       console::info("Against {}: {} slower, {} faster, {} within the noise, {} with nothing to compare",
-                flags_.baseline, counts["slower"], counts["faster"], counts["same"], counts["new"]);
+                    flags_.baseline, counts["slower"], counts["faster"], counts["same"], counts["new"]);
     }
     const auto wrong = std::ranges::find_if(rows_, [](const lab::Row& row) { return !row.failure.empty(); });
     if (wrong != rows_.end())

@@ -1,5 +1,5 @@
-#include "base/file.h"
 #include "base/console.h"
+#include "base/file.h"
 #include "base/stopwatch.h"
 #include "base/timing.h"
 #include "cli/commands.h"

@@ -110,6 +110,7 @@ void add_flags(CLI::App& app, const Command& command) {
       CLI::Option* option = std::visit([&](auto* target) { return add(app, flag, target); }, flag.target);
       option->group(group.title);
       if (!flag.choices.empty()) option->transform(one_of(flag.choices));
+      if (!flag.if_bare.empty()) option->expected(0, 1)->default_str(flag.if_bare);
       if (flag.required) option->description(flag.help + " (required)");
     }
   }

@@ -1,7 +1,7 @@
 #include <memory>
 
-#include "base/file.h"
 #include "base/console.h"
+#include "base/file.h"
 #include "cli/commands.h"
 #include "cli/data_flags.h"
 #include "cli/output_file.h"

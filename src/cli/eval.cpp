@@ -1,5 +1,5 @@
-#include "base/file.h"
 #include "base/console.h"
+#include "base/file.h"
 #include "cli/commands.h"
 #include "cli/data_flags.h"
 #include "cli/execution_flags.h"

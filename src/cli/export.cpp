@@ -54,8 +54,8 @@ int export_model(const ExportFlags& flags) {
   }
   check_folder(flags.output);
   train::write_timm_folder(flags.output, model.description, model.weights);
-  console::info("Wrote a {} of {} classes to {}", model.description.model.name, model.description.classes.size(),
-            flags.output);
+  console::info("Wrote a {} of {} classes to {}", model.description.model.name,
+                model.description.classes.size(), flags.output);
   return 0;
 }
 

@@ -28,7 +28,7 @@ void keep_whole_images(const data::Survey& survey, data::Preprocessing& defaults
   }
   const data::Preprocessing chosen = flags.over(defaults);
   console::info("Shape:  {}, so the run takes --crop-mode {} --crop-pct {}; --crop-mode center crops them",
-            finding, data::kCropModes[chosen.crop_mode], chosen.crop_pct);
+                finding, data::kCropModes[chosen.crop_mode], chosen.crop_pct);
 }
 
 // Those of --initial-checkpoint, or else the usual ones for the model and the format of the data.
@@ -60,7 +60,7 @@ data::Preprocessing suited_to(const data::Survey& survey, data::Preprocessing de
   if (survey.transparent > 0 && !preprocessing.alpha()) {
     defaults.alpha = data::Alpha::grey;
     console::info("Alpha:  {} of {} sampled images have transparent pixels, so the run takes --alpha grey",
-              survey.transparent, survey.images);
+                  survey.transparent, survey.images);
   }
   return defaults;
 }

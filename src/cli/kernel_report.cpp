@@ -6,8 +6,8 @@
 #include <cmath>
 #include <cstdio>
 
-#include "base/file.h"
 #include "base/console.h"
+#include "base/file.h"
 #include "cli/json.h"
 #include "report/csv.h"
 
@@ -101,7 +101,7 @@ void Baseline::compare_conditions(const RunConditions& now) const {
     console::warn("{} was measured on {}, with --cache {}", path_, conditions_.device, conditions_.cache);
   if (std::abs(now.copy_bytes_per_second / conditions_.copy_bytes_per_second - 1) > 0.1) {
     console::warn("a copy ran at {:.1f} GB/s for {}, so some changes may be the machine's",
-              1e-9 * conditions_.copy_bytes_per_second, path_);
+                  1e-9 * conditions_.copy_bytes_per_second, path_);
   }
 }
 

@@ -120,7 +120,7 @@ train::TrainedModel CheckpointFlags::load() const {
     description_.warn_of_idle_flags(description, task);
     if (tests) {
       console::info("Input:  {} with --crop-pct {}; --use-train-size ignores the model's settings for tests",
-                to_string(description.preprocessing.size), description.preprocessing.crop_pct);
+                    to_string(description.preprocessing.size), description.preprocessing.crop_pct);
     }
     tasks_.apply(task, description.task);
   };

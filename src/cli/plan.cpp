@@ -209,7 +209,8 @@ void print_graph(const PlanFlags& flags) {
   StepOptions options = step_options(flags, &engines);
   options.compile.observe = [&](std::string_view pass, const Graph& graph) {
     if (pass != flags.graph) return;
-    flags.json ? print_json({{"pass", pass}, {"graph", to_string(graph)}}) : fmt::print("{}", to_string(graph));
+    flags.json ? print_json({{"pass", pass}, {"graph", to_string(graph)}})
+               : fmt::print("{}", to_string(graph));
   };
   compile_training(objective_of(*task, usable_batch(*task, flags.workload.batch)), options);
 }
@@ -244,7 +245,11 @@ Command plan_command() {
                        {"--no-fuse", &flags->no_fuse, "Every op as its own kernel"},
                        {"--no-fused-engines", &flags->no_fused_engines, "As in 'kiln train'"},
                        {"--recompute", &flags->recompute, "As in 'kiln train'"},
-{.name = "--graph", .value = &flags->graph, .help = "Print the graph instead, as traced or after this pass", .choices = graph_stages(), .if_bare = std::string(kTraced)},
+                       {.names = "--graph",
+                        .target = &flags->graph,
+                        .help = "Print the graph instead, as traced or after this pass",
+                        .choices = graph_stages(),
+                        .if_bare = std::string(kTraced)},
                        json_flag(flags->json)}},
                      {"Scaling model",
                       {{"--ranks", &flags->ranks, "Estimate scaling up to this many GPUs", {1, 1024}},

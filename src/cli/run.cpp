@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "base/check.h"
-#include "base/host.h"
 #include "base/console.h"
+#include "base/host.h"
 #include "cli/commands.h"
 #include "comm/launcher.h"
 #include "comm/world.h"

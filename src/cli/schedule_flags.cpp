@@ -111,7 +111,7 @@ train::ScheduleOptions ScheduleFlags::resolve(const UpdateRule& rule, int epochs
   const double rate = options_.lr.value_or(lr_base_.value_or(0));
   if (const std::optional<double> own = rule.defaults().lr; own && rate > 50 * *own) {
     console::info("Note: --{} {} is far above the rate that suits --opt {}, which is {}",
-              options_.lr ? "lr" : "lr-base", rate, rule.name(), *own);
+                  options_.lr ? "lr" : "lr-base", rate, rule.name(), *own);
   }
 
   train::ScheduleOptions options = options_;

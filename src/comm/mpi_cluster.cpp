@@ -12,9 +12,9 @@
 #include <optional>
 
 #include "base/check.h"
+#include "base/console.h"
 #include "base/half.h"
 #include "base/host.h"
-#include "base/console.h"
 #include "comm/launcher.h"
 #include "comm/roll_call.h"
 #include "comm/watchdog.h"

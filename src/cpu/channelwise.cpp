@@ -121,9 +121,8 @@ void run(const ChannelGradientSums& k) {
       if (k.activation.is<Rectifier>()) {
         if (masked) unpack_signs(k.mask + offset / width, length, width, scratch);
         const float* sign = masked ? scratch : x;
-        add_run([&](int i) {
-          return leak(dy[i] + dy2[i], scale_shift(sign[i], scale[i], shift[i]) > 0, slope);
-        });
+        add_run(
+            [&](int i) { return leak(dy[i] + dy2[i], scale_shift(sign[i], scale[i], shift[i]) > 0, slope); });
       } else {
         const float* d = k.derivatives != nullptr
                              ? read_derivatives(offset, length)
@@ -157,9 +156,7 @@ void run(const BatchNormGradient& k) {
         });
       };
       if (k.activation.is<Rectifier>()) {
-        write_run([&](int i) {
-          return leak(dy[i], scale_shift(x[i], scale[i], shift[i]) > 0, slope);
-        });
+        write_run([&](int i) { return leak(dy[i], scale_shift(x[i], scale[i], shift[i]) > 0, slope); });
       } else {
         const float* d = derivatives_at(k.activation, x, scale, shift, length, scratch);
         write_run([&](int i) { return dy[i] * d[i]; });

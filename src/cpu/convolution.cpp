@@ -1,13 +1,13 @@
-#include "cpu/activation.h"
-#include "cpu/tile.h"
 #include "cpu/convolution.h"
 
 #include <optional>
 
+#include "cpu/activation.h"
 #include "cpu/method.h"
 #include "cpu/onednn.h"
 #include "cpu/simd.h"
 #include "cpu/stages.h"
+#include "cpu/tile.h"
 
 namespace kiln::cpu {
 namespace {

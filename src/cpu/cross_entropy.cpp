@@ -8,7 +8,6 @@ using namespace cpu;
 
 namespace {
 
-
 RowScore score_row(const CrossEntropy& k, int64_t row) {
   const ClassTarget target = k.targets[row];
   const bool labelled = target.label != kNoLabel;

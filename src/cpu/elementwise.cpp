@@ -10,7 +10,6 @@ namespace kiln::kernels {
 
 using namespace cpu;
 
-
 void run(const Convert& k) { convert(k.from, k.x, k.to, k.y, k.count, k.factor); }
 
 void run(const Dropout& k) {

@@ -6,9 +6,8 @@ namespace kiln::kernels {
 
 using namespace cpu;
 
-
 void run(const Histograms& k) {
-    parallel_for(k.tensors, [&](int64_t tensor) {
+  parallel_for(k.tensors, [&](int64_t tensor) {
     const Stretch stretch = k.stretches[tensor];
     const auto for_values = [&](const auto& visit) {
       TileReader read(k.dtype, k.values);

@@ -10,7 +10,6 @@ namespace kiln::kernels {
 
 using namespace cpu;
 
-
 void run(const NormPool& k) {
   const auto body = [&](Pixel window, int first, int count, float* y, int64_t offset) {
     TileReader read(k.shape.dtype, k.x);

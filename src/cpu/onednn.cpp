@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "base/check.h"
+#include "cpu/activation.h"
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
-#include "cpu/activation.h"
 #include "cpu/stages.h"
 
 namespace kiln::cpu {

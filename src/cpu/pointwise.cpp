@@ -16,7 +16,6 @@ using namespace cpu;
 
 namespace {
 
-
 constexpr int kAxes = Pointwise::kAxes;
 constexpr int kRows = kAxes - 2;
 constexpr int kColumns = kAxes - 1;
@@ -256,8 +255,7 @@ class Interpreter {
 
   void accumulate(float* totals, const float* values, int count) const {
     if (k_.takes_maximum) {
-      std::transform(totals, totals + count, values, totals,
-                     [](float a, float b) { return larger(a, b); });
+      std::transform(totals, totals + count, values, totals, [](float a, float b) { return larger(a, b); });
     } else {
       std::transform(totals, totals + count, values, totals, std::plus());
     }

@@ -10,7 +10,6 @@ using namespace cpu;
 
 namespace {
 
-
 void add_scaled(float* sum, const float* values, float factor, int count) {
 #pragma omp simd
   for (int c = 0; c < count; ++c) sum[c] += factor * values[c];

@@ -8,7 +8,6 @@ namespace kiln::kernels {
 
 using namespace cpu;
 
-
 void run(const Transpose& k) {
   const auto transpose_as = [&]<class Bits>(Bits) {
     transpose(static_cast<const Bits*>(k.x), static_cast<Bits*>(k.y), k.matrices, k.rows, k.columns);

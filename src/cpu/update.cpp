@@ -11,7 +11,6 @@ using namespace cpu;
 
 namespace {
 
-
 // Short enough for a run of every buffer to stay in the L1 cache from one loop over it to the next.
 constexpr int kMaxRun = 8 * kChunkSize;
 
@@ -88,8 +87,7 @@ void apply_rule(const Update& k, int64_t offset, int count) {
 
 void run(const CheckGradients& k) {
   const int64_t chunks = k.count / kChunkSize;
-  const int64_t parts =
-      std::min<int64_t>(ceil_div(k.count, kTile), CheckGradients::kMaxPartials);
+  const int64_t parts = std::min<int64_t>(ceil_div(k.count, kTile), CheckGradients::kMaxPartials);
   const float loss_scale = k.state->loss_scale;
   parallel_for(parts, [&](int64_t part) {
     float sums[kChunkSize] = {};

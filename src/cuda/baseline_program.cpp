@@ -189,7 +189,8 @@ class Rewriter {
     const auto forward = find_relu(Code::activate, 1);
     const auto backward = find_relu(Code::activation_result_gradient, 2);
     if (!forward || !backward) return;
-    const PoolShape shape = matrix_shape(forward->inputs[0].dtype, 1, static_cast<int>(forward->kept_elements()));
+    const PoolShape shape =
+        matrix_shape(forward->inputs[0].dtype, 1, static_cast<int>(forward->kept_elements()));
     const Binding x{&BaselineCall::x, forward.instruction->operands[0]};
     const Binding y{&BaselineCall::y, forward.instruction->operands[1]};
     const std::vector<Instruction::Operand>& operands = backward.instruction->operands;

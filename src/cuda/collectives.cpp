@@ -58,9 +58,9 @@ const Communicator& Collectives::connect(Traffic traffic) {
   prove(communicator);
   if (cluster_.size() > 1) {
     console::info("NCCL: {} ranks connected; {}", cluster_.size(),
-              by_ring          ? "gradients go by the ring"
-              : choice.empty() ? "NCCL chooses the algorithm for batch norm's statistics"
-                               : "following " + choice);
+                  by_ring          ? "gradients go by the ring"
+                  : choice.empty() ? "NCCL chooses the algorithm for batch norm's statistics"
+                                   : "following " + choice);
   }
   return communicator;
 }

@@ -25,7 +25,8 @@ DeviceOptions within_reach(DeviceOptions options, const cudaDeviceProp& card) {
 }
 
 void require_gpu_code(bool present, std::string_view op) {
-  require(present, "{} was compiled without nvcc; list its source in kiln_kernel_sources(), or use --device cpu", op);
+  require(present,
+          "{} was compiled without nvcc; list its source in kiln_kernel_sources(), or use --device cpu", op);
 }
 
 // The legacy default stream cannot be captured, and would serialise with any blocking stream.
@@ -120,8 +121,9 @@ class CudaDevice final : public Device {
     int nccl = 0;
     check(ncclGetVersion(&nccl), "report its version");
     return fmt::format("{} (sm_{}{}, {}), cuDNN {}.{}, NCCL {}.{}", properties_.name, properties_.major,
-                       properties_.minor, console::format_bytes(static_cast<double>(properties_.totalGlobalMem)),
-                       cudnn / 10000, cudnn / 100 % 100, nccl / 10000, nccl / 100 % 100);
+                       properties_.minor,
+                       console::format_bytes(static_cast<double>(properties_.totalGlobalMem)), cudnn / 10000,
+                       cudnn / 100 % 100, nccl / 10000, nccl / 100 % 100);
   }
 
   Target target() const override { return target_with(tuner_.get()); }

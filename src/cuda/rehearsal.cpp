@@ -186,8 +186,8 @@ bool Rehearsal::matches(const Matrix& matrix, void* actual, const void* expected
   const int64_t count = count_of(matrix);
   device_.run_now(KernelCall(
       kernels::Convert{.from = dtype, .to = dtype, .count = count, .factor = -1, .x = actual, .y = actual}));
-  device_.run_now(KernelCall(
-      kernels::ChannelAffine{.matrix = matrix, .x = actual, .residual = expected, .y = actual}));
+  device_.run_now(
+      KernelCall(kernels::ChannelAffine{.matrix = matrix, .x = actual, .residual = expected, .y = actual}));
   const std::vector<float> sizes = partial_squares(matrix, expected);
   const double usual = std::accumulate(sizes.begin(), sizes.end(), 0.0) / static_cast<double>(sizes.size());
   const double tolerance = result_.dtype == DType::bf16 ? 3e-2 : 5e-3;  // TF32 rounds as fp16 does.

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "base/check.h"
-#include "base/json.h"
 #include "base/console.h"
+#include "base/json.h"
 #include "base/stopwatch.h"
 #include "cuda/device.h"
 
@@ -252,11 +252,11 @@ void Tuner::summarize(const Problems& agenda) {
   }
   if (const size_t left = unfinished(agenda).size(); left > 0) {
     console::info("cuDNN: --tune-seconds left {} of {} convolutions untuned{}", left, agenda.size(),
-              options_.engine_cache.empty() ? "" : "; the next run goes on with them");
+                  options_.engine_cache.empty() ? "" : "; the next run goes on with them");
   }
   if (fused > 0 && !options_.any_fused_engine) {
     console::info("cuDNN: {} of {} fused patterns have an engine that is right and faster{}", used, fused,
-              used < fused && !options_.explain_engines ? "; --explain-engines says why" : "");
+                  used < fused && !options_.explain_engines ? "; --explain-engines says why" : "");
   }
 }
 

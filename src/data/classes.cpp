@@ -53,8 +53,9 @@ std::string natural_key(std::string_view name) {
 void note_unnatural_order(const Classes& names) {
   const auto before = std::ranges::adjacent_find(names, std::greater(), natural_key);
   if (before == names.end()) return;
-  console::info("classes are sorted by their bytes, so '{}' comes before '{}'; --class-map sets another order",
-            before[0], before[1]);
+  console::info(
+      "classes are sorted by their bytes, so '{}' comes before '{}'; --class-map sets another order",
+      before[0], before[1]);
 }
 
 void numbers_to_indices(Split& split, int count, std::optional<int> offset) {

@@ -85,8 +85,9 @@ std::unique_ptr<Split> read_listed_folder(const Location& location, const Datase
           root.string(), path.string());
       continue;
     }
-    console::info("Note: the labels are those of {}, for {} of {} images; --data-as-is takes the folders' names",
-              path.string(), list->size(), folders->size());
+    console::info(
+        "Note: the labels are those of {}, for {} of {} images; --data-as-is takes the folders' names",
+        path.string(), list->size(), folders->size());
     return list;
   }
   return folders;

@@ -1,8 +1,8 @@
 #include "data/pack.h"
 
 #include "base/check.h"
-#include "base/file.h"
 #include "base/console.h"
+#include "base/file.h"
 #include "data/bad_images.h"
 #include "data/bytes.h"
 #include "data/codecs.h"
@@ -55,7 +55,7 @@ void pack_split(const Source& source, std::string_view split, const Classes& cla
   });
   bad.require_at_most(1);
   console::info("{}: {} images in {} shard(s), {} bad left out", split, source.size() - bad.count(), shards,
-            bad.count());
+                bad.count());
 }
 
 }  // namespace

@@ -28,7 +28,7 @@ void note_scored(const ChosenSplit& scored) {
     warn_on_first_rank("scoring the training images, {}; new images will score lower", scored.path.string());
   } else if (scored.role == Role::none) {
     console::info("Note: {} has no validation split, so all of it is scored, with any training images in it",
-              scored.path.string());
+                  scored.path.string());
   }
 }
 

@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "base/check.h"
-#include "base/host.h"
 #include "base/console.h"
+#include "base/host.h"
 
 #ifdef KILN_CPU
 #include "cpu/device.h"

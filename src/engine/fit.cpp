@@ -13,7 +13,8 @@ size_t require_fit(int batch, const std::function<size_t(int batch)>& bytes_for,
     try {
       needed = bytes_for(size);
       if (needed <= available) return "";
-      return fmt::format("needs {} of memory, and {} is free", console::format_bytes(static_cast<double>(needed)),
+      return fmt::format("needs {} of memory, and {} is free",
+                         console::format_bytes(static_cast<double>(needed)),
                          console::format_bytes(static_cast<double>(available)));
     } catch (const TensorTooLarge& error) {
       return error.what();

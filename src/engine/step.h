@@ -3,8 +3,8 @@
 
 #include "engine/update.h"
 #include "graph/parameters.h"
-#include "passes/pipeline.h"
 #include "kernels/noise.h"
+#include "passes/pipeline.h"
 
 namespace kiln {
 

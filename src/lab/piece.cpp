@@ -26,7 +26,8 @@ struct Trace {
     for (const OpNode& op : graph.ops()) {
       places.emplace(&op, ops.size());
       ops.push_back(&op);
-      std::ranges::copy_if(op.inputs(), std::back_inserter(trained), [&](Tensor in) { return is_trained(in); });
+      std::ranges::copy_if(op.inputs(), std::back_inserter(trained),
+                           [&](Tensor in) { return is_trained(in); });
     }
     has_gradient = depends_on(graph, trained);
   }
@@ -43,7 +44,8 @@ struct Trace {
     const OpNode* op = graph.ops().producer(tensor);
     if (op == nullptr) return;
     const bool is_input = std::ranges::count(fused.inputs(), tensor.id(), &Tensor::id) > 0;
-    if ((is_input && op->as<ops::NormStatistics>() == nullptr) || !members.insert(places.at(op)).second) return;
+    if ((is_input && op->as<ops::NormStatistics>() == nullptr) || !members.insert(places.at(op)).second)
+      return;
     for (const Tensor input : op->inputs()) gather(fused, input, members);
   }
 
@@ -58,7 +60,8 @@ struct Trace {
     for (const size_t place : piece) {
       for (const Tensor output : ops[place]->outputs()) {
         std::vector<const OpNode*> outside = graph.ops().readers(output);
-        std::erase_if(outside, [&](const OpNode* op) { return std::ranges::binary_search(piece, places.at(op)); });
+        std::erase_if(outside,
+                      [&](const OpNode* op) { return std::ranges::binary_search(piece, places.at(op)); });
         if (!is_floating(output) || (outside.empty() && std::ranges::count(results, output) == 0)) continue;
         const auto rules = std::ranges::count_if(outside, &OpNode::has_gradient);
         const int terms = rules > 1 ? 2 : !outside.empty() || output == results[0] ? 1 : 0;

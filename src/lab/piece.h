@@ -34,8 +34,8 @@ Piece uncut(const Workload& workload);
 inline constexpr const char* kForward = "forward";
 inline constexpr const char* kBackward = "backward";
 
-/// A piece and its gradients. Each instruction's layer is kForward or kBackward, and no two tensors share memory,
-/// so any launch can be repeated.
+/// A piece and its gradients. Each instruction's layer is kForward or kBackward, and no two tensors share
+/// memory, so any launch can be repeated.
 struct PieceProgram {
   struct Input {
     Array values;

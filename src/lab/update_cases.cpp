@@ -3,10 +3,10 @@
 #include <cmath>
 
 #include "engine/update.h"
-#include "passes/pipeline.h"
 #include "kernels/channelwise.h"
 #include "lab/case.h"
 #include "ops/internal.h"
+#include "passes/pipeline.h"
 
 namespace kiln::lab {
 namespace {

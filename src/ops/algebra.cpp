@@ -12,18 +12,18 @@ template <class Write>
 Tensor unary(const std::string& name, Tensor x, Write write, std::optional<DType> dtype = {}) {
   check_floating(name.c_str(), x);
   Formula formula;
-  const Term value = write(formula, formula.load(x));
+  const Expression value = write(formula, formula.load(x));
   const Tensor y = x.graph().temporary({dtype.value_or(x.dtype()), x.shape()});
   record(ops::chain_of(name, formula, value, y));
   return y;
 }
 
 Tensor binary(const char* name, Code code, Tensor a, float b) {
-  return unary(name, a, [&](Formula& formula, Term x) { return formula.apply(code, x, b); });
+  return unary(name, a, [&](Formula& formula, Expression x) { return formula.apply(code, x, b); });
 }
 
 Tensor binary(const char* name, Code code, float a, Tensor b) {
-  return unary(name, b, [&](Formula& formula, Term x) { return formula.apply(code, a, x); });
+  return unary(name, b, [&](Formula& formula, Expression x) { return formula.apply(code, a, x); });
 }
 
 Tensor function(const char* name, Code code, Tensor x) { return binary(name, code, x, 0); }
@@ -55,8 +55,8 @@ Tensor binary(const char* name, Code code, Tensor a, Tensor b) {
   check_floating(name, b);
   const Shape shape = broadcast(name, a, b);
   Formula formula;
-  const Term first = formula.load(a);
-  const Term value = formula.apply(code, first, formula.load(b));
+  const Expression first = formula.load(a);
+  const Expression value = formula.apply(code, first, formula.load(b));
   const Tensor y = a.graph().temporary({common_type(a, b, shape), shape});
   record(ops::chain_of(name, formula, value, y));
   return y;
@@ -89,7 +89,7 @@ Tensor scaled_sum(const char* name, Tensor x, const std::vector<int>& axes, bool
   const double share =
       static_cast<double>(elements(y.kept.shape())) / static_cast<double>(elements(x.shape()));
   Formula formula;
-  Term value = formula.load(x);
+  Expression value = formula.load(x);
   if (average) value = formula.apply(Code::multiply, value, static_cast<float>(share));
   record(ops::Chain(name, x.shape(), formula, {value}, {y.kept}));
   return reshape(y.kept, y.shape);
@@ -111,19 +111,19 @@ struct Largest {
   // Equal maxima share it, as in PyTorch's amax. They are counted in fp32, which stays exact.
   void gradient(Gradients& gradients) const {
     Formula formula;
-    const Term value = formula.load(x);
-    const Term wins = formula.apply(Code::at_least, value, formula.load(y));
+    const Expression value = formula.load(x);
+    const Expression wins = formula.apply(Code::at_least, value, formula.load(y));
     const Tensor winners = x.graph().temporary({DType::fp32, y.shape()});
     record(ops::Chain("count_maxima", x.shape(), formula, {wins}, {winners}));
-    const Term dy = formula.load(gradients.of(y));
-    const Term share = formula.apply(Code::divide, dy, formula.load(winners));
-    const Term dx = formula.apply(Code::gate, wins, share);
+    const Expression dy = formula.load(gradients.of(y));
+    const Expression share = formula.apply(Code::divide, dy, formula.load(winners));
+    const Expression dx = formula.apply(Code::gate, wins, share);
     gradients.add(x, record(ops::chain_of("max_gradient", formula, dx, like(x))).results[0]);
   }
 
   void lower() const {
     Formula formula;
-    const Term value = formula.load(x);
+    const Expression value = formula.load(x);
     ops::Chain chain(kName, x.shape(), formula, {value}, {y});
     chain.takes_maximum = true;
     chain.lower();
@@ -154,14 +154,14 @@ Tensor minimum(Tensor a, float b) { return binary("minimum", Code::minimum, a, b
 Tensor minimum(float a, Tensor b) { return minimum(b, a); }
 
 Tensor clamp(Tensor x, float low, float high) {
-  return unary("clamp", x, [&](Formula& formula, Term value) {
+  return unary("clamp", x, [&](Formula& formula, Expression value) {
     x.graph().check(low <= high, "clamp was given {} as its low end and {} as its high one", low, high);
     return formula.apply(Code::clamp_above, formula.apply(Code::clamp_below, value, low), high);
   });
 }
 
 Tensor pow(Tensor x, float exponent) {
-  return unary("pow", x, [&](Formula& formula, Term value) { return formula.power(value, exponent); });
+  return unary("pow", x, [&](Formula& formula, Expression value) { return formula.power(value, exponent); });
 }
 
 Tensor exp(Tensor x) { return function("exp", Code::exp, x); }
@@ -172,7 +172,7 @@ Tensor abs(Tensor x) { return function("abs", Code::abs, x); }
 Tensor stop_gradient(Tensor x) { return function("stop_gradient", Code::detach, x); }
 
 Tensor activate(Tensor x, Activation activation) {
-  return unary(name_of(activation), x, [&](Formula& formula, Term value) {
+  return unary(name_of(activation), x, [&](Formula& formula, Expression value) {
     const float slope = activation.parameter;
     x.graph().check(!activation.is<activations::Rectifier>() || (slope >= 0 && slope <= 1),
                     "leaky_relu takes a slope from 0 to 1, not {}", slope);
@@ -181,13 +181,14 @@ Tensor activate(Tensor x, Activation activation) {
 }
 
 Tensor kernels::apply_own(const kernels::OwnFunctor& functor, Tensor x) {
-  return unary(functor.name, x, [&](Formula& formula, Term value) { return formula.apply(functor, value); });
+  return unary(functor.name, x,
+               [&](Formula& formula, Expression value) { return formula.apply(functor, value); });
 }
 
 Tensor cast(Tensor x, DType dtype) {
   if (x && x.dtype() == dtype) return x;
   const Tensor y = unary(
-      "cast", x, [&](Formula& formula, Term value) { return formula.round(value, dtype); }, dtype);
+      "cast", x, [&](Formula& formula, Expression value) { return formula.round(value, dtype); }, dtype);
   check_floating("cast", y);
   return y;
 }

@@ -10,11 +10,11 @@ namespace {
 Chain gradient_chain(const Chain& forward, Tensor dy, Tensor stored,
                      const std::function<bool(Tensor)>& wanted) {
   Formula formula = forward.formula;
-  const std::vector<std::optional<Term>> found = formula.differentiate(forward.values[0], dy, stored);
-  std::vector<Term> values;
+  const std::vector<std::optional<Expression>> found = formula.differentiate(forward.values[0], dy, stored);
+  std::vector<Expression> values;
   Tensors inputs;
   for (size_t i = 0; i < found.size(); ++i) {
-    const std::optional<Term>& value = found[i];
+    const std::optional<Expression>& value = found[i];
     if (!value || !wanted(formula.inputs()[i])) continue;
     values.push_back(*value);
     inputs.push_back(formula.inputs()[i]);
@@ -45,20 +45,20 @@ Tensor first_sum_for(const Chain& chain, Tensor input) {
 Tensor finish_sum(Tensor partial, Tensor input) {
   if (type_of(partial) == type_of(input)) return partial;
   Formula formula;
-  const Term value = formula.load(partial);
+  const Expression value = formula.load(partial);
   return record(Chain("sum", partial.shape(), formula, {value}, {like(input)})).results[0];
 }
 
 }  // namespace
 
-Chain::Chain(std::string name, Shape extents, const Formula& whole, const std::vector<Term>& terms,
+Chain::Chain(std::string name, Shape extents, const Formula& whole, const std::vector<Expression>& terms,
              Tensors tensors)
     : label(std::move(name)),
       space(std::move(extents)),
       values(formula.include(whole, terms)),
       results(std::move(tensors)) {}
 
-Chain chain_of(std::string name, const Formula& formula, Term value, Tensor result) {
+Chain chain_of(std::string name, const Formula& formula, Expression value, Tensor result) {
   return {std::move(name), result.shape(), formula, {value}, {result}};
 }
 
@@ -91,7 +91,7 @@ void Chain::gradient(Gradients& gradients) const {
     if (bytes_read(from_result) <= bytes_read(whole) && from_result.kernel()) whole = std::move(from_result);
   }
 
-  std::vector<Term> computed;
+  std::vector<Expression> computed;
   Tensors written;
   Tensors terms;
   for (size_t i = 0; i < whole.values.size(); ++i) {

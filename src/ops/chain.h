@@ -10,13 +10,13 @@ namespace kiln::ops {
 /// over the axes that it lacks, which must be the same for all such results.
 struct Chain {
   /// Keeps only as much of `whole` as the values need.
-  Chain(std::string name, Shape extents, const Formula& whole, const std::vector<Term>& terms,
+  Chain(std::string name, Shape extents, const Formula& whole, const std::vector<Expression>& terms,
         Tensors tensors);
 
   std::string label;
   Shape space;
   Formula formula;
-  std::vector<Term> values;
+  std::vector<Expression> values;
   Tensors results;             ///< One for each value. Only the chains of a gradient have several.
   bool takes_maximum = false;  ///< In place of sums.
 
@@ -43,6 +43,6 @@ struct Chain {
 };
 
 /// A chain of one result, as large as that.
-Chain chain_of(std::string name, const Formula& formula, Term value, Tensor result);
+Chain chain_of(std::string name, const Formula& formula, Expression value, Tensor result);
 
 }  // namespace kiln::ops

@@ -12,8 +12,8 @@ using kernels::Statement;
 
 namespace {
 
-Term operand(const Statement& statement, uint16_t source) {
-  return source == Statement::kNumber ? Term(statement.number) : Term::at(source);
+Expression operand(const Statement& statement, uint16_t source) {
+  return source == Statement::kNumber ? Expression(statement.number) : Expression::at(source);
 }
 
 bool has_derivative_at_result(Activation activation) {
@@ -41,63 +41,63 @@ bool takes_two(Code code) { return (code >= Code::add && code <= Code::power) ||
 
 }  // namespace
 
-Term Formula::append(Statement statement) {
+Expression Formula::append(Statement statement) {
   const auto known = std::ranges::find(statements_, statement);
-  if (known != statements_.end()) return Term::at(known - statements_.begin());
+  if (known != statements_.end()) return Expression::at(known - statements_.begin());
   statements_.push_back(statement);
-  return Term::at(statements_.size() - 1);
+  return Expression::at(statements_.size() - 1);
 }
 
-Tensor Formula::loaded_by(Term term) const {
+Tensor Formula::loaded_by(Expression term) const {
   const bool loads = !term.is_number() && statements_[term.line].code == Code::load;
   return loads ? inputs_[statements_[term.line].which] : Tensor();
 }
 
-Term Formula::load(Tensor tensor) {
+Expression Formula::load(Tensor tensor) {
   const auto index = std::ranges::find(inputs_, tensor) - inputs_.begin();
   if (index == std::ssize(inputs_)) inputs_.push_back(tensor);
   return append({.code = Code::load, .which = static_cast<uint8_t>(index)});
 }
 
-Term Formula::apply(Code code, Term a, Term b) {
+Expression Formula::apply(Code code, Expression a, Expression b) {
   return append({.code = code, .a = a.line, .b = b.line, .number = a.is_number() ? a.number : b.number});
 }
 
-Term Formula::apply(Activation activation, Term x) {
+Expression Formula::apply(Activation activation, Expression x) {
   return append(
       {.code = Code::activate, .which = activation.index, .a = x.line, .number = activation.parameter});
 }
 
-Term Formula::apply(const kernels::OwnFunctor& functor, Term x) {
+Expression Formula::apply(const kernels::OwnFunctor& functor, Expression x) {
   own_ = functor;
   return apply(Code::own, x);
 }
 
-Term Formula::power(Term x, float exponent) {
+Expression Formula::power(Expression x, float exponent) {
   if (exponent == 1) return x;
   if (exponent == 2) return apply(Code::multiply, x, x);
   if (exponent == -1) return apply(Code::divide, 1, x);
   return apply(Code::power, x, exponent);
 }
 
-Term Formula::round(Term x, DType dtype) {
+Expression Formula::round(Expression x, DType dtype) {
   if (dtype == DType::fp32) return x;
   return append({.code = Code::round, .which = static_cast<uint8_t>(dtype), .a = x.line});
 }
 
-std::vector<Term> Formula::include(const Formula& other, const std::vector<Term>& wanted,
-                                   const std::function<Term(Tensor)>& input) {
+std::vector<Expression> Formula::include(const Formula& other, const std::vector<Expression>& wanted,
+                                         const std::function<Expression(Tensor)>& input) {
   std::vector<bool> needed(other.statements_.size());
-  for (const Term term : wanted) needed[term.line] = true;
+  for (const Expression term : wanted) needed[term.line] = true;
   for (size_t i = needed.size(); i-- > 0;) {
     for (const uint16_t source : {other.statements_[i].a, other.statements_[i].b}) {
       if (needed[i] && source != Statement::kNumber) needed[source] = true;
     }
   }
-  std::vector<Term> copies(needed.size(), 0);
+  std::vector<Expression> copies(needed.size(), 0);
   for (size_t i = 0; i < needed.size(); ++i) {
     if (!needed[i]) continue;
-    if (const Tensor tensor = other.loaded_by(Term::at(i))) {
+    if (const Tensor tensor = other.loaded_by(Expression::at(i))) {
       copies[i] = input ? input(tensor) : load(tensor);
       continue;
     }
@@ -108,17 +108,19 @@ std::vector<Term> Formula::include(const Formula& other, const std::vector<Term>
     if (line.code == Code::own || line.code == Code::own_gradient) own_ = other.own_;
     copies[i] = append(line);
   }
-  std::vector<Term> results = wanted;
-  for (Term& term : results) term = copies[term.line];
+  std::vector<Expression> results = wanted;
+  for (Expression& term : results) term = copies[term.line];
   return results;
 }
 
 // The table of derivatives, with PyTorch's choice at each kink.
-std::pair<std::optional<Term>, std::optional<Term>> Formula::gradients_of(Statement line, Term y, Term dy) {
-  const Term a = operand(line, line.a);
-  const Term b = operand(line, line.b);
-  const auto times = [&](Term left, Term right) { return apply(Code::multiply, left, right); };
-  const auto where = [&](Code test, Term left, Term right) {
+std::pair<std::optional<Expression>, std::optional<Expression>> Formula::gradients_of(Statement line,
+                                                                                      Expression y,
+                                                                                      Expression dy) {
+  const Expression a = operand(line, line.a);
+  const Expression b = operand(line, line.b);
+  const auto times = [&](Expression left, Expression right) { return apply(Code::multiply, left, right); };
+  const auto where = [&](Code test, Expression left, Expression right) {
     return apply(Code::gate, apply(test, left, right), dy);
   };
   switch (line.code) {
@@ -168,28 +170,29 @@ std::pair<std::optional<Term>, std::optional<Term>> Formula::gradients_of(Statem
   }
 }
 
-std::vector<std::optional<Term>> Formula::differentiate(Term result, Tensor seed, Tensor stored) {
-  std::vector<std::optional<Term>> of_inputs(inputs_.size());
-  std::vector<std::optional<Term>> of_lines(result.line + 1);
+std::vector<std::optional<Expression>> Formula::differentiate(Expression result, Tensor seed, Tensor stored) {
+  std::vector<std::optional<Expression>> of_inputs(inputs_.size());
+  std::vector<std::optional<Expression>> of_lines(result.line + 1);
   of_lines.back() = load(seed);
   for (size_t i = of_lines.size(); i-- > 0;) {
-    const std::optional<Term> dy = of_lines[i];
+    const std::optional<Expression> dy = of_lines[i];
     if (!dy) continue;
     const Statement line = statements_[i];
     if (line.code == Code::load) of_inputs[line.which] = dy;
-    const auto [da, db] = gradients_of(line, stored && i == result.line ? load(stored) : Term::at(i), *dy);
+    const auto [da, db] =
+        gradients_of(line, stored && i == result.line ? load(stored) : Expression::at(i), *dy);
     for (const auto& [source, term] : {std::pair(line.a, da), std::pair(line.b, db)}) {
       if (source == Statement::kNumber || !term) continue;
-      std::optional<Term>& total = of_lines[source];
+      std::optional<Expression>& total = of_lines[source];
       total = total ? apply(Code::add, *total, *term) : *term;
     }
   }
   return of_inputs;
 }
 
-std::string to_string(const Formula& formula, const std::vector<Term>& results) {
+std::string to_string(const Formula& formula, const std::vector<Expression>& results) {
   std::vector<int> uses(formula.statements().size());
-  for (const Term result : results) ++uses[result.line];
+  for (const Expression result : results) ++uses[result.line];
   for (const Statement& line : formula.statements()) {
     for (const uint16_t source : {line.a, line.b}) {
       if (source != Statement::kNumber) ++uses[source];
@@ -197,7 +200,7 @@ std::string to_string(const Formula& formula, const std::vector<Term>& results) 
   }
   std::vector<std::string> texts;
   std::vector<std::string> parts;
-  const auto text_of = [&](Term term) {
+  const auto text_of = [&](Expression term) {
     return term.is_number() ? fmt::format("{:g}", term.number) : texts[term.line];
   };
   for (const Statement& line : formula.statements()) {
@@ -214,7 +217,7 @@ std::string to_string(const Formula& formula, const std::vector<Term>& results) 
     }
     texts.push_back(std::move(text));
   }
-  for (const Term result : results) parts.push_back(text_of(result));
+  for (const Expression result : results) parts.push_back(text_of(result));
   return fmt::format("{}", fmt::join(parts, ", "));
 }
 

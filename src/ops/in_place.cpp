@@ -42,8 +42,8 @@ void lower_as_view(Tensor view, Tensor source) {
 
 LaunchNode& add_into(Tensor destination, Tensor source) {
   Formula formula;
-  const Term before = formula.load(destination);
-  const Term after = formula.apply(kernels::Code::add, before, formula.load(source));
+  const Expression before = formula.load(destination);
+  const Expression after = formula.apply(kernels::Code::add, before, formula.load(source));
   ops::chain_of("add", formula, after, destination).lower();
   return source.graph().launches().back();
 }

@@ -19,7 +19,7 @@ std::optional<ops::Chain> joined(const ops::Chain& chain, Tensor link, bool will
   if (elements(chain.space) > std::numeric_limits<int32_t>::max()) return std::nullopt;
 
   Formula formula;
-  const std::vector<Term> values = formula.include(chain.formula, chain.values, [&](Tensor input) {
+  const std::vector<Expression> values = formula.include(chain.formula, chain.values, [&](Tensor input) {
     return input == link ? formula.include(first->formula, first->values)[0] : formula.load(input);
   });
   ops::Chain both(first->label + "+" + chain.label, chain.space, formula, values, chain.results);

@@ -11,8 +11,9 @@ Program program_of(Graph& graph) {
   Program program{.constants = graph.constants(), .input_checks = graph.input_checks()};
   const auto span_of = [&](Tensor tensor) { return graph.value(graph.storage_of(tensor)).home.value(); };
   for (const LaunchNode& node : graph.launches()) {
-    Instruction& instruction = (node.setup ? program.setup : program.instructions)
-                     .emplace_back(Instruction{.call = node.call, .layer = node.layer, .stream = node.stream});
+    Instruction& instruction =
+        (node.setup ? program.setup : program.instructions)
+            .emplace_back(Instruction{.call = node.call, .layer = node.layer, .stream = node.stream});
     for (const LaunchNode::Operand& operand : node.operands) {
       if (elements(operand.tensor.shape()) > std::numeric_limits<int32_t>::max()) {
         throw TensorTooLarge(fmt::format("makes a tensor of 2^31 elements or more, {} in {}",

@@ -23,8 +23,9 @@ struct UpsampleTail {
     if (is_identity(tail.activation)) return dy;
     if (derivatives) return dy * derivatives;
     Formula formula;
-    const Term sign = formula.load(tail.y);
-    const Term g = formula.differentiate(formula.apply(tail.activation, sign), dy, tail.y).at(0).value();
+    const Expression sign = formula.load(tail.y);
+    const Expression g =
+        formula.differentiate(formula.apply(tail.activation, sign), dy, tail.y).at(0).value();
     return record(ops::chain_of(name_of(tail.activation) + "_gradient", formula, g, like(dy))).results[0];
   }
 

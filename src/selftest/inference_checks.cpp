@@ -70,7 +70,8 @@ double folding_error(const OpCase& op, Device& device, DType precision) {
                                   op.inputs[i].kind == Kind::activation ? precision : DType::fp32));
   }
   const Tensor y = op.trace(operands);
-  return relative_error(trial.run({y}, {.poison = true}, Goal::Kind::inference)[0], run_oracle(op, inputs, precision)[0]);
+  return relative_error(trial.run({y}, {.poison = true}, Goal::Kind::inference)[0],
+                        run_oracle(op, inputs, precision)[0]);
 }
 
 // Each step moves the logits by much more than the tolerance, so a plan that kept its old filters fails.

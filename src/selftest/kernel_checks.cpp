@@ -40,8 +40,8 @@ double cross_entropy_error(Device& device, DType precision, int batch, int class
   const ClassScores scores =
       cross_entropy(logits, trial.feed_bytes(records<ClassTarget>(batch), targets), kSmoothing);
   const std::vector<Values> actual = trial.run_with_gradients(
-      {scores.loss, scores.top1, scores.top5}, {scores.loss, trial.feed({}, {kLossScale}, DType::fp32), {logits}},
-      {.fuse = fused, .poison = true});
+      {scores.loss, scores.top1, scores.top5},
+      {scores.loss, trial.feed({}, {kLossScale}, DType::fp32), {logits}}, {.fuse = fused, .poison = true});
 
   const double miscounted = std::abs(actual[1][0] - expected.top1) + std::abs(actual[2][0] - expected.top5);
   const Values expected_gradient = gradient_of(array, tape.gradients(expected.loss * kLossScale));

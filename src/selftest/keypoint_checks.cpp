@@ -75,7 +75,7 @@ double focal_error(Device& device, DType precision, const Scene& scene) {
   const FedTargets targets = feed(trial, images);
   const Tensor loss = focal_loss(logits, targets.points, targets.ignored);
   const std::vector<Values> actual =
- trial.run_with_gradients({loss}, {loss, trial.feed({}, {kLossScale}, DType::fp32), {logits}});
+      trial.run_with_gradients({loss}, {loss, trial.feed({}, {kLossScale}, DType::fp32), {logits}});
   return worse(loss_error(actual[0], expected, precision),
                relative_error(actual[1], gradient_of(array, tape.gradients(expected * kLossScale))));
 }
@@ -100,8 +100,9 @@ double points_error(Device& device, DType precision, const Scene& scene) {
                          trial.feed(offset_shape, offset_values, precision)};
   const PointScores scores = point_losses(maps[0], maps[1], feed(trial, images).points);
   const Tensor total = scores.pull + scores.push * 3 + scores.offset * 0.5F;
-  const std::vector<Values> actual = trial.run_with_gradients(
-      {scores.pull, scores.push, scores.offset}, {total, trial.feed({}, {kLossScale}, DType::fp32), {maps[0], maps[1]}});
+  const std::vector<Values> actual =
+      trial.run_with_gradients({scores.pull, scores.push, scores.offset},
+                               {total, trial.feed({}, {kLossScale}, DType::fp32), {maps[0], maps[1]}});
 
   double error = worse(relative_error(actual[3], gradient_of(embeddings, expected)),
                        relative_error(actual[4], gradient_of(offsets, expected)));

@@ -32,7 +32,9 @@ double all_reduce_error(Device& device, Cluster& cluster) {
     total[i] = static_cast<double>(i) * cluster.size() * (cluster.size() + 1) / 2;
   }
   Trial trial(device, DType::fp32, false);
-  const Tensor doubled = trial.feed({kCount}, own, DType::fp32) * 2;
+  const Tensor fed = trial.feed({kCount}, own, DType::fp32);
+  const Tensor doubled = like(fed);
+  copy_into(doubled, fed, 2);
   // The scaling is the collective's, so on one rank too the result is wrong unless it ran, and in its turn.
   all_reduce(doubled).call.as<kernels::AllReduce>()->factor = 0.25F;
   return relative_error(trial.run({doubled * 2})[0], total);

@@ -78,6 +78,7 @@ std::vector<Values> Trial::run_with_gradients(const Tensors& results, const Back
                                               const CompileOptions& options) {
   for (const Tensor result : results) read_back(result);
   graph_.keep(backward.result);
+  for (const Tensor source : backward.sources) graph_.keep(source);
   const auto differentiate = [&](Graph&) {
     const Gradients::Seed seed{backward.result, backward.seed};
     Gradients gradients({&seed, 1}, backward.sources, options.fuse);
@@ -86,8 +87,8 @@ std::vector<Values> Trial::run_with_gradients(const Tensors& results, const Back
       read_back(gradient ? gradient : source * 0);
     }
   };
-  return compile_and_run(options,
-                         {.differentiate = differentiate, .loss = options.recompute ? backward.result : Tensor()});
+  return compile_and_run(
+      options, {.differentiate = differentiate, .loss = options.recompute ? backward.result : Tensor()});
 }
 
 std::vector<Values> Trial::compile_and_run(const CompileOptions& options, const Goal& goal) {

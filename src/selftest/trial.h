@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "passes/pipeline.h"
 #include "kiln/random.h"
+#include "passes/pipeline.h"
 #include "reference/ops.h"
 
 namespace kiln::selftest {

@@ -37,8 +37,9 @@ void ProgressBar::show(const Progress& progress, std::span<const Term> terms, do
   const std::string figures = fmt::format(
       "{} lr {:.3g} {:.0f} img/s {} left", describe(recent), lr, tally.images / progress.epoch.seconds,
       console::format_duration(seconds_per_step *
-                           static_cast<double>(epochs_ * steps_per_epoch_ - progress.step)));
-  if (!is_terminal_) return console::line(fmt::format("{}step {}/{} {}", head, done, steps_per_epoch_, figures));
+                               static_cast<double>(epochs_ * steps_per_epoch_ - progress.step)));
+  if (!is_terminal_)
+    return console::line(fmt::format("{}step {}/{} {}", head, done, steps_per_epoch_, figures));
 
   // A line that wraps cannot be redrawn.
   const int columns = terminal_columns() - 1;

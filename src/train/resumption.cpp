@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "base/console.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "base/console.h"
 #include "model/options.h"
 
 namespace kiln::train {

@@ -9,8 +9,8 @@
 #include <ranges>
 
 #include "base/check.h"
-#include "base/file.h"
 #include "base/console.h"
+#include "base/file.h"
 #include "train/stored_model.h"
 #include "train/timm.h"
 

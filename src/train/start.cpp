@@ -3,9 +3,9 @@
 #include <random>
 
 #include "base/checksum.h"
+#include "base/console.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "base/console.h"
 #include "data/classes.h"
 #include "data/fingerprint.h"
 #include "train/resumption.h"
@@ -110,12 +110,12 @@ StartingPoint resume(const TrainOptions& options, const ParameterLayout& layout,
           checkpoint.name(), progress.global_batch, ranks, options.accumulation);
   if (progress.global_batch != options.loader.batch_size * batches) {
     console::info("Using --batch-size {} in place of {}, to keep the run's global batch of {}",
-              progress.global_batch / batches, options.loader.batch_size, progress.global_batch);
+                  progress.global_batch / batches, options.loader.batch_size, progress.global_batch);
   }
   if (const std::optional<ModelDescription> description = checkpoint.description();
       description && format_description(*description) != format_description(options.description)) {
     console::warn("{} was trained with other preprocessing, class names or model options than this run's",
-              checkpoint.name());
+                  checkpoint.name());
   }
   console::info("Resuming from {}, after step {}", checkpoint.name(), progress.step);
   return {checkpoint.snapshot(layout), progress};

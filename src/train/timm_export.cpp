@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/file.h"
 #include "base/console.h"
+#include "base/file.h"
 #include "data/classes.h"
 #include "data/names.h"
 #include "data/text.h"
@@ -127,7 +127,7 @@ void write_timm_folder(const fs::path& folder, ModelDescription description, std
   write_file(folder / kTimmClassMap, class_map_of(description.classes));
   if (!data::are_numbered(description.classes)) {
     console::info("timm numbers class folders in its own order; give its scripts --class-map {}",
-              (folder / kTimmClassMap).string());
+                  (folder / kTimmClassMap).string());
   }
 }
 

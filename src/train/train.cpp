@@ -3,8 +3,8 @@
 
 #include <utility>
 
-#include "base/host.h"
 #include "base/console.h"
+#include "base/host.h"
 #include "engine/name_pattern.h"
 #include "task/batches.h"
 #include "train/consistency.h"

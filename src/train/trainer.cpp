@@ -4,8 +4,8 @@
 #include <cmath>
 #include <utility>
 
-#include "base/file.h"
 #include "base/console.h"
+#include "base/file.h"
 #include "train/checkpoint.h"
 #include "train/consistency.h"
 
@@ -96,13 +96,15 @@ void Trainer::run() {
   monitor_.reset();     // Which finishes the report.
   cluster_.gather("");  // No rank leaves until the checkpoint is safe: a launcher may then end the others.
 
-  if (!going) return console::info("Stopped after step {}, and saved; the same command resumes", progress_.step);
+  if (!going)
+    return console::info("Stopped after step {}, and saved; the same command resumes", progress_.step);
   if (folder_ != nullptr) folder_->mark_finished();
   if (!has_work)
     return console::info("Finished {} epoch(s) already; to train, raise --epochs or choose another --output",
-                     epoch());
+                         epoch());
   if (cluster_.size() > 1) {
-    console::info("All {} ranks hold identical weights (checksum {:08x})", cluster_.size(), weights_checksum_);
+    console::info("All {} ranks hold identical weights (checksum {:08x})", cluster_.size(),
+                  weights_checksum_);
   }
   console::info(
       "Finished {} epoch(s) in {}{}; see {}", epoch(), console::format_duration(total.seconds()),

@@ -1,11 +1,9 @@
-#include "tasks/counting/kernels.h"
-
 #include "cpu/element.h"
+#include "tasks/counting/kernels.h"
 
 namespace kiln::kernels {
 
 using namespace cpu;
-
 
 void run(const CountingViews& k) {
   const auto read = [&](int64_t offset) { return read_element(k.dtype, k.images, offset); };

@@ -1,9 +1,8 @@
-#include "tasks/counting/kernels.h"
-
 #include <limits>
 
 #include "ops/loss.h"
 #include "ops/pixels.h"
+#include "tasks/counting/kernels.h"
 
 namespace kiln {
 

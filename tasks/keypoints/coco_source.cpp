@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "base/file.h"
 #include "base/console.h"
+#include "base/file.h"
 #include "data/bytes.h"
 #include "data/classes.h"
 #include "data/files.h"
@@ -78,10 +78,10 @@ int64_t CocoSource::log_summary() const {
     }
   }
   console::info("{}: {} instance(s) in {} image(s); left out {} crowd(s) and {} without keypoints{}", file_,
-            counted, size(), crowds, unlabelled,
-            ignored > 0
-                ? fmt::format("; {} more, whose num_keypoints is 0, are learnt but not scored", ignored)
-                : "");
+                counted, size(), crowds, unlabelled,
+                ignored > 0
+                    ? fmt::format("; {} more, whose num_keypoints is 0, are learnt but not scored", ignored)
+                    : "");
   return counted;
 }
 

@@ -1,7 +1,7 @@
 // The keypoint losses. No dense target is stored: a thread works its cell's out from the image's points,
 // which stay in the cache. Bytes are for 16-bit maps; arithmetic is fp32.
-#include "kernels/block_sum.cuh"
 #include "kernels.h"
+#include "kernels/block_sum.cuh"
 
 namespace kiln::kernels {
 namespace {

@@ -1,13 +1,11 @@
-#include "tasks/keypoints/kernels.h"
-
 #include <span>
 
 #include "cpu/element.h"
+#include "tasks/keypoints/kernels.h"
 
 namespace kiln::kernels {
 
 using namespace cpu;
-
 
 void run(const FocalLoss& k) {
   static_assert(FocalLoss::kPartSize == kTile);

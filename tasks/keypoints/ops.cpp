@@ -1,6 +1,5 @@
-#include "tasks/keypoints/kernels.h"
-
 #include "ops/internal.h"
+#include "tasks/keypoints/kernels.h"
 
 namespace kiln {
 namespace {

@@ -41,7 +41,7 @@ ACTIVATING = [
     "upsample",
 ]
 # These end in a scalar tail, or read scalars, so only the presence of wide accesses can be checked.
-WITH_SCALARS = ["ConvertOp", "AddActivateOp", "ActivationGradientOp", "update_kernel"]
+WITH_SCALARS = ["ConvertOp", "pointwise_kernel", "update_kernel"]
 
 
 def ptx_in(library):

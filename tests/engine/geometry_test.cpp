@@ -2,9 +2,9 @@
 // numbers.
 #include <cmath>
 
-#include "passes/pipeline.h"
 #include "kiln/layers.h"
 #include "ops/conv_shape.h"
+#include "passes/pipeline.h"
 #include "support/support.h"
 
 namespace kiln {

@@ -32,8 +32,7 @@ TEST(Plan, ResNet50FusesEveryAddAndActivation) {
   const Program program = compile_model("resnet50", 256, kOnGpu).update;
   EXPECT_EQ(count_of(program, "conv_forward"), 53);
   EXPECT_EQ(count_of(program, "conv_data_gradient"), 52);
-  EXPECT_EQ(count_of(program, "activation_gradient"), 0);
-  EXPECT_EQ(count_of(program, "add_activate"), 0);
+  EXPECT_EQ(count_of(program, "pointwise"), 0);
   EXPECT_EQ(count_of(program, "norm_pool"), 1);
   EXPECT_EQ(count_of(program, "paired_norm_gradient"), 4);
   EXPECT_EQ(count_of(program, "shortcut_gradient_sums"), 4 + 3);
@@ -108,7 +107,7 @@ TEST(Plan, DebugSwitchesTurnTheirPassesOff) {
   StepOptions plain = kOnGpu;
   plain.compile = {.fuse = false, .reuse_memory = false};
   const Program program = compile_model("resnet50", 256, plain).update;
-  EXPECT_EQ(count_of(program, "activation_gradient"), 49);
+  EXPECT_EQ(count_of(program, "pointwise"), 130);
   EXPECT_EQ(count_of(program, "cross_entropy"), 2);
   EXPECT_GT(program.extent(Region::arena) / 256, 120'000'000);
 }

@@ -45,7 +45,7 @@ TEST(Fusion, UpsamplingTakesOnHrNetsSums) {
   const Program program = inference(find_model("hrnet_w18"), {});
   EXPECT_EQ(kernels_of(program.instructions)["upsample"], 1 + 4 * 3 + 3 * 6);
   // What is left is the head's three sums, which come after an activation.
-  EXPECT_EQ(kernels_of(program.instructions)["add_activate"], 3);
+  EXPECT_EQ(kernels_of(program.instructions)["pointwise"], 3);
 }
 
 TEST(Fusion, ReshapesAroundATranspositionCostNothing) {

@@ -62,8 +62,8 @@ TEST(Models, AlexNetsDropoutIsASwitch) {
   for (const float rate : {0.0F, 0.5F}) {
     Graph graph({.training = true});
     usual("alexnet_counter", {.values = {{"drop_rate", rate}}}).objective(2, 0)(graph);
-    const auto is_dropout = [](const Node& node) { return node.call.name() == "dropout"; };
-    EXPECT_EQ(std::ranges::count_if(graph.nodes(), is_dropout), rate > 0 ? 2 : 0);
+    const auto is_dropout = [](const OpNode& op) { return op.name() == "dropout"; };
+    EXPECT_EQ(std::ranges::count_if(graph.ops(), is_dropout), rate > 0 ? 2 : 0);
   }
 }
 
@@ -127,7 +127,7 @@ TEST(Models, FollowEachOptionThatTheyDeclare) {
     const Tensor images = graph.input({DType::fp32, {2, 64, 64, 3}});
     if (model.forward) model.forward(Scope(graph), images, options);
     if (!model.forward) model.features(Scope(graph), images, options);
-    std::string text = std::to_string(graph.nodes().size());
+    std::string text = std::to_string(std::ranges::distance(graph.ops()));
     const ParameterLayout layout(graph);
     for (const Parameter& parameter : layout.parameters())
       text += fmt::format(" {} {}", parameter.count(), parameter.init.scale);

@@ -9,7 +9,6 @@
 //        OUT holds `scores`: AP, AP50, AP75 and AR.
 #include "base/console.h"
 #include "engine/devices.h"
-#include "ops/autograd.h"
 #include "io/safetensors.h"
 #include "selftest/trial.h"
 #include "task/batches.h"
@@ -64,17 +63,19 @@ io::TensorFile loss(const std::string& annotations, const io::TensorFile& in) {
     inputs.fields.push_back(trial.feed_bytes({DType::uint8, {batch, std::ssize(bytes) / batch}}, bytes));
   }
   const Loss traced = task->loss(Scope(trial.graph()), inputs);
-  Gradients gradients(traced.total, trial.feed({}, {1}, DType::fp32), sources, true);
 
-  NamedTensors wanted{{"loss", traced.total}};
-  for (const Term& term : traced.terms) wanted[term.name] = term.value;
-  for (const auto& [name, map] : maps) wanted["gradient." + name] = gradients.of(map);
-  std::vector<Tensor> results;
-  for (const auto& [name, tensor] : wanted) results.push_back(tensor);
-  const std::vector<selftest::Values> values = trial.run(results);
+  std::vector<std::string> names{"loss"};
+  Tensors results{traced.total};
+  for (const Term& term : traced.terms) {
+    names.push_back(term.name);
+    results.push_back(term.value);
+  }
+  for (const auto& [name, map] : maps) names.push_back("gradient." + name);
+  const std::vector<selftest::Values> values =
+      trial.run_with_gradients(results, {traced.total, trial.feed({}, {1}, DType::fp32), sources});
 
   io::TensorFile out;
-  for (size_t i = 0; const auto& [name, tensor] : wanted) out.tensors[name] = stored(values[i++]);
+  for (size_t i = 0; i < names.size(); ++i) out.tensors[names[i]] = stored(values[i]);
   std::vector<int64_t> order(batch);
   std::ranges::transform(samples.samples, order.begin(), &data::Sample::index);
   out.tensors["order"] = stored(order);

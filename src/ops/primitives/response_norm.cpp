@@ -1,6 +1,5 @@
 #include "kernels/response_norm.h"
 
-
 #include "cpu/tile.h"
 #include "ops/internal.h"
 
@@ -54,7 +53,6 @@ Tensor local_response_norm(Tensor x, const ResponseNormOptions& options) {
 namespace kiln::kernels {
 
 using namespace cpu;
-
 
 void run(const ResponseNorm& k) {
   const ResponseWindow& window = k.window;
