@@ -69,7 +69,7 @@ class BatchGraph {
  private:
   Program compile_then(const std::function<void(Graph&)>& update) {
     return compile(graph_, options_.compile,
-                   {.kind = Goal::Kind::training,
+                   {.kind = Purpose::Kind::training,
                     .differentiate = [&](Graph&) { deliver_gradients(); },
                     .loss = objective_.loss,
                     .update = update});
@@ -156,7 +156,7 @@ Program compile_inference(const TraceOutputs& trace, const ParameterLayout& layo
   Graph graph(std::move(trace_options));
   for (const Tensor output : trace(graph)) graph.output(output);
   layout.bind(graph);
-  return compile(graph, options, {.kind = Goal::Kind::inference});
+  return compile(graph, options, {.kind = Purpose::Kind::inference});
 }
 
 }  // namespace kiln

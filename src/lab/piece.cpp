@@ -92,9 +92,9 @@ class PieceCompiler {
     }
     declare_inputs();
     declare_results();
-    Goal goal{.update = [&](Graph&) { label_launches(); }};
-    if (!seeds_.empty()) goal.differentiate = [&](Graph&) { differentiate(); };
-    result_.program = kiln::compile(graph_, {.fuse = fused, .reuse_memory = false}, goal);
+    Purpose purpose{.update = [&](Graph&) { label_launches(); }};
+    if (!seeds_.empty()) purpose.differentiate = [&](Graph&) { differentiate(); };
+    result_.program = kiln::compile(graph_, {.fuse = fused, .reuse_memory = false}, purpose);
   }
 
   PieceProgram take() { return std::move(result_); }

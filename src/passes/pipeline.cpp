@@ -30,41 +30,41 @@ Program program_of(Graph& graph) {
 
 }  // namespace
 
-std::vector<Pass> forward_passes(const CompileOptions& options, const Goal& goal) {
+std::vector<Pass> forward_passes(const CompileOptions& options, const Purpose& purpose) {
   const bool fuse = options.fuse;
-  const bool differentiates = bool(goal.differentiate);
+  const bool differentiates = bool(purpose.differentiate);
   return {
       {"pad-channels", true, pad_narrow_convolutions},
       {"image-padding", fuse, fuse_image_padding},
       {"norm-tails", fuse, fuse_norm_tails},
       {"upsample-tails", fuse, fuse_upsample_tails},
-      {"norm-pools", fuse && goal.kind != Goal::Kind::inference, fuse_norm_pools},
-      {"fold", fuse && goal.kind == Goal::Kind::inference, fold_into_convolutions},
+      {"norm-pools", fuse && purpose.kind != Purpose::Kind::inference, fuse_norm_pools},
+      {"fold", fuse && purpose.kind == Purpose::Kind::inference, fold_into_convolutions},
       {"chains", fuse, [=](Graph& graph) { join_chains(graph, differentiates); }},
   };
 }
 
-std::vector<Pass> pipeline(const CompileOptions& options, const Goal& goal) {
+std::vector<Pass> pipeline(const CompileOptions& options, const Purpose& purpose) {
   const bool fuse = options.fuse;
-  const auto recompute = [loss = goal.loss, sparingly = !options.recompute](Graph& graph) {
+  const auto recompute = [loss = purpose.loss, sparingly = !options.recompute](Graph& graph) {
     recompute_activations(graph, loss, sparingly);
   };
-  std::vector<Pass> passes = forward_passes(options, goal);
+  std::vector<Pass> passes = forward_passes(options, purpose);
   passes.insert(
       passes.end(),
       {
-          {"gradients", bool(goal.differentiate), goal.differentiate},
+          {"gradients", bool(purpose.differentiate), purpose.differentiate},
           {"loss-gradients", fuse, fuse_loss_gradients},
           {"zero-pixels", fuse, skip_zero_pixels},
           {"gradient-chains", fuse, [](Graph& graph) { join_chains(graph, false); }},
           {"lower", true, lower_ops},
-          {"announce", goal.kind != Goal::Kind::check, announce_convolutions},
-          {"fused-engines", fuse && goal.kind == Goal::Kind::training, use_fused_engines},
-          {"recompute", bool(goal.loss), recompute},
+          {"announce", purpose.kind != Purpose::Kind::check, announce_convolutions},
+          {"fused-engines", fuse && purpose.kind == Purpose::Kind::training, use_fused_engines},
+          {"recompute", bool(purpose.loss), recompute},
           {"side-stream", options.side_stream, overlap_filter_gradients},
-          {"update", bool(goal.update), goal.update},
+          {"update", bool(purpose.update), purpose.update},
           {"prune", true, prune},
-          {"set-up", fuse && goal.kind == Goal::Kind::inference, extract_setup},
+          {"set-up", fuse && purpose.kind == Purpose::Kind::inference, extract_setup},
           {"hoist", true, hoist_urgent},
           {"poison", options.poison, poison_dead_values},
           {"arena", true, [reuse = options.reuse_memory](Graph& graph) { place_in_arena(graph, reuse); }},
@@ -93,9 +93,9 @@ void verify(Graph& graph) {
   }
 }
 
-Program compile(Graph& graph, const CompileOptions& options, const Goal& goal) {
+Program compile(Graph& graph, const CompileOptions& options, const Purpose& purpose) {
   if (options.observe) options.observe(kTraced, graph);
-  for (const Pass& pass : pipeline(options, goal)) {
+  for (const Pass& pass : pipeline(options, purpose)) {
     if (pass.applies) {
       pass.run(graph);
       verify(graph);

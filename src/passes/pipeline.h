@@ -20,7 +20,7 @@ struct CompileOptions {
 };
 
 /// What the program is for, and the caller's own passes.
-struct Goal {
+struct Purpose {
   /// A check runs ops as they are written. A model's step also gets the target's tuned engines.
   enum class Kind { check, training, inference };
   Kind kind = Kind::check;
@@ -39,12 +39,12 @@ struct Pass {
 };
 
 /// The passes that come before the gradients.
-std::vector<Pass> forward_passes(const CompileOptions& options, const Goal& goal);
+std::vector<Pass> forward_passes(const CompileOptions& options, const Purpose& purpose);
 /// Those and all the others.
-std::vector<Pass> pipeline(const CompileOptions& options, const Goal& goal);
+std::vector<Pass> pipeline(const CompileOptions& options, const Purpose& purpose);
 
 /// Runs the pipeline. Parameters and results must have their homes by now.
-Program compile(Graph& graph, const CompileOptions& options, const Goal& goal = {});
+Program compile(Graph& graph, const CompileOptions& options, const Purpose& purpose = {});
 
 /// Throws if an op or a launch reads a tensor before it is written.
 void verify(Graph& graph);

@@ -70,7 +70,7 @@ double folding_error(const OpCase& op, Device& device, DType precision) {
                                   op.inputs[i].kind == Kind::activation ? precision : DType::fp32));
   }
   const Tensor y = op.trace(operands);
-  return relative_error(trial.run({y}, {.poison = true}, Goal::Kind::inference)[0],
+  return relative_error(trial.run({y}, {.poison = true}, Purpose::Kind::inference)[0],
                         run_oracle(op, inputs, precision)[0]);
 }
 

@@ -69,7 +69,7 @@ void Trial::read_back(Tensor result) {
   record_copy(widened, result);
 }
 
-std::vector<Values> Trial::run(const Tensors& results, const CompileOptions& options, Goal::Kind kind) {
+std::vector<Values> Trial::run(const Tensors& results, const CompileOptions& options, Purpose::Kind kind) {
   for (const Tensor result : results) read_back(result);
   return compile_and_run(options, {.kind = kind});
 }
@@ -91,11 +91,11 @@ std::vector<Values> Trial::run_with_gradients(const Tensors& results, const Back
       options, {.differentiate = differentiate, .loss = options.recompute ? backward.result : Tensor()});
 }
 
-std::vector<Values> Trial::compile_and_run(const CompileOptions& options, const Goal& goal) {
+std::vector<Values> Trial::compile_and_run(const CompileOptions& options, const Purpose& purpose) {
   const kernels::NoiseKey key{reference::kNoiseSeed, reference::kNoiseBatch, reference::kNoiseRank};
   graph_.value(graph_.noise_key()).home =
       graph_.value(feed_bytes(records<kernels::NoiseKey>(1), std::vector{key})).home;
-  const Program program = compile(graph_, options, goal);
+  const Program program = compile(graph_, options, purpose);
   Plan plan(device_, program,
             {{Region::arena, device_.allocate(program.extent(Region::arena), Memory::device)}}, false);
   std::vector<const void*> addresses(inputs_.size());

@@ -46,14 +46,14 @@ class Trial {
   };
 
   std::vector<Values> run(const Tensors& results, const CompileOptions& options = {.poison = true},
-                          Goal::Kind kind = Goal::Kind::check);
+                          Purpose::Kind kind = Purpose::Kind::check);
   /// The results, and then the gradients.
   std::vector<Values> run_with_gradients(const Tensors& results, const Backward& backward,
                                          const CompileOptions& options = {.poison = true});
 
  private:
   void read_back(Tensor result);
-  std::vector<Values> compile_and_run(const CompileOptions& options, const Goal& goal);
+  std::vector<Values> compile_and_run(const CompileOptions& options, const Purpose& purpose);
 
   Device& device_;
   Graph graph_;
