@@ -1,6 +1,8 @@
 find_package(nlohmann_json REQUIRED)
 
-kiln_layer(tasks COLD
+# The harness compiles each task's oracle and cases.
+file(GLOB for_harness CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */oracle.cpp */cases.cpp)
+kiln_layer(tasks COLD EXCEPT ${for_harness}
   PUBLIC kiln_task
   PRIVATE kiln_ops kiln_cpu nlohmann_json::nlohmann_json)
 kiln_cpu_loops(kiln_tasks */loops.cpp)

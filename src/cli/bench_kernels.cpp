@@ -16,7 +16,7 @@
 #include "engine/devices.h"
 #include "engine/name_pattern.h"
 #include "lab/roofline.h"
-#include "selftest/checks.h"
+#include "harness/cases.h"
 
 namespace kiln::cli {
 namespace {
@@ -179,8 +179,8 @@ class KernelBench {
   std::unique_ptr<Device> device_ = open(flags_.device, {.tune_seconds = INFINITY});
   bool on_gpu_ = device_->kind() == "cuda";
   lab::BenchOptions options_ = bench_options(flags_, on_gpu_);
-  std::unique_ptr<Device> checker_ = open(device_->kind(), selftest::device_options());
-  std::unique_ptr<Device> reference_ = open(lab::reference_kind(), selftest::device_options());
+  std::unique_ptr<Device> checker_ = open(device_->kind(), harness::device_options());
+  std::unique_ptr<Device> reference_ = open(lab::reference_kind(), harness::device_options());
   lab::Lab lab_{*device_, *checker_, *reference_};
   lab::Timer timer_{*device_, {.cold = flags_.cache == "cold", .samples = flags_.samples}};
   std::vector<DType> precisions_;

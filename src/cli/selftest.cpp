@@ -6,7 +6,7 @@
 #include "cli/execution_flags.h"
 #include "comm/world.h"
 #include "engine/devices.h"
-#include "selftest/checks.h"
+#include "harness/cases.h"
 
 namespace kiln::cli {
 namespace {
@@ -15,7 +15,7 @@ struct SelftestFlags {
   std::string device = "auto";
   std::string filter;
   bool no_fast_path = false;
-  DeviceOptions fast_path = selftest::fast_path_options();
+  DeviceOptions fast_path = harness::fast_path_options();
   double timeout_seconds = kDefaultTimeoutSeconds;
 };
 
@@ -29,7 +29,7 @@ struct Outcome {
   std::string failure = "";
 };
 
-Outcome attempt(const selftest::Check& check, Device& device, Cluster& cluster) {
+Outcome attempt(const harness::Check& check, Device& device, Cluster& cluster) {
   try {
     device.require_precision(check.precision);
   } catch (const Error&) {
@@ -40,7 +40,7 @@ Outcome attempt(const selftest::Check& check, Device& device, Cluster& cluster) 
     if (check.accepts(error)) return {fmt::format("ok {:.0e}", error)};
     return {fmt::format("FAIL {:.0e}", error),
             fmt::format("error {:.3g}, over the tolerance of {:.3g}", error, check.tolerance)};
-  } catch (const selftest::NothingToCheck& lack) {
+  } catch (const harness::NothingToCheck& lack) {
     return {lack.what()};
   } catch (const Error& error) {
     // A rank that left a check half-way is out of step with the others' collectives.
@@ -59,15 +59,17 @@ Outcome across_ranks(const Outcome& own, Cluster& cluster) {
 }
 
 int run_selftest(const SelftestFlags& flags) {
-  std::vector<selftest::Check> checks = selftest::all_checks();
-  if (!flags.no_fast_path) std::ranges::move(selftest::fast_path_checks(), std::back_inserter(checks));
-  std::erase_if(checks, [&](const selftest::Check& check) {
+  std::vector<harness::Check> checks = checks_of(harness::all_cases());
+  // They take longest, so they come last.
+  const auto fast = std::ranges::stable_partition(checks, std::not_fn(&harness::Check::on_fast_path));
+  if (flags.no_fast_path) checks.erase(fast.begin(), fast.end());
+  std::erase_if(checks, [&](const harness::Check& check) {
     return check.name.find(flags.filter) == std::string::npos;
   });
   if (checks.empty()) throw UsageError(fmt::format("--filter {} matches no check", flags.filter));
   Cluster& cluster = world(flags.timeout_seconds);
-  const std::unique_ptr<Device> device = open_device(flags.device, selftest::device_options(), cluster);
-  const std::unique_ptr<Device> tuned = std::ranges::any_of(checks, &selftest::Check::on_fast_path)
+  const std::unique_ptr<Device> device = open_device(flags.device, harness::device_options(), cluster);
+  const std::unique_ptr<Device> tuned = std::ranges::any_of(checks, &harness::Check::on_fast_path)
                                             ? open_device(device->kind(), flags.fast_path, cluster)
                                             : nullptr;
   const auto print = [&](const std::string& line) {

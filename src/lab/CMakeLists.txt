@@ -1,7 +1,7 @@
 kiln_layer(lab COLD
-  PUBLIC kiln_selftest
+  PUBLIC kiln_harness
   PRIVATE kiln_report)
-set_source_files_properties(differences.cpp numbers.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set_source_files_properties(differences.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 if(KILN_CPU)
   target_compile_definitions(kiln_lab PRIVATE KILN_CPU)
 endif()

@@ -25,7 +25,7 @@ std::vector<Case> asked_cases(const BenchOptions& options, const TraceOptions& t
   for (const std::string& model : options.models) {
     for (const int batch : options.batches)
       add(piece_cases(model_workload(model, batch, options.image_size, trace)));
-    add(update_cases(model_workload(model, options.batches[0], options.image_size, trace)));
+    add(optimizer_cases(model_workload(model, options.batches[0], options.image_size, trace)));
   }
   for (const Shape& shape : options.shapes) {
     for (const Workload& workload : op_workloads(shape, trace)) add(piece_cases(workload));

@@ -69,6 +69,6 @@ using PieceFilter = std::function<bool(const std::set<std::string>& kernels)>;
 
 std::vector<Case> piece_cases(const Workload& workload, const PieceFilter& wanted = {});
 /// Each registered rule, and each research switch, on the parameters of a workload.
-std::vector<Case> update_cases(const Workload& workload);
+std::vector<Case> optimizer_cases(const Workload& workload);
 
 }  // namespace kiln::lab

@@ -166,7 +166,7 @@ Disagreement compare_with_differences(PieceRig& rig, int64_t samples, double tol
   Results seeds;
   for (size_t i = 0; i < values.results.size(); ++i) {
     std::vector<float>& sum = seeds.emplace_back(values.results[i].size());
-    for (const Array& term : compiled.results[i].seeds)
+    for (const Place& term : compiled.results[i].seeds)
       std::ranges::transform(sum, rig.rig()[term].read(), sum.begin(), std::plus());
   }
 

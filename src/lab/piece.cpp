@@ -100,7 +100,7 @@ class PieceCompiler {
   PieceProgram take() { return std::move(result_); }
 
  private:
-  Array array_of(Tensor tensor) { return {graph_.value(tensor).home.value(), tensor.dtype()}; }
+  Place place_of(Tensor tensor) { return {graph_.value(tensor).home.value(), tensor.dtype()}; }
 
   void declare_inputs() {
     const Tensors batch = graph_.inputs();
@@ -115,7 +115,7 @@ class PieceCompiler {
     std::ranges::sort(inputs_, {}, &Tensor::id);
     for (const Tensor input : inputs_) {
       const TracedParameter* parameter = graph_.find_parameter(input);
-      result_.inputs.push_back({array_of(input),
+      result_.inputs.push_back({place_of(input),
                                 parameter != nullptr ? std::optional(parameter->spec.init) : std::nullopt,
                                 trace_.has_gradient[input.id()]});
     }
@@ -124,10 +124,10 @@ class PieceCompiler {
   void declare_results() {
     for (const auto& [tensor, gradients] : exits_) {
       graph_.output(tensor);
-      PieceProgram::Result& result = result_.results.emplace_back(PieceProgram::Result{array_of(tensor)});
+      PieceProgram::Result& result = result_.results.emplace_back(PieceProgram::Result{place_of(tensor)});
       for (int term = 0; term < gradients; ++term) {
         seeds_.push_back({tensor, graph_.input(type_of(tensor))});
-        result.seeds.push_back(array_of(seeds_.back().gradient));
+        result.seeds.push_back(place_of(seeds_.back().gradient));
       }
     }
   }
@@ -140,7 +140,7 @@ class PieceCompiler {
       const Tensor gradient = gradients.of(inputs_[i]);
       if (!gradient) continue;
       graph_.output(gradient);
-      result_.inputs[i].gradient = array_of(gradient);
+      result_.inputs[i].gradient = place_of(gradient);
     }
   }
 

@@ -4,9 +4,11 @@
 
 #include "graph/graph.h"
 #include "kiln/task.h"
-#include "lab/rig.h"
+#include "harness/rig.h"
 
 namespace kiln::lab {
+
+using namespace harness;
 
 struct Workload {
   /// Returns the results, of which the first has a gradient. A tensor that nothing writes is an input.
@@ -38,15 +40,15 @@ inline constexpr const char* kBackward = "backward";
 /// memory, so any launch can be repeated.
 struct PieceProgram {
   struct Input {
-    Array values;
+    Place values;
     std::optional<Init> init;  ///< Of a parameter.
     bool is_trained;           ///< Whether it should have a gradient.
-    std::optional<Array> gradient = {};
+    std::optional<Place> gradient = {};
   };
 
   struct Result {
-    Array values;
-    std::vector<Array> seeds = {};  ///< The terms of its gradient.
+    Place values;
+    std::vector<Place> seeds = {};  ///< The terms of its gradient.
   };
 
   Program program;

@@ -4,7 +4,6 @@
 #include "base/console.h"
 #include "lab/case.h"
 #include "lab/differences.h"
-#include "selftest/trial.h"
 
 #ifdef KILN_CUDA
 #include "cuda/baselines.h"
@@ -97,7 +96,7 @@ class PieceTrial {
         [](const Instruction& instruction) { return instruction.call.is_library_call(); });
     const bool is_tf32 = precision_ == DType::fp32 && multiplies && lab_.device.kind() == "cuda";
     // Twice the selftest's, and more in fp32, as the sums are a thousand times longer.
-    const double tolerance = std::max(2e-4, 2 * selftest::tolerance_for(is_tf32 ? DType::fp16 : precision_));
+    const double tolerance = std::max(2e-4, 2 * tolerance_for(is_tf32 ? DType::fp16 : precision_));
     // Where an activation or a maximum follows other work, rounding flips some choices, and with them whole
     // gradients: a share of them, which is larger if each op rounds, and by chance a few in a small tensor.
     const double flipped_share = fused ? tolerance / 2 : 2 * tolerance;
@@ -107,7 +106,7 @@ class PieceTrial {
     const double gradient_tolerance =
         is_fused() ? std::sqrt(flipped_share + kChanceFlips / static_cast<double>(count)) : tolerance;
     for (size_t i = 0; i < actual.results.size(); ++i) {
-      const double error = largest_error(actual.results[i], expected_.results[i]);
+      const double error = relative_error(actual.results[i], expected_.results[i]);
       if (!(error <= tolerance))
         return fmt::format("result {} has an error of {:.3g}, over the tolerance of {:.3g}", i, error,
                            tolerance);

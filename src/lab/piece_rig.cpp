@@ -26,7 +26,7 @@ PieceRig::PieceRig(Device& device, const Piece& piece, PieceProgram compiled)
 
 void PieceRig::fill(Interval range, const PieceProgram& like) {
   uint64_t seed = 0;
-  const auto draw = [&](const Array& array, Interval from, const Array& twin) {
+  const auto draw = [&](const Place& array, Interval from, const Place& twin) {
     rig_[array].fill_random(from.low, from.high, ++seed, twin.dtype);
   };
   for (size_t i = 0; i < compiled_.inputs.size(); ++i) {
@@ -34,7 +34,7 @@ void PieceRig::fill(Interval range, const PieceProgram& like) {
     draw(input.values, input.init ? around(*input.init) : range, like.inputs.at(i).values);
   }
   for (size_t i = 0; i < compiled_.results.size(); ++i) {
-    for (const Array& term : compiled_.results[i].seeds) {
+    for (const Place& term : compiled_.results[i].seeds) {
       // A loss's gradient is the loss scale, which is never near 0.
       draw(term, rig_[term].count == 1 ? Interval{64, 128} : kUnitInterval, like.results.at(i).values);
     }

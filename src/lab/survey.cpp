@@ -17,7 +17,7 @@ struct Enough : std::exception {};
 constexpr size_t kMostLaunches = 64;
 
 // Times a launch in the midst of its check, where its operands are sure to be valid.
-Case in_place_case(const selftest::Check& check, const Instruction& chosen) {
+Case in_place_case(const Check& check, const Instruction& chosen) {
   const std::string kernel(chosen.call.name());
   const size_t bytes = chosen.bytes();
   const auto run = [=](const Lab& lab, const TimeVariants& time) {
@@ -48,7 +48,7 @@ class Surveyor {
       : checker_(checker), kernels_(kernels), orphans_(orphans) {}
 
   // Unless `thorough`, this passes over the check of a whole model, and returns false.
-  bool visit(const selftest::Check& check, bool thorough) {
+  bool visit(const Check& check, bool thorough) {
     std::vector<Instruction> instructions;
     bool is_whole_model = false;
     bool started = false;
@@ -94,7 +94,7 @@ class Surveyor {
     return kernels_.contains(name) || orphans_.contains(name);
   }
 
-  void note(const selftest::Check& check, const std::vector<Instruction>& instructions, double error) {
+  void note(const Check& check, const std::vector<Instruction>& instructions, double error) {
     std::set<std::string> wanted;
     for (const Instruction& instruction : instructions) {
       if (!is_wanted(instruction)) continue;
@@ -124,9 +124,9 @@ class Surveyor {
 Survey survey(Device& checker, DType precision, const std::set<std::string>& kernels,
               const std::set<std::string>& orphans) {
   Surveyor surveyor(checker, kernels, orphans);
-  std::vector<selftest::Check> whole_models;
-  for (const selftest::Check& check : selftest::all_checks()) {
-    if (check.precision == precision && !surveyor.visit(check, false)) whole_models.push_back(check);
+  std::vector<Check> whole_models;
+  for (const Check& check : checks_of(all_cases())) {
+    if (check.precision == precision && !check.on_fast_path && !surveyor.visit(check, false)) whole_models.push_back(check);
   }
   // Families list their plainest check first, and an orphan is more likely in the most elaborate.
   for (auto check = whole_models.rbegin(); check != whole_models.rend() && surveyor.has_homeless_orphans();

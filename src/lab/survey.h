@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lab/case.h"
-#include "selftest/checks.h"
+#include "harness/cases.h"
 
 namespace kiln::lab {
 
@@ -14,7 +14,7 @@ struct Survey {
 };
 
 /// `orphans` are the kernels that have no case yet. Throws if a check fails, since its kernels' times would
-/// mean nothing. `checker` must have been opened with selftest::device_options(), for a job of one rank.
+/// mean nothing. `checker` must have been opened with device_options(), for a job of one rank.
 Survey survey(Device& checker, DType precision, const std::set<std::string>& kernels,
               const std::set<std::string>& orphans);
 

@@ -5,14 +5,14 @@
 #include "base/stopwatch.h"
 #include "kernels/elementwise.h"
 #include "kernels/library.h"
-#include "lab/numbers.h"
+#include "harness/numbers.h"
 
 namespace kiln::lab {
 namespace {
 
 Buffer random_buffer(Device& device, DType dtype, int64_t count) {
   Buffer buffer = device.allocate(count * size_of(dtype), Memory::device);
-  DeviceArray{device, buffer.get(), dtype, count}.fill_random(-1, 1, 0);
+  harness::DeviceArray{device, buffer.get(), dtype, count}.fill_random(-1, 1, 0);
   return buffer;
 }
 

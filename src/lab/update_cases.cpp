@@ -157,7 +157,7 @@ class UpdateRig {
     const double rounding = 0x1p-23 * norm_of(weights) / std::max(norm_of(expected_change), 1e-30F);
     if (!(norm_error(change, expected_change) <= 1e-3 + rounding))
       return "the rule moved " + parameter.name + " wrongly";
-    if (!(largest_error(read(Region::average, parameter), average) <= 1e-5))
+    if (!(relative_error(read(Region::average, parameter), average) <= 1e-5))
       return "the EMA of " + parameter.name + " is wrong";
     if (setup_.precision != DType::fp32 && read(Region::half_weights, parameter, setup_.precision) != copy)
       return "the 16-bit copy of " + parameter.name + " is wrong";
@@ -201,7 +201,7 @@ Case update_case(const std::string& op, const UpdateSetup& setup, bool beside_un
 
 }  // namespace
 
-std::vector<Case> update_cases(const Workload& workload) {
+std::vector<Case> optimizer_cases(const Workload& workload) {
   Graph graph(workload.options);
   workload.trace(graph);
   const UpdateSetup usual{std::make_shared<const ParameterLayout>(graph),

@@ -5,12 +5,10 @@
 #include "data/classes.h"
 #include "engine/task_graphs.h"
 #include "model/options.h"
-#include "selftest/op_cases.h"
+#include "harness/cases.h"
 
 namespace kiln::lab {
 namespace {
-
-using selftest::CaseInput;
 
 // What `input` becomes when the case's first input goes from `before` to `after`.
 Shape resized(Shape input, const Shape& before, const Shape& after) {
@@ -21,14 +19,14 @@ Shape resized(Shape input, const Shape& before, const Shape& after) {
   return input;
 }
 
-Workload op_workload(const selftest::OpCase& op, const Shape& shape, TraceOptions options) {
+Workload op_workload(const OpCase& op, const Shape& shape, TraceOptions options) {
   const auto trace = [op, shape](Graph& graph) {
     std::vector<Tensor> inputs;
     for (const CaseInput& input : op.inputs) {
       const Shape size = resized(input.shape, op.inputs[0].shape, shape);
-      const Role role = input.kind == CaseInput::Kind::constant ? Role::statistic : Role::affine;
+      const Role role = input.kind == Kind::constant ? Role::statistic : Role::affine;
       inputs.push_back(
-          input.kind == CaseInput::Kind::activation
+          input.kind == Kind::activation
               ? graph.temporary({graph.options().precision, size})
               : graph.parameter({std::to_string(inputs.size()), size, role, Init::constant(input.mean)}));
     }
@@ -75,8 +73,8 @@ Workload model_workload(const std::string& model, int batch, std::optional<Image
 
 std::vector<Workload> op_workloads(const Shape& shape, const TraceOptions& options) {
   std::vector<Workload> workloads;
-  for (const selftest::OpCase& op : selftest::op_cases()) {
-    if (!op.training || !op.any_precision) continue;
+  for (const OpCase& op : all_cases().ops) {
+    if (!op.training || !op.any_precision || op.trusts_functor) continue;
     const Workload workload = op_workload(op, shape, options);
     if (forward_kernels(workload)) workloads.push_back(workload);
   }

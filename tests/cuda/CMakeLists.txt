@@ -15,11 +15,11 @@ set_target_properties(kiln_standin_program PROPERTIES OUTPUT_NAME kiln_standin)
 
 kiln_test(cuda SOURCES device_test.cpp engines_test.cpp faults_test.cpp geometry_test.cpp logging_test.cpp
                         tuning_test.cpp
-          LINK kiln_cuda kiln_nvidia_headers kiln_selftest kiln_train kiln_standin)
+          LINK kiln_cuda kiln_nvidia_headers kiln_harness kiln_train kiln_standin)
 set_target_properties(cuda_test PROPERTIES KILN_GPU emulated_kernels)
 
 if(KILN_MPI)
-  kiln_test_program(ranks_test SOURCES ranks_test.cpp LINK kiln_selftest kiln_comm kiln_train kiln_standin)
+  kiln_test_program(ranks_test SOURCES ranks_test.cpp LINK kiln_harness kiln_comm kiln_train kiln_standin)
   set_target_properties(ranks_test PROPERTIES KILN_GPU emulated_kernels)
   set(two_ranks ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe -np 2 $<TARGET_FILE:ranks_test>)
   add_test(NAME cuda.TwoRanks COMMAND ${two_ranks})

@@ -3,32 +3,34 @@
 #include "kiln/rules.h"
 #include "on_standin.h"
 
-namespace kiln::selftest {
+namespace kiln::harness {
 namespace {
 
 using testing::fails_with;
 
-class Checks : public OnStandin {
- protected:
-  void expect_all_pass(const std::vector<Check>& checks) {
-    ASSERT_FALSE(checks.empty());
-    Device& gpu = open();
-    for (const Check& check : checks) {
-      EXPECT_LE(check.run(gpu, cluster_), check.tolerance)
-          << check.name << " in " << name_of(check.precision);
-    }
-    EXPECT_EQ(standin::violations(), std::vector<std::string>());
-  }
-};
+class CasesOnCuda : public OnStandin, public ::testing::WithParamInterface<Family> {};
 
-TEST_F(Checks, OpsMatchTheOracle) { expect_all_pass(op_checks()); }
-TEST_F(Checks, KernelsMatchTheOracle) { expect_all_pass(kernel_checks()); }
-TEST_F(Checks, ProductsMatchTheOracle) { expect_all_pass(product_checks()); }
-TEST_F(Checks, KeypointKernelsMatchTheOracle) { expect_all_pass(keypoint_checks()); }
-TEST_F(Checks, UpdateMatchesTheOracle) { expect_all_pass(update_checks()); }
-TEST_F(Checks, EveryRuleMatchesItsPlainLoop) { expect_all_pass(rule_checks()); }
-TEST_F(Checks, OptimisationsLeaveTrainingAsItIs) { expect_all_pass(training_checks()); }
-TEST_F(Checks, FoldingLeavesInferenceAsItIs) { expect_all_pass(inference_checks()); }
+TEST_P(CasesOnCuda, Pass) {
+  const std::vector<Check> checks = checks_of(GetParam().cases());
+  ASSERT_FALSE(checks.empty());
+  Device& gpu = open();
+  for (const Check& check : checks) {
+    if (check.on_fast_path) continue;
+    EXPECT_LE(check.run(gpu, cluster_), check.tolerance) << check.name << " in " << name_of(check.precision);
+  }
+  EXPECT_EQ(standin::violations(), std::vector<std::string>());
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, CasesOnCuda, ::testing::ValuesIn(families()),
+                         [](const auto& family) { return family.param.name; });
+
+std::vector<Check> fast_path_checks() {
+  std::vector<Check> checks = all_cases().checks;
+  std::erase_if(checks, std::not_fn(&Check::on_fast_path));
+  return checks;
+}
+
+using Checks = OnStandin;
 
 TEST_F(Checks, FusedEnginesAreCheckedEvenWhereTheyAreSlow) {
   for (const int bf16_fusions : {0, 1}) {
@@ -187,4 +189,4 @@ TEST_F(Cuda, ASumOverOneRankLaunchesAndGradientsAloneTakeTheRing) {
 }
 
 }  // namespace
-}  // namespace kiln::selftest
+}  // namespace kiln::harness

@@ -6,7 +6,7 @@
 #include "kiln/session.h"
 #include "on_standin.h"
 
-namespace kiln::selftest {
+namespace kiln::harness {
 namespace {
 
 using standin::FusedFault;
@@ -198,4 +198,4 @@ TEST_F(Engines, TheSideStreamChangesNoBitAndNeedsItsWaits) {
 }
 
 }  // namespace
-}  // namespace kiln::selftest
+}  // namespace kiln::harness

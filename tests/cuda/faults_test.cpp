@@ -2,7 +2,7 @@
 #include "kernels/library.h"
 #include "on_standin.h"
 
-namespace kiln::selftest {
+namespace kiln::harness {
 namespace {
 
 class Planted : public OnStandin {
@@ -77,4 +77,4 @@ TEST_F(Planted, HostWaitDuringCapture) {
 }
 
 }  // namespace
-}  // namespace kiln::selftest
+}  // namespace kiln::harness

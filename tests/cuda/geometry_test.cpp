@@ -4,7 +4,7 @@
 #include "kiln/layers.h"
 #include "on_standin.h"
 
-namespace kiln::selftest {
+namespace kiln::harness {
 namespace {
 
 kernels::ConvProblem problem_with(const ConvGeometry& geometry, int height = 3, int width = 3) {
@@ -81,4 +81,4 @@ TEST_F(UnevenEngines, FusedOnesTrainAsTheCpuDoes) {
 }
 
 }  // namespace
-}  // namespace kiln::selftest
+}  // namespace kiln::harness

@@ -2,7 +2,7 @@
 #include "tasks/classification/task.h"
 #include "train/train.h"
 
-namespace kiln::selftest {
+namespace kiln::harness {
 namespace {
 
 class Stripes : public data::Source {
@@ -47,4 +47,4 @@ TEST_F(Logging, AddsNoBlockingCallOrAllocationToAStep) {
 }
 
 }  // namespace
-}  // namespace kiln::selftest
+}  // namespace kiln::harness

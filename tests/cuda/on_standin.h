@@ -4,12 +4,12 @@
 
 #include "engine/devices.h"
 #include "kernels/fused_convolution.h"
-#include "selftest/checks.h"
-#include "selftest/short_run.h"
+#include "harness/cases.h"
+#include "harness/short_run.h"
 #include "standin/control.h"
 #include "support/support.h"
 
-namespace kiln::selftest {
+namespace kiln::harness {
 
 inline TrainingPrograms tuned(const ShortRun& run, Device& device) { return run.compile_tuned(device); }
 
@@ -37,4 +37,4 @@ class OnStandin : public ::testing::Test {
   std::unique_ptr<Device> gpu_;
 };
 
-}  // namespace kiln::selftest
+}  // namespace kiln::harness

@@ -9,7 +9,7 @@
 #include "on_standin.h"
 #include "train/consistency.h"
 
-namespace kiln::selftest {
+namespace kiln::harness {
 namespace {
 
 class TwoRanks : public OnStandin {
@@ -175,4 +175,4 @@ TEST_F(TwoRanks, MoreRanksThanCardsIsRefusedOnBoth) {
 }
 
 }  // namespace
-}  // namespace kiln::selftest
+}  // namespace kiln::harness

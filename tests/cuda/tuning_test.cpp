@@ -3,7 +3,7 @@
 
 #include "on_standin.h"
 
-namespace kiln::selftest {
+namespace kiln::harness {
 namespace {
 
 using standin::FusedFault;
@@ -164,4 +164,4 @@ TEST_F(Tuning, TheWorkspaceGrowsForTheFirstChoiceIfThereIsRoom) {
 }
 
 }  // namespace
-}  // namespace kiln::selftest
+}  // namespace kiln::harness

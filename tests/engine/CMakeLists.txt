@@ -1,3 +1,3 @@
 kiln_test(engine SOURCES checks_test.cpp geometry_test.cpp gradients_test.cpp plan_test.cpp short_run_test.cpp
                           update_test.cpp
-          LINK kiln_selftest kiln_kernel_api)
+          LINK kiln_harness kiln_kernel_api)

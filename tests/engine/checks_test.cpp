@@ -1,5 +1,5 @@
 // The selftest's checks on the CPU back end, and that those checks can fail.
-#include "selftest/checks.h"
+#include "harness/cases.h"
 
 #include <gtest/gtest.h>
 
@@ -7,32 +7,51 @@
 #include <cmath>
 
 #include "engine/devices.h"
-#include "selftest/short_run.h"
+#include "harness/short_run.h"
 
-namespace kiln::selftest {
+namespace kiln::harness {
 namespace {
 
 class OnCpu : public ::testing::Test {
  protected:
-  void expect_all_pass(const std::vector<Check>& checks) {
-    ASSERT_FALSE(checks.empty());
-    for (const Check& check : checks) {
-      EXPECT_LE(check.run(*device_, cluster_), check.tolerance)
-          << check.name << " in " << name_of(check.precision);
-    }
-  }
-
   Cluster cluster_;
   std::unique_ptr<Device> device_ = open_device("cpu", device_options(), cluster_);
 };
 
-TEST_F(OnCpu, OpsMatchTheOracle) { expect_all_pass(op_checks()); }
-TEST_F(OnCpu, KernelsMatchTheOracle) { expect_all_pass(kernel_checks()); }
-TEST_F(OnCpu, ProductsMatchTheOracle) { expect_all_pass(product_checks()); }
-TEST_F(OnCpu, KeypointKernelsMatchTheOracle) { expect_all_pass(keypoint_checks()); }
-TEST_F(OnCpu, UpdateMatchesTheOracle) { expect_all_pass(update_checks()); }
-TEST_F(OnCpu, OptimisationsLeaveTrainingAsItIs) { expect_all_pass(training_checks()); }
-TEST_F(OnCpu, FoldingLeavesInferenceAsItIs) { expect_all_pass(inference_checks()); }
+class CasesOnCpu : public OnCpu, public ::testing::WithParamInterface<Family> {};
+
+TEST_P(CasesOnCpu, Pass) {
+  const std::vector<Check> checks = checks_of(GetParam().cases());
+  ASSERT_FALSE(checks.empty());
+  for (const Check& check : checks) {
+    if (check.on_fast_path) continue;
+    EXPECT_LE(check.run(*device_, cluster_), check.tolerance)
+        << check.name << " in " << name_of(check.precision);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, CasesOnCpu, ::testing::ValuesIn(families()),
+                         [](const auto& family) { return family.param.name; });
+
+// A kernel is known by being in this program, so one that was written with no case fails here.
+TEST_F(OnCpu, EveryKernelHasACase) {
+  std::set<std::string> unchecked = hand_written_kernels();
+  ASSERT_TRUE(unchecked.contains("pointwise") && unchecked.contains("focal_loss"));
+  const Interception interception(*device_, [&](const Instruction& instruction, const Launch& launch) {
+    unchecked.erase(std::string(instruction.call.name()));
+    return launch;
+  });
+  for (const Check& check : checks_of(all_cases())) {
+    if (check.precision == DType::fp32 && !check.on_fast_path) check.run(*device_, cluster_);
+  }
+  EXPECT_EQ(unchecked, std::set<std::string>()) << "give each a case in cases/, or in its task's cases.cpp";
+}
+
+TEST(Cases, HaveDistinctNames) {
+  std::set<std::pair<std::string, DType>> seen;
+  for (const Check& check : checks_of(all_cases()))
+    EXPECT_TRUE(seen.emplace(check.name, check.precision).second) << check.name;
+}
 
 // Without batch norm, since that takes its statistics from each batch apart.
 TEST_F(OnCpu, AccumulationMatchesTheLargeBatch) {
@@ -101,4 +120,4 @@ TEST(RelativeError, RejectsWrongAnswersAndNan) {
 }
 
 }  // namespace
-}  // namespace kiln::selftest
+}  // namespace kiln::harness

@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "engine/devices.h"
-#include "selftest/op_cases.h"
+#include "harness/cases.h"
 
-namespace kiln::selftest {
+namespace kiln::harness {
 namespace {
 
 double dot(const Values& a, const Values& b) {
@@ -39,12 +39,13 @@ class Gradient : public ::testing::Test {
 };
 
 TEST_F(Gradient, OfEveryOpMatchesFiniteDifferences) {
-  for (const OpCase& op : op_cases()) {
+  for (const OpCase& op : all_cases().ops) {
+    if (op.trusts_functor) continue;
     const std::vector<Values> inputs = case_inputs(op, DType::fp32);
     const CaseResults results = run_kiln(op, inputs, DType::fp32, *device_, {});
     const Values weights = case_weights(std::ssize(results[0]), DType::fp32);
     for (size_t input = 0, result = 1; input < inputs.size(); ++input) {
-      if (op.inputs[input].kind == CaseInput::Kind::constant) continue;
+      if (op.inputs[input].kind == Kind::constant) continue;
       SCOPED_TRACE(op.name + ", input " + std::to_string(input));
       expect_slope(results[result++], inputs[input], [&](const Values& values) {
         std::vector<Values> changed = inputs;
@@ -95,7 +96,6 @@ Operand tangle(const std::vector<Operand>& in, uint64_t seed) {
 }
 
 TEST_F(Gradient, OfRandomGraphsMatchesTheOracleWhateverTheCompilerDoes) {
-  using Kind = CaseInput::Kind;
   const Shape image{2, 3, 5, 4};
   for (uint64_t seed = 0; seed < 60; ++seed) {
     const auto formula = [seed](const auto& in) { return tangle(in, seed); };
@@ -128,4 +128,4 @@ TEST_F(Gradient, OfRandomGraphsMatchesTheOracleWhateverTheCompilerDoes) {
 }
 
 }  // namespace
-}  // namespace kiln::selftest
+}  // namespace kiln::harness

@@ -5,7 +5,7 @@
 #include "engine/scaling.h"
 #include "kernels/fused_convolution.h"
 #include "kiln/layers.h"
-#include "selftest/classifier.h"
+#include "harness/classifier.h"
 #include "support/support.h"
 
 namespace kiln {

@@ -1,12 +1,12 @@
 // The comparison of two trainings must be able to fail.
-#include "selftest/short_run.h"
+#include "harness/short_run.h"
 
 #include <algorithm>
 
 #include "engine/devices.h"
 #include "support/support.h"
 
-namespace kiln::selftest {
+namespace kiln::harness {
 namespace {
 
 // Under SGD, a factor on a tensor's rate is one on its gradient.
@@ -36,4 +36,4 @@ TEST(ShortRun, AFaultInAnyOneTensorIsOverTheAllowedDrift) {
 }
 
 }  // namespace
-}  // namespace kiln::selftest
+}  // namespace kiln::harness

@@ -8,12 +8,12 @@
 #include "engine/devices.h"
 #include "kernels/stochastic_rounding.h"
 #include "kiln/custom_rule.h"
-#include "selftest/checks.h"
-#include "selftest/given_gradients.h"
-#include "selftest/short_run.h"
+#include "harness/cases.h"
+#include "harness/given_gradients.h"
+#include "harness/short_run.h"
 #include "support/support.h"
 
-namespace kiln::selftest {
+namespace kiln::harness {
 namespace {
 
 using testing::fails_with;
@@ -141,4 +141,4 @@ TEST(Rules, AreRefusedUnderATakenOrUntypableName) {
 }
 
 }  // namespace
-}  // namespace kiln::selftest
+}  // namespace kiln::harness

@@ -1,7 +1,7 @@
 // What the passes make of whole models. The selftest checks the numbers.
 #include <map>
 
-#include "selftest/classifier.h"
+#include "harness/classifier.h"
 #include "support/support.h"
 
 namespace kiln {

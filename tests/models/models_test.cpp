@@ -3,7 +3,7 @@
 #include <map>
 
 #include "engine/summary.h"
-#include "selftest/classifier.h"
+#include "harness/classifier.h"
 #include "support/support.h"
 #include "tasks/built_in.h"
 

@@ -1,7 +1,7 @@
 // One training step of each model through the CUDA back end, against the same step on the CPU.
 #include "on_standin.h"
 
-namespace kiln::selftest {
+namespace kiln::harness {
 namespace {
 
 class OneStep : public OnStandin, public ::testing::WithParamInterface<std::string> {};
@@ -43,4 +43,4 @@ INSTANTIATE_TEST_SUITE_P(Small, OneStep, ::testing::Values("cifar_resnet8", "con
 INSTANTIATE_TEST_SUITE_P(Slow, OneStep, ::testing::ValuesIn(classifiers()), model_of);
 
 }  // namespace
-}  // namespace kiln::selftest
+}  // namespace kiln::harness

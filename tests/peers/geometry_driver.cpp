@@ -11,9 +11,9 @@
 #include <nlohmann/json.hpp>
 
 #include "kiln/session.h"
-#include "selftest/trial.h"
+#include "harness/trial.h"
 
-namespace kiln::selftest {
+namespace kiln::harness {
 namespace {
 
 using nlohmann::json;
@@ -76,14 +76,14 @@ json step_layer(const json& request) {
 }
 
 }  // namespace
-}  // namespace kiln::selftest
+}  // namespace kiln::harness
 
 int main(int argc, char** argv) {
   try {
     kiln::require(argc == 2, "usage: geometry_driver oracle|layer < REQUEST.json");
     const nlohmann::json request = nlohmann::json::parse(std::cin);
     const bool oracle = argv[1] == std::string_view("oracle");
-    std::cout << (oracle ? kiln::selftest::ask_oracle(request) : kiln::selftest::step_layer(request));
+    std::cout << (oracle ? kiln::harness::ask_oracle(request) : kiln::harness::step_layer(request));
     return 0;
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';

@@ -10,7 +10,7 @@
 #include "base/console.h"
 #include "engine/devices.h"
 #include "io/safetensors.h"
-#include "selftest/trial.h"
+#include "harness/trial.h"
 #include "task/batches.h"
 #include "tasks/keypoints/coco_source.h"
 #include "tasks/keypoints/metrics.h"
@@ -27,7 +27,7 @@ io::StoredTensor stored(const Values& values) {
 io::TensorFile loss(const std::string& annotations, const io::TensorFile& in) {
   Cluster cluster;
   const std::unique_ptr<Device> device = open_device("cpu", {}, cluster);
-  selftest::Trial trial(*device, DType::fp32, true);
+  harness::Trial trial(*device, DType::fp32, true);
   NamedTensors maps;
   std::vector<Tensor> sources;
   for (const char* name : {"em", "hm", "reg"}) {
@@ -71,7 +71,7 @@ io::TensorFile loss(const std::string& annotations, const io::TensorFile& in) {
     results.push_back(term.value);
   }
   for (const auto& [name, map] : maps) names.push_back("gradient." + name);
-  const std::vector<selftest::Values> values =
+  const std::vector<harness::Values> values =
       trial.run_with_gradients(results, {traced.total, trial.feed({}, {1}, DType::fp32), sources});
 
   io::TensorFile out;

@@ -8,7 +8,7 @@
 
 #include "base/console.h"
 #include "cli/execution_flags.h"
-#include "selftest/given_gradients.h"
+#include "harness/given_gradients.h"
 #include "train/flat_tensors.h"
 
 void register_user_rules();
@@ -27,7 +27,7 @@ io::TensorFile apply_gradients(const io::TensorFile& in, const Execution& execut
                             tensor.shape.size() > 1 ? Role::weight : Role::affine,
                             {}});
   }
-  selftest::GivenGradients run(*execution.device, parameters,
+  harness::GivenGradients run(*execution.device, parameters,
                                {.trace = execution.trace_options(), .update = update});
   std::vector<float> flat(run.layout().size());
   train::load_tensors(in, kWeight, run.layout(), flat).require_none("the input");

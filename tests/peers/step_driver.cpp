@@ -10,7 +10,7 @@
 #include "engine/execution.h"
 #include "engine/stepper.h"
 #include "kiln/batch.h"
-#include "selftest/classifier.h"
+#include "harness/classifier.h"
 #include "tensor_train/tensor_train.h"
 #include "train/checkpoint.h"
 #include "train/flat_tensors.h"

@@ -1,0 +1,115 @@
+// What the other checks leave out for the sake of repeatable bits: the engines that a real run is tuned to.
+#include <algorithm>
+
+#include "engine/synthetic.h"
+#include "kernels/fused_convolution.h"
+#include "kiln/layers.h"
+#include "harness/cases.h"
+#include "harness/short_run.h"
+
+namespace kiln::harness {
+namespace {
+
+// Or a check would pass for a pattern that it had no time for. They are few.
+const TuningLimits kEveryPattern{.ignores_time = true};
+
+// One bottleneck, at widths for which cuDNN has each fused pattern.
+Tensor bottleneck_net(const Scope& s, Tensor x, const ModelOptions& options) {
+  const auto conv_bn = [&](const char* name, Tensor input, Conv conv) {
+    return BatchNorm{}(s / name / "bn", conv(s / name / "conv", input));
+  };
+  x = relu(conv_bn("stem", x, {.channels = 128, .kernel = 3, .stride = 2}));
+  Tensor y = relu(conv_bn("reduce", x, {.channels = 64}));
+  y = relu(conv_bn("spatial", y, {.channels = 64, .kernel = 3}));
+  x = relu(conv_bn("expand", y, {.channels = 128}) + x);
+  return Dense{.features = options.classes}(s / "fc", global_avg_pool(x));
+}
+
+// One step, before rounding has had time to grow.
+ShortRun one_step(const Device& device, DType precision, const Model& model, int image_size) {
+  ShortRun run(device, precision);
+  run.classifier = {model, {.classes = 10}, image_size};
+  run.steps = 1;
+  return run;
+}
+
+ShortRun without_engines(ShortRun run) {
+  run.options.trace.target.engines = nullptr;
+  return run;
+}
+
+void require_fused_engine(const Program& program) {
+  const auto is_fused = [](const Instruction& instruction) {
+    return instruction.call.as<kernels::FusedConvolution>() != nullptr;
+  };
+  if (std::ranges::none_of(program.instructions, is_fused)) throw NothingToCheck("no engine");
+}
+
+double fused_training_error(Device& device, DType precision) {
+  ShortRun run = one_step(device, precision, {bottleneck_net}, 16);
+  run.options.compile.poison = true;
+  const TrainingPrograms programs = run.compile_tuned(device, kEveryPattern);
+  require_fused_engine(programs.update);
+  return run_difference(run.run(device, programs), without_engines(run).run(device));
+}
+
+double fused_inference_error(Device& device, DType precision) {
+  const ShortRun run = one_step(device, precision, {bottleneck_net}, 16);
+  const ShortRun plain = without_engines(run);
+  const TrainingPrograms programs = plain.compile();
+  const auto compile = [&](const ShortRun& of) {
+    return compile_inference(of.classifier.logits(of.batch), programs.layout, of.options.trace,
+                             {.poison = true});
+  };
+  compile(run);
+  device.tune(kEveryPattern);
+  require_fused_engine(compile(run));
+
+  TrainingState state(device, programs, plain.options);
+  const CompiledStep compiled(state, programs, plain.options, true);
+  state.restore(plain.run(device, programs).state);  // With shifts that are no longer zero.
+  const SyntheticBatch batch(device, *run.classifier.task(), run.batch);
+  const auto logits = [&](const ShortRun& of) {
+    const std::unique_ptr<Plan> plan = compiled.inference_plan(compile(of), state.weights());
+    for (int pass = 0; pass < 2; ++pass) {  // The second replays a graph.
+      plan->submit(batch.inputs().first(1));
+      plan->collect();
+    }
+    return Values(plan->output<float>(0).begin(), plan->output<float>(0).end());
+  };
+  return relative_error(logits(run), logits(plain));
+}
+
+// As `kiln train` runs it, with engines, collectives and a graph, against plain fp32.
+double resnet50_error(Device& device, Cluster& cluster, DType precision) {
+  const auto two_steps = [&](DType in) {
+    ShortRun run = one_step(device, in, find_model("resnet50"), 64);
+    run.steps = 2;
+    run.lr = 1e-5F;  // So the second step, which is the graph's, has nearly the first one's gradient.
+    run.options.update = {.loss_scale = run.options.update.loss_scale};
+    run.options.bucket_bytes = StepOptions().bucket_bytes;
+    return run;
+  };
+  ShortRun run = two_steps(precision);
+  run.options.ranks = cluster.size();
+  const ShortRun::Result actual = run.run(device, run.compile_tuned(device));
+  return run_difference(actual, without_engines(two_steps(DType::fp32)).run(device));
+}
+
+}  // namespace
+
+void fast_path_cases(Cases& cases) {
+  const size_t first = cases.checks.size();
+  for (const DType precision : kPrecisions) {
+    cases.checks.push_back({"fused_engines_infer", precision, 2 * tolerance_for(precision),
+                      [=](Device& device, Cluster&) { return fused_inference_error(device, precision); }});
+    cases.checks.push_back({"fused_engines_train", precision, allowed_drift(precision),
+                      [=](Device& device, Cluster&) { return fused_training_error(device, precision); }});
+  }
+  cases.checks.push_back({"resnet50_train", DType::fp16, 0.3, [](Device& device, Cluster& cluster) {
+                      return resnet50_error(device, cluster, DType::fp16);
+                    }});
+  for (Check& check : std::span(cases.checks).subspan(first)) check.on_fast_path = true;
+}
+
+}  // namespace kiln::harness

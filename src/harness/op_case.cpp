@@ -1,0 +1,84 @@
+#include "harness/op_case.h"
+
+namespace kiln::harness {
+namespace {
+
+DType dtype_of(const CaseInput& input, DType precision) {
+  return input.kind == Kind::activation ? precision : DType::fp32;
+}
+
+Check against_oracle(const OpCase& op, DType precision, bool fused) {
+  return {op.name + (fused ? "" : "_unfused"), precision, tolerance_for(precision),
+          [=](Device& device, Cluster&) {
+            const std::vector<Values> inputs = case_inputs(op, precision);
+            const CaseResults expected = run_oracle(op, inputs, precision);
+            // Between them, the two forms cover in-place outputs and the use of a buffer after its death.
+            const CaseResults actual =
+                run_kiln(op, inputs, precision, device, {.fuse = fused, .poison = !fused});
+            double error = 0;
+            for (size_t i = 0; i < expected.size(); ++i)
+              error = worse(error, relative_error(actual[i], expected[i]));
+            return error;
+          }};
+}
+
+}  // namespace
+
+std::vector<Values> case_inputs(const OpCase& op, DType precision) {
+  Random random(1, RandomUse::synthetic);
+  std::vector<Values> inputs;
+  inputs.reserve(op.inputs.size());
+  for (const CaseInput& input : op.inputs) {
+    inputs.push_back(random_values(random, elements(input.shape), dtype_of(input, precision), input.mean,
+                                   input.deviation));
+  }
+  return inputs;
+}
+
+Values case_weights(int64_t count, DType precision) {
+  Random random(2, RandomUse::synthetic);
+  return random_values(random, count, precision);
+}
+
+CaseResults run_oracle(const OpCase& op, const std::vector<Values>& inputs, DType precision) {
+  const reference::Tape tape(op.training);
+  std::vector<reference::Array> arrays;
+  arrays.reserve(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) arrays.push_back(variables(op.inputs[i].shape, inputs[i]));
+  const reference::Array y = op.oracle(arrays);
+  const Values weights = case_weights(elements(y.shape), precision);
+  reference::Real sum;
+  for (size_t i = 0; i < weights.size(); ++i) sum += y.values[i] * weights[i];
+
+  const std::vector<double> gradients = tape.gradients(sum);
+  CaseResults results{values_of(y.values)};
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (op.inputs[i].kind != Kind::constant) results.push_back(gradient_of(arrays[i], gradients));
+  }
+  return results;
+}
+
+CaseResults run_kiln(const OpCase& op, const std::vector<Values>& inputs, DType precision, Device& device,
+                     const CompileOptions& options) {
+  Trial trial(device, precision, op.training);
+  std::vector<Tensor> operands;
+  std::vector<Tensor> sources;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    operands.push_back(trial.feed(op.inputs[i].shape, inputs[i], dtype_of(op.inputs[i], precision)));
+    if (op.inputs[i].kind != Kind::constant) sources.push_back(operands.back());
+  }
+  const Tensor y = op.trace(operands);
+  const Tensor seed = trial.feed(y.shape(), case_weights(elements(y.shape()), precision), y.dtype());
+  return trial.run_with_gradients({y}, {y, seed, sources}, options);
+}
+
+std::vector<Check> checks_of(const OpCase& op) {
+  std::vector<Check> checks;
+  for (const DType precision : kPrecisions) {
+    if (precision == DType::fp32 || op.any_precision) checks.push_back(against_oracle(op, precision, true));
+  }
+  checks.push_back(against_oracle(op, DType::fp32, false));
+  return checks;
+}
+
+}  // namespace kiln::harness
