@@ -73,8 +73,10 @@ void activations_cases(Cases& cases) {
   add_textbook_formulas(cases);
   Activation::for_each([&](Activation listed) {
     const Activation f = is_identity(listed) ? activations::Rectifier{0.1F} : listed;
-    cases.add(fmt::format("act_chain_{}", f.name()), {{{3, 5, 19}, Kind::activation, 0, 4}},
-              [f](const auto& in) { return activate(in[0], f) * in[0]; }).trusts_functor = true;
+    cases
+        .add(fmt::format("act_chain_{}", f.name()), {{{3, 5, 19}, Kind::activation, 0, 4}},
+             [f](const auto& in) { return activate(in[0], f) * in[0]; })
+        .trusts_functor = true;
     // 16 bytes at a time, and one element at a time in two ragged tiles. A thread has several rows.
     for (const int channels : {40, 35}) add_fused(cases, f, channels);
     // Half a vector, which only a rectifier has a kernel for, so the grid is not the one that it would have.

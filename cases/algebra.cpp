@@ -24,14 +24,12 @@ void add_functions(Cases& cases) {
   cases.add("subtract", {x, x}, [](const auto& in) { return in[0] - in[1]; });
   cases.add("multiply", {x, x}, [](const auto& in) { return in[0] * in[1]; });
   cases.add("divide", {x, positive}, [](const auto& in) { return in[0] / in[1]; });
-  cases.add("numbers_on_either_side", {positive}, [](const auto& in) {
-    return (2 - in[0]) * 3 + (1 + 5 / in[0]) - 0.5F * (-in[0] / 4 - 1);
-  });
+  cases.add("numbers_on_either_side", {positive},
+            [](const auto& in) { return (2 - in[0]) * 3 + (1 + 5 / in[0]) - 0.5F * (-in[0] / 4 - 1); });
   cases.add("maximum", {x, x}, [](const auto& in) { return maximum(in[0], in[1]) + maximum(0.5F, in[0]); });
   cases.add("minimum", {x, x}, [](const auto& in) { return minimum(in[0], in[1]) + minimum(in[1], 0.5F); });
-  cases.add("maximum_of_equals", {x, x}, [](const auto& in) {
-    return maximum(in[0], maximum(in[0], in[1])) - minimum(in[1], in[1]);
-  });
+  cases.add("maximum_of_equals", {x, x},
+            [](const auto& in) { return maximum(in[0], maximum(in[0], in[1])) - minimum(in[1], in[1]); });
   cases.add("clamp", {x}, [](const auto& in) { return clamp(in[0], -0.5F, 1); });
   cases.add("pow_whole", {x}, [](const auto& in) { return pow(in[0], 2) + pow(in[0], 3) + pow(in[0], 0); });
   cases.add("pow", {positive}, [](const auto& in) { return pow(in[0], 1.7F) + pow(in[0], -0.5F) * 9; });

@@ -68,7 +68,7 @@ void add_shortcuts(Cases& cases) {
   for (const Shape& shape : {Shape{2, 9, 7, 3}, Shape{5, 10, 7, 18}, Shape{3, 7, 12, 40}}) {
     const int64_t channels = shape.back();
     cases.add(fmt::format("bn_pair_relu_c{}", channels), two_norm_inputs(shape),
-                         [pair](const auto& in) { return relu(pair(in)); });
+              [pair](const auto& in) { return relu(pair(in)); });
     std::vector<CaseInput> inputs = norm_inputs(shape);
     inputs.push_back({{channels, 1, 1, channels}, Kind::activation, 0, 0.2});
     cases.add(fmt::format("bn_add_relu_strided_shortcut_c{}", channels), inputs, strided);
@@ -108,7 +108,7 @@ void add_norm_pools(Cases& cases) {
   const PoolWindow window{.size = 3, .stride = 2, .padding = 1};
   for (const int channels : {3, 18, 24}) {
     cases.add(fmt::format("bn_relu_max_pool_c{}", channels), two_norm_inputs({3, 13, 10, channels}),
-             [window](const auto& in) { return max_pool(relu(second_norm(in[0], in)), window); });
+              [window](const auto& in) { return max_pool(relu(second_norm(in[0], in)), window); });
   }
   cases.add("bn_max_pool_two_gradients", two_norm_inputs({2, 4, 5, 2052}), [](const auto& in) {
     const auto y = max_pool(second_norm(in[0], in), {.size = 2, .stride = 3, .ceil_mode = true});

@@ -5,7 +5,7 @@ namespace kiln::harness {
 void convolution_cases(Cases& cases) {
   const auto conv = [&](const char* name, const Shape& x, const Shape& filter, ConvGeometry geometry) {
     cases.add(name, {{x}, {filter, Kind::activation, 0, 0.2}},
-                         [geometry](const auto& in) { return conv2d(in[0], in[1], geometry); });
+              [geometry](const auto& in) { return conv2d(in[0], in[1], geometry); });
   };
   conv("conv_stem", {2, 15, 13, 3}, {8, 7, 7, 3}, {.stride = 2, .padding = 3});
   conv("conv_3x3", {3, 7, 5, 16}, {24, 3, 3, 16}, {.padding = 1});

@@ -61,7 +61,8 @@ double nan_logits_error(Device& device, DType precision) {
 double wild_label_error(Device& device, DType precision) {
   Trial trial(device, precision, false);
   const Tensor labels = trial.constant(ClassTarget{1 << 30});
-  return std::isnan(trial.run({cross_entropy(trial.feed({1, 2}, {1, 2}, precision), labels).loss})[0][0]) ? 0 : 1;
+  return std::isnan(trial.run({cross_entropy(trial.feed({1, 2}, {1, 2}, precision), labels).loss})[0][0]) ? 0
+                                                                                                          : 1;
 }
 
 }  // namespace

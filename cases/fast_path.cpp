@@ -2,10 +2,10 @@
 #include <algorithm>
 
 #include "engine/synthetic.h"
-#include "kernels/fused_convolution.h"
-#include "kiln/layers.h"
 #include "harness/cases.h"
 #include "harness/short_run.h"
+#include "kernels/fused_convolution.h"
+#include "kiln/layers.h"
 
 namespace kiln::harness {
 namespace {
@@ -101,14 +101,16 @@ double resnet50_error(Device& device, Cluster& cluster, DType precision) {
 void fast_path_cases(Cases& cases) {
   const size_t first = cases.checks.size();
   for (const DType precision : kPrecisions) {
-    cases.checks.push_back({"fused_engines_infer", precision, 2 * tolerance_for(precision),
-                      [=](Device& device, Cluster&) { return fused_inference_error(device, precision); }});
-    cases.checks.push_back({"fused_engines_train", precision, allowed_drift(precision),
-                      [=](Device& device, Cluster&) { return fused_training_error(device, precision); }});
+    cases.checks.push_back(
+        {"fused_engines_infer", precision, 2 * tolerance_for(precision),
+         [=](Device& device, Cluster&) { return fused_inference_error(device, precision); }});
+    cases.checks.push_back(
+        {"fused_engines_train", precision, allowed_drift(precision),
+         [=](Device& device, Cluster&) { return fused_training_error(device, precision); }});
   }
   cases.checks.push_back({"resnet50_train", DType::fp16, 0.3, [](Device& device, Cluster& cluster) {
-                      return resnet50_error(device, cluster, DType::fp16);
-                    }});
+                            return resnet50_error(device, cluster, DType::fp16);
+                          }});
   for (Check& check : std::span(cases.checks).subspan(first)) check.on_fast_path = true;
 }
 

@@ -2,8 +2,8 @@
 #include <cstring>
 
 #include "graph/call.h"
-#include "kernels/histogram.h"
 #include "harness/cases.h"
+#include "kernels/histogram.h"
 
 namespace kiln::harness {
 namespace {

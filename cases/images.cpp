@@ -34,7 +34,8 @@ double wild_partner_error(Device& device, DType precision) {
   Trial trial(device, precision, false);
   const Tensor image = trial.feed_bytes({DType::uint8, {1, 2, 2, 1}}, std::vector<uint8_t>{1, 90, 170, 255});
   const Tensor mix = trial.constant(ImageMix{.partner = 1 << 30, .weight = 0});
-  const std::vector<Values> actual = trial.run({normalize_images(image, {}), normalize_images(image, {}, mix)});
+  const std::vector<Values> actual =
+      trial.run({normalize_images(image, {}), normalize_images(image, {}, mix)});
   return relative_error(actual[1], actual[0]);
 }
 

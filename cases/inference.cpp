@@ -1,8 +1,8 @@
 // Batch norms folded into convolutions against the oracle, and against unfolded ones as the weights change.
 #include "engine/synthetic.h"
-#include "ops/conv_shape.h"
 #include "harness/cases.h"
 #include "harness/short_run.h"
+#include "ops/conv_shape.h"
 
 namespace kiln::harness {
 namespace {
@@ -122,11 +122,13 @@ void inference_cases(Cases& cases) {
   for (const DType precision : kPrecisions) {
     const double tolerance = kFoldingAllowance * tolerance_for(precision);
     for (const OpCase& op : folding_cases()) {
-      cases.checks.push_back({op.name, precision, tolerance,
-                        [=](Device& device, Cluster&) { return folding_error(op, device, precision); }});
+      cases.checks.push_back({op.name, precision, tolerance, [=](Device& device, Cluster&) {
+                                return folding_error(op, device, precision);
+                              }});
     }
-    cases.checks.push_back({"fold_follows_the_weights", precision, tolerance,
-                      [=](Device& device, Cluster&) { return changing_weights_error(device, precision); }});
+    cases.checks.push_back({"fold_follows_the_weights", precision, tolerance, [=](Device& device, Cluster&) {
+                              return changing_weights_error(device, precision);
+                            }});
   }
 }
 

@@ -14,15 +14,13 @@ void pool_cases(Cases& cases) {
   }
   for (const Shape& shape : {Shape{3, 5, 7, 24}, Shape{2, 23, 27, 16}}) {  // Each side of a change of kernel.
     cases.add(fmt::format("global_avg_pool_{}x{}", shape[1], shape[2]), {{shape}},
-                         [](const auto& in) { return global_avg_pool(in[0]); });
+              [](const auto& in) { return global_avg_pool(in[0]); });
   }
   const std::vector<CaseInput> x{{{2, 9, 12, 4}}};
-  cases.add("max_pool_gaps", x, [](const auto& in) {
-    return max_pool(in[0], {.size = 2, .stride = 3, .ceil_mode = true});
-  });
-  cases.add("avg_pool_padded", x, [](const auto& in) {
-    return avg_pool(in[0], {.size = 5, .stride = 3, .padding = 2});
-  });
+  cases.add("max_pool_gaps", x,
+            [](const auto& in) { return max_pool(in[0], {.size = 2, .stride = 3, .ceil_mode = true}); });
+  cases.add("avg_pool_padded", x,
+            [](const auto& in) { return avg_pool(in[0], {.size = 5, .stride = 3, .padding = 2}); });
 }
 
 }  // namespace kiln::harness

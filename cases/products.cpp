@@ -1,5 +1,5 @@
-#include "harness/cases.h"
 #include "graph/call.h"
+#include "harness/cases.h"
 #include "kernels/library.h"
 
 namespace kiln::harness {
@@ -33,7 +33,9 @@ double product_error(Device& device, const kernels::MatMul& call) {
   const reference::Array expected = matmul(a, b);
 
   Trial trial(device, call.dtype, false);
-  const auto feed = [&](const reference::Array& array) { return trial.feed(array.shape, values_of(array.values), call.dtype); };
+  const auto feed = [&](const reference::Array& array) {
+    return trial.feed(array.shape, values_of(array.values), call.dtype);
+  };
   const Tensor stored_a = feed(call.transpose_a ? transpose(a) : a);
   const Tensor stored_b = feed(call.transpose_b ? transpose(b) : b);
   const Tensor c = emit(trial.graph(), call)
@@ -60,10 +62,12 @@ double error_over_transposes(Device& device, DType precision, kernels::MatMul ca
 void products_cases(Cases& cases) {
   cases.add("linear", {{{5, 37}}, {{11, 37}}}, [](const auto& in) { return linear(in[0], in[1]); });
   cases.add("linear_flatten", {{{3, 2, 5, 8}}, {{16, 80}}},
-                       [](const auto& in) { return linear(in[0], in[1]); });
+            [](const auto& in) { return linear(in[0], in[1]); });
 
   add_matmuls(cases);
-  const auto add = [&](const char* name, const kernels::MatMul& call) { cases.check(name, error_over_transposes, call); };
+  const auto add = [&](const char* name, const kernels::MatMul& call) {
+    cases.check(name, error_over_transposes, call);
+  };
   add("matmul_launch_batch_2", {.m = 5, .n = 11, .k = 19, .batch = 2});
   add("matmul_launch_batch_131", {.m = 3, .n = 2, .k = 5, .batch = 131});  // More than a CPU has threads.
   add("matmul_launch_shared_a", {.m = 5, .n = 11, .k = 19, .batch = 3, .shared_a = true});

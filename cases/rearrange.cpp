@@ -43,7 +43,8 @@ void add_permutations(Cases& cases) {
 
 void rearrange_cases(Cases& cases) {
   cases.add("pad_channels", {{{2, 5, 3, 16}}}, [](const auto& in) { return pad_channels(in[0], 8, 16); });
-  cases.add("pad_channels_odd", {{{3, 7, 11, 13}}}, [](const auto& in) { return pad_channels(in[0], 3, -2); });
+  cases.add("pad_channels_odd", {{{3, 7, 11, 13}}},
+            [](const auto& in) { return pad_channels(in[0], 3, -2); });
   cases.add("reshape", {{{3, 10, 7}}}, [](const auto& in) { return reshape(in[0], {6, 35}); });
   cases.add("transpose", {{{3, 2, 37, 70}}}, [](const auto& in) { return transpose(in[0]); });
   cases.add("reshapes_around_products", {{{3, 40}}, {{6, 5}}}, [](const auto& in) {
@@ -51,8 +52,8 @@ void rearrange_cases(Cases& cases) {
   });
   for (const int channels : {3, 18, 24}) {
     cases.add(fmt::format("upsample_add_relu_c{}", channels),
-                         {{{2, 3, 5, channels}}, {{2, 12, 20, channels}}},
-                         [](const auto& in) { return relu(in[1] + upsample_nearest(in[0], 4)); });
+              {{{2, 3, 5, channels}}, {{2, 12, 20, channels}}},
+              [](const auto& in) { return relu(in[1] + upsample_nearest(in[0], 4)); });
   }
   cases.add("upsample", {{{3, 5, 2, 4}}}, [](const auto& in) { return upsample_nearest(in[0], 3); });
   add_slices(cases);

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "base/half.h"
-#include "kernels/stochastic_rounding.h"
 #include "harness/cases.h"
 #include "harness/given_gradients.h"
+#include "kernels/stochastic_rounding.h"
 
 namespace kiln::harness {
 namespace {
@@ -92,8 +92,9 @@ void rules_cases(Cases& cases) {
     if (find_rule(name).code().cpu.apply == nullptr) continue;  // Built without the CPU back end.
     for (const DType precision : kPrecisions) {
       // A last bit's difference can send a bf16 moment the other way.
-      cases.checks.push_back({"rule_" + name, precision, precision == DType::bf16 ? tolerance_for(precision) : 2e-4,
-                        [=](Device& device, Cluster&) { return rule_error(device, name, precision); }});
+      cases.checks.push_back({"rule_" + name, precision,
+                              precision == DType::bf16 ? tolerance_for(precision) : 2e-4,
+                              [=](Device& device, Cluster&) { return rule_error(device, name, precision); }});
     }
   }
 }

@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "engine/synthetic.h"
-#include "ops/internal.h"
 #include "harness/cases.h"
 #include "harness/short_run.h"
+#include "ops/internal.h"
 
 namespace kiln::harness {
 namespace {

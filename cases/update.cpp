@@ -1,10 +1,11 @@
 // The two launches of the update against plain float64 arithmetic.
+#include "engine/update.h"
+
 #include <algorithm>
 #include <cmath>
 
-#include "engine/update.h"
-#include "kernels/elementwise.h"
 #include "harness/cases.h"
+#include "kernels/elementwise.h"
 
 namespace kiln::harness {
 namespace {

@@ -1,3 +1,4 @@
+// Kernels that treat each element alike. Bytes are per element of y, for 16-bit storage.
 #include <numeric>
 
 #include "kernels/elementwise.h"
@@ -9,7 +10,9 @@ namespace {
 // Eight elements make a 16-byte access of the narrowest type.
 constexpr int kRun = 8;
 
-// Runs op.apply<Width>(offset) over a flat array: whole vectors, then a scalar tail.
+// map: runs op.apply<Width>(offset) over a flat array, for the two ops below.
+//
+// Launch    256 threads a block, a thread for each 8 elements. The last thread takes a ragged end one by one.
 template <class Op>
 __global__ void __launch_bounds__(kBlockSize) map_kernel(Op op) {
   const int64_t offset = item_index() * kRun;
@@ -22,6 +25,10 @@ void map(const Op& op, CudaStream stream) {
   launch(map_kernel<Op>, thread_per_item(ceil_div(op.k.count, kRun)), stream, op);
 }
 
+// convert: changes the storage type.
+//
+// Computes  y = factor * x, rounded to nearest even.
+// Bytes     4 read + 2 written from fp32 to 16 bits, and the other way round.
 template <class From, class To>
 struct ConvertOp {
   Convert k;
@@ -33,6 +40,10 @@ struct ConvertOp {
   }
 };
 
+// dropout: draws its mask from the key, so backward draws it again and none is stored.
+//
+// Computes  y = x / (1 - rate) where the element's draw is at least the rate, and 0 elsewhere.
+// Bytes     2 read + 2 written. One Philox block gives a thread its 8 draws.
 template <class T>
 struct DropoutOp {
   static_assert(kRun == NoiseBlock::kSize);
@@ -47,7 +58,12 @@ struct DropoutOp {
   }
 };
 
-// Scalar accesses will do: it runs when the weights change, not with each batch.
+// scale_rows: folds a batch norm's scale into a filter.
+//
+// Computes  y[row, column] = scale[row] * x[row, column].
+// Bytes     2 read + 2 written.
+// Launch    256 threads a block, a thread an element. That will do, since it runs only when the weights
+// change.
 template <class T>
 __global__ void __launch_bounds__(kBlockSize) scale_rows_kernel(ScaleRows k) {
   const int64_t offset = item_index();
@@ -55,6 +71,13 @@ __global__ void __launch_bounds__(kBlockSize) scale_rows_kernel(ScaleRows k) {
   if (row < k.rows) static_cast<T*>(k.y)[offset] = static_cast<T>(k.scale[row] * load<T, 1>(k.x, offset)[0]);
 }
 
+// pad_channels: pads or cuts each row, which is also a slice along any axis, and that slice's gradient.
+//
+// Computes  y[row, c] = x[row, c - before], or 0 where x has no such column.
+// Bytes     Up to 2 read + 2 written.
+// Launch    256 threads a block, a thread for each vector of y. The vector divides both widths and the shift,
+// so
+//           it is all data or all zeros.
 template <class T, int Width>
 __global__ void __launch_bounds__(kBlockSize) pad_channels_kernel(PadChannels k) {
   const int64_t offset = item_index() * Width;

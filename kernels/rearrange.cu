@@ -1,4 +1,6 @@
 // Kernels that move elements to other places. Bytes are per element of y, for 16-bit storage.
+#include <numeric>
+
 #include "kernels/activation.cuh"
 #include "kernels/pixel.cuh"
 #include "kernels/rearrange.h"
@@ -38,6 +40,38 @@ __global__ void __launch_bounds__(kBlockSize) transpose_kernel(Transpose k) {
   }
 }
 
+// permute: puts the axes in any order that is not a transposition.
+//
+// Computes  y[i] = x[in_x(i)].
+// Bytes     2 read + 2 written. If the last axis moves, a warp's loads are scattered, and each may cost a
+//           whole 32-byte sector.
+// Launch    256 threads a block, a thread for each vector of y, which is up to 16 bytes if the last axis
+// stays
+//           and one element otherwise.
+template <class T, int Width>
+__global__ void __launch_bounds__(kBlockSize) permute_kernel(Permute k) {
+  const int64_t offset = item_index() * Width;
+  if (offset < k.count) store(k.y, offset, load<T, Width>(k.x, k.in_x(static_cast<uint32_t>(offset))));
+}
+
+// concat: joins up to 16 matrices side by side.
+//
+// Computes  y[row, starts[p] + c] = parts[p][row, c].
+// Bytes     2 read + 2 written.
+// Launch    256 threads a block, a thread for each vector of y. The vector is the widest that divides every
+//           part, so none lies across two.
+template <class T, int Width>
+__global__ void __launch_bounds__(kBlockSize) concat_kernel(const Concat k) {
+  const int64_t offset = item_index() * Width;
+  const int64_t row = offset / k.starts[k.count];
+  if (row >= k.rows) return;
+  const auto column = static_cast<int>(offset - row * k.starts[k.count]);
+  int part = 0;
+  while (column >= k.starts[part + 1]) ++part;
+  const int width = k.starts[part + 1] - k.starts[part];
+  store(k.y, offset, load<T, Width>(k.parts[part], row * width + column - k.starts[part]));
+}
+
 // upsample: nearest-neighbour upsampling, with the add and the activation f where resolutions merge.
 //
 // Computes  y = f(z), for z[n, i, j, c] = x[n, i / factor, j / factor, c] + residual[n, i, j, c].
@@ -64,6 +98,22 @@ void enqueue(const Transpose& kernel, CudaStream stream) {
   const int64_t tiles = kernel.matrices * ceil_div(kernel.rows, kSide) * ceil_div(kernel.columns, kSide);
   with_type(kernel.dtype,
             [&]<class T>() { launch(transpose_kernel<T>, block_per_item(tiles), stream, kernel); });
+}
+
+void enqueue(const Permute& kernel, CudaStream stream) {
+  const uint32_t adjacent = kernel.strides[Permute::kLast] == 1 ? kernel.extents[Permute::kLast] : 1;
+  with_vector(kernel.dtype, static_cast<int>(adjacent), [&]<class T, int Width>() {
+    launch(permute_kernel<T, Width>, thread_per_item(kernel.count / Width), stream, kernel);
+  });
+}
+
+void enqueue(const Concat& kernel, CudaStream stream) {
+  int granule = 0;
+  for (int part = 1; part <= kernel.count; ++part) granule = std::gcd(granule, kernel.starts[part]);
+  with_vector(kernel.dtype, granule, [&]<class T, int Width>() {
+    launch(concat_kernel<T, Width>, thread_per_item(kernel.rows * kernel.starts[kernel.count] / Width),
+           stream, kernel);
+  });
 }
 
 void enqueue(const Upsample& kernel, CudaStream stream) {

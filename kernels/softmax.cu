@@ -1,19 +1,9 @@
 // Softmax along the rows of a matrix. Bytes are per element, for 16-bit storage; arithmetic is fp32.
-#include "kernels/last_block.cuh"
 #include "kernels/softmax.h"
-#include "kernels/vector.cuh"
+#include "kernels/warp_rows.cuh"
 
 namespace kiln::kernels {
 namespace {
-
-// Calls visit(offset) for this lane's part of its warp's row; a spare warp has none.
-template <class Visit>
-__device__ void for_own_columns(const SoftmaxShape& shape, Visit visit) {
-  const int64_t row = item_index() / kWarpSize;
-  if (row >= shape.rows) return;
-  for (int c = static_cast<int>(threadIdx.x) % kWarpSize; c < shape.columns; c += kWarpSize)
-    visit(row * shape.columns + c);
-}
 
 // softmax: each row as probabilities.
 //
@@ -23,13 +13,15 @@ __device__ void for_own_columns(const SoftmaxShape& shape, Visit visit) {
 template <class T>
 __global__ void __launch_bounds__(kBlockSize) softmax_kernel(Softmax k) {
   float maximum = -INFINITY;
-  for_own_columns(k.shape, [&](int64_t at) { maximum = fmaxf(maximum, load<T, 1>(k.x, at)[0]); });
+  for_own_columns(k.shape.rows, k.shape.columns,
+                  [&](int64_t at) { maximum = fmaxf(maximum, load<T, 1>(k.x, at)[0]); });
   maximum = warp_max(maximum);
   const auto weight = [&](int64_t at) { return expf(k.shape.factor * (load<T, 1>(k.x, at)[0] - maximum)); };
   float sum = 0;
-  for_own_columns(k.shape, [&](int64_t at) { sum += weight(at); });
+  for_own_columns(k.shape.rows, k.shape.columns, [&](int64_t at) { sum += weight(at); });
   sum = warp_sum(sum);
-  for_own_columns(k.shape, [&](int64_t at) { static_cast<T*>(k.y)[at] = static_cast<T>(weight(at) / sum); });
+  for_own_columns(k.shape.rows, k.shape.columns,
+                  [&](int64_t at) { static_cast<T*>(k.y)[at] = static_cast<T>(weight(at) / sum); });
 }
 
 // softmax_gradient: needs the result alone, not x.
@@ -42,9 +34,9 @@ __global__ void __launch_bounds__(kBlockSize) softmax_gradient_kernel(SoftmaxGra
   const auto y = [&](int64_t at) { return load<T, 1>(k.y, at)[0]; };
   const auto dy = [&](int64_t at) { return load<T, 1>(k.dy, at)[0]; };
   float sum = 0;
-  for_own_columns(k.shape, [&](int64_t at) { sum += y(at) * dy(at); });
+  for_own_columns(k.shape.rows, k.shape.columns, [&](int64_t at) { sum += y(at) * dy(at); });
   sum = warp_sum(sum);
-  for_own_columns(k.shape, [&](int64_t at) {
+  for_own_columns(k.shape.rows, k.shape.columns, [&](int64_t at) {
     static_cast<T*>(k.dx)[at] = static_cast<T>(k.shape.factor * y(at) * (dy(at) - sum));
   });
 }
@@ -52,14 +44,13 @@ __global__ void __launch_bounds__(kBlockSize) softmax_gradient_kernel(SoftmaxGra
 }  // namespace
 
 void enqueue(const Softmax& kernel, CudaStream stream) {
-  with_type(kernel.shape.dtype, [&]<class T>() {
-    launch(softmax_kernel<T>, thread_per_item(kernel.shape.rows * kWarpSize), stream, kernel);
-  });
+  with_type(kernel.shape.dtype,
+            [&]<class T>() { launch(softmax_kernel<T>, warp_per_row(kernel.shape.rows), stream, kernel); });
 }
 
 void enqueue(const SoftmaxGradient& kernel, CudaStream stream) {
   with_type(kernel.shape.dtype, [&]<class T>() {
-    launch(softmax_gradient_kernel<T>, thread_per_item(kernel.shape.rows * kWarpSize), stream, kernel);
+    launch(softmax_gradient_kernel<T>, warp_per_row(kernel.shape.rows), stream, kernel);
   });
 }
 

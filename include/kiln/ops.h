@@ -68,6 +68,12 @@ Tensor softmax(Tensor x, float temperature = 1);
 Tensor reshape(Tensor x, const Shape& shape);
 /// Swaps the last two axes.
 Tensor transpose(Tensor x);
+/// Axis i of the result is axis `axes[i]` of `x`.
+Tensor permute(Tensor x, const std::vector<int>& axes);
+/// The places from `begin` up to `end` along an axis. A negative place counts from the end.
+Tensor slice(Tensor x, int axis, int64_t begin, int64_t end);
+/// Joins tensors that differ along `axis` alone. If their types differ, the result is fp32.
+Tensor concat(const std::vector<Tensor>& parts, int axis);
 
 /// Repeats each pixel `factor` times down and across.
 Tensor upsample_nearest(Tensor x, int factor);
@@ -87,6 +93,11 @@ Tensor conv2d(Tensor x, Tensor filter, ConvGeometry geometry = {});
 
 /// x * transpose(weight), for `x` [batch, ...] and `weight` [out, ...], both taken as matrices.
 Tensor linear(Tensor x, Tensor weight);
+
+/// The product of the matrices in the last two axes, as in NumPy: the axes before them broadcast, and a
+/// vector is a row on the left and a column on the right. An fp32 operand is rounded to the type of the
+/// other.
+Tensor matmul(Tensor a, Tensor b);
 
 /// All fp32, one value a channel.
 struct BatchNormParameters {

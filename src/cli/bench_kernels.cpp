@@ -15,8 +15,8 @@
 #include "comm/world.h"
 #include "engine/devices.h"
 #include "engine/name_pattern.h"
-#include "lab/roofline.h"
 #include "harness/cases.h"
+#include "lab/roofline.h"
 
 namespace kiln::cli {
 namespace {

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <span>
 
+#include "cpu/rows.h"
 #include "cpu/tile.h"
 #include "kernels/images.h"
 
@@ -41,16 +42,16 @@ void run(const ScaleRows& k) {
 
 void run(const PadChannels& k) {
   const size_t size = size_of(k.dtype);
-  const int first = std::max(0, k.before);
-  const int kept = std::min(k.y_channels, k.before + k.x_channels) - first;
-  for_tiles(k.rows, [&](int64_t first_row, int rows) {
-    auto* y = static_cast<std::byte*>(k.y);
-    std::memset(y + first_row * k.y_channels * size, 0, rows * size * k.y_channels);
-    for (int64_t row = first_row; kept > 0 && row < first_row + rows; ++row) {
-      std::memcpy(y + (row * k.y_channels + first) * size,
-                  static_cast<const std::byte*>(k.x) + (row * k.x_channels + first - k.before) * size,
-                  kept * size);
-    }
+  for_row_runs(k.rows, k.y_channels, [&](int64_t row, int64_t begin, int64_t end) {
+    const int64_t first = std::clamp<int64_t>(k.before, begin, end);
+    const int64_t last = std::clamp<int64_t>(k.before + k.x_channels, first, end);
+    std::byte* y = static_cast<std::byte*>(k.y) + row * k.y_channels * size;
+    std::fill(y + begin * size, y + first * size, std::byte{});
+    std::fill(y + last * size, y + end * size, std::byte{});
+    if (first == last) return;
+    std::memcpy(y + first * size,
+                static_cast<const std::byte*>(k.x) + (row * k.x_channels + first - k.before) * size,
+                (last - first) * size);
   });
 }
 

@@ -37,6 +37,12 @@ class Call {
     return set(field_of(member), tensor, Access::read);
   }
 
+  /// For an array of operands.
+  template <class T, size_t kCount>
+  const Call& reads(const T* (Kernel::*members)[kCount], size_t index, Tensor tensor) const {
+    return set(field_of(members) + index * sizeof(T*), tensor, Access::read);
+  }
+
   template <class T>
   const Call& writes(T* Kernel::*member, Tensor tensor) const {
     static_assert(!std::is_const_v<T>);

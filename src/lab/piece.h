@@ -3,8 +3,8 @@
 #pragma once
 
 #include "graph/graph.h"
-#include "kiln/task.h"
 #include "harness/rig.h"
+#include "kiln/task.h"
 
 namespace kiln::lab {
 

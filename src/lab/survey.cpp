@@ -126,7 +126,8 @@ Survey survey(Device& checker, DType precision, const std::set<std::string>& ker
   Surveyor surveyor(checker, kernels, orphans);
   std::vector<Check> whole_models;
   for (const Check& check : checks_of(all_cases())) {
-    if (check.precision == precision && !check.on_fast_path && !surveyor.visit(check, false)) whole_models.push_back(check);
+    if (check.precision == precision && !check.on_fast_path && !surveyor.visit(check, false))
+      whole_models.push_back(check);
   }
   // Families list their plainest check first, and an orphan is more likely in the most elaborate.
   for (auto check = whole_models.rbegin(); check != whole_models.rend() && surveyor.has_homeless_orphans();

@@ -1,8 +1,8 @@
 // Runs those of the selftest's checks that launch the kernels about to be timed.
 #pragma once
 
-#include "lab/case.h"
 #include "harness/cases.h"
+#include "lab/case.h"
 
 namespace kiln::lab {
 

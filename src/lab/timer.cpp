@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/stopwatch.h"
+#include "harness/numbers.h"
 #include "kernels/elementwise.h"
 #include "kernels/library.h"
-#include "harness/numbers.h"
 
 namespace kiln::lab {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "data/classes.h"
 #include "engine/task_graphs.h"
-#include "model/options.h"
 #include "harness/cases.h"
+#include "model/options.h"
 
 namespace kiln::lab {
 namespace {
@@ -25,10 +25,9 @@ Workload op_workload(const OpCase& op, const Shape& shape, TraceOptions options)
     for (const CaseInput& input : op.inputs) {
       const Shape size = resized(input.shape, op.inputs[0].shape, shape);
       const Role role = input.kind == Kind::constant ? Role::statistic : Role::affine;
-      inputs.push_back(
-          input.kind == Kind::activation
-              ? graph.temporary({graph.options().precision, size})
-              : graph.parameter({std::to_string(inputs.size()), size, role, Init::constant(input.mean)}));
+      inputs.push_back(input.kind == Kind::activation ? graph.temporary({graph.options().precision, size})
+                                                      : graph.parameter({std::to_string(inputs.size()), size,
+                                                                         role, Init::constant(input.mean)}));
     }
     return std::vector{op.trace(inputs)};
   };

@@ -1,6 +1,4 @@
 // The pointwise functions of kiln/ops.h, and the reductions. Each records a chain of one statement or two.
-#include <numeric>
-
 #include "ops/chain.h"
 
 namespace kiln {
@@ -28,21 +26,6 @@ Tensor binary(const char* name, Code code, float a, Tensor b) {
 
 Tensor function(const char* name, Code code, Tensor x) { return binary(name, code, x, 0); }
 
-Shape broadcast(const char* name, Tensor a, Tensor b) {
-  const bool a_is_longer = a.shape().size() >= b.shape().size();
-  Shape shape = (a_is_longer ? a : b).shape();
-  const Shape& shorter = (a_is_longer ? b : a).shape();
-  for (size_t i = 0; i < shorter.size(); ++i) {
-    int64_t& extent = shape[shape.size() - shorter.size() + i];
-    a.graph().check(extent == shorter[i] || extent == 1 || shorter[i] == 1,
-                    "{} cannot broadcast {} and {}: counted from the last, each pair of extents must be "
-                    "equal, or one of them 1",
-                    name, to_string(a.shape()), to_string(b.shape()));
-    extent = std::max(extent, shorter[i]);
-  }
-  return shape;
-}
-
 // A broadcast fp32 parameter must not widen the activation that it scales.
 DType common_type(Tensor a, Tensor b, const Shape& shape) {
   if (a.dtype() == b.dtype()) return a.dtype();
@@ -53,7 +36,7 @@ DType common_type(Tensor a, Tensor b, const Shape& shape) {
 Tensor binary(const char* name, Code code, Tensor a, Tensor b) {
   check_floating(name, a);
   check_floating(name, b);
-  const Shape shape = broadcast(name, a, b);
+  const Shape shape = broadcast_shape(name, a.graph(), a.shape(), b.shape());
   Formula formula;
   const Expression first = formula.load(a);
   const Expression value = formula.apply(code, first, formula.load(b));
@@ -93,12 +76,6 @@ Tensor scaled_sum(const char* name, Tensor x, const std::vector<int>& axes, bool
   if (average) value = formula.apply(Code::multiply, value, static_cast<float>(share));
   record(ops::Chain(name, x.shape(), formula, {value}, {y.kept}));
   return reshape(y.kept, y.shape);
-}
-
-std::vector<int> all_axes(Tensor x) {
-  std::vector<int> axes(x ? x.shape().size() : 0);
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
 }
 
 struct Largest {

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "ops/internal.h"
 
 namespace kiln {
@@ -19,6 +21,27 @@ int checked_axis(const char* op, Tensor x, int axis) {
   x.graph().check(axis >= -rank && axis < rank, "{} was given the axis {}, which {} does not have", op, axis,
                   to_string(x.shape()));
   return axis < 0 ? axis + rank : axis;
+}
+
+std::vector<int> all_axes(Tensor x) {
+  std::vector<int> axes(x ? x.shape().size() : 0);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+Shape broadcast_shape(const char* op, const Graph& graph, const Shape& a, const Shape& b) {
+  Shape shape = a.size() >= b.size() ? a : b;
+  const Shape& shorter = a.size() >= b.size() ? b : a;
+  for (size_t i = 0; i < shorter.size(); ++i) {
+    int64_t& extent = shape[shape.size() - shorter.size() + i];
+    graph.check(
+        extent == shorter[i] || extent == 1 || shorter[i] == 1,
+        "{} cannot broadcast {} and {}: counted from the last, each pair of extents must be equal, or "
+        "one of them 1",
+        op, to_string(a), to_string(b));
+    extent = std::max(extent, shorter[i]);
+  }
+  return shape;
 }
 
 }  // namespace kiln

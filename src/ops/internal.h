@@ -14,6 +14,9 @@ void check_floating(const char* op, Tensor x);
 void check_image(const char* op, Tensor x);
 /// An axis of `x`, counted from the first. A negative one is counted from the end.
 int checked_axis(const char* op, Tensor x, int axis);
+std::vector<int> all_axes(Tensor x);
+/// By NumPy's rule.
+Shape broadcast_shape(const char* op, const Graph& graph, const Shape& a, const Shape& b);
 
 /// Records a copy of `source` to a tensor that exists already, and so may have a home.
 void record_copy(Tensor destination, Tensor source);

@@ -4,28 +4,6 @@
 #include "ops/pool.h"
 
 namespace kiln {
-namespace {
-
-struct TransposeOp {
-  static constexpr const char* kName = "transpose";
-  Tensor x, y;
-
-  Tensors inputs() const { return {x}; }
-  Tensors outputs() const { return {y}; }
-  void gradient(Gradients& gradients) const { gradients.add(x, transpose(gradients.of(y))); }
-
-  void lower() const {
-    using K = kernels::Transpose;
-    const int64_t rows = y.shape().back();
-    const int64_t columns = x.shape().back();
-    const int64_t matrices = elements(x.shape()) / (rows * columns);
-    emit(x.graph(), K{.dtype = x.dtype(), .matrices = matrices, .rows = rows, .columns = columns})
-        .reads(&K::x, x)
-        .writes(&K::y, y);
-  }
-};
-
-}  // namespace
 
 Tensor reshape(Tensor x, const Shape& shape) {
   check_floating("reshape", x);
@@ -34,19 +12,13 @@ Tensor reshape(Tensor x, const Shape& shape) {
   return shape == x.shape() ? x : record(ops::Reshape{x, x.graph().temporary({x.dtype(), shape})}).y;
 }
 
-Tensor transpose(Tensor x) {
-  check_floating("transpose", x);
-  Shape shape = x.shape();
-  x.graph().check(shape.size() >= 2, "transpose takes [..., rows, columns], not {}", to_string(shape));
-  std::swap(shape.end()[-2], shape.back());
-  return record(TransposeOp{x, x.graph().temporary({x.dtype(), shape})}).y;
-}
-
 Tensor pad_channels(Tensor x, int before, int after) {
   check_floating("pad_channels", x);
   x.graph().check(!x.shape().empty(), "pad_channels cannot pad a scalar");
   Shape shape = x.shape();
   shape.back() += before + after;
+  x.graph().check(shape.back() > 0, "pad_channels by {} and {} leaves nothing of {}", before, after,
+                  to_string(x.shape()));
   return record(ops::PadChannels{x, x.graph().temporary({x.dtype(), shape}), before}).y;
 }
 

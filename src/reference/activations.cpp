@@ -6,12 +6,6 @@
 namespace kiln::reference {
 namespace {
 
-template <class Formula>
-Array each(Array x, Formula formula) {
-  for (Real& value : x.values) value = formula(value);
-  return x;
-}
-
 // A bound is a constant, so the gradient at a kink is zero.
 Real bounded(Real x, double low, double high) {
   if (x.value <= low) return low;

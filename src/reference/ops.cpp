@@ -60,16 +60,6 @@ Array pool(const Array& image, PoolWindow window,
 
 }  // namespace
 
-Array operator+(Array a, const Array& b) {
-  for (size_t i = 0; i < a.values.size(); ++i) a.values[i] += b.values[i];
-  return a;
-}
-
-Array operator*(Array x, float factor) {
-  for (Real& value : x.values) value = value * factor;
-  return x;
-}
-
 Array leaky_relu(Array x, float slope) {
   for (Real& value : x.values) value = value.value > 0 ? value : value * slope;
   return x;
@@ -186,6 +176,12 @@ Array linear(const Array& x, const Array& weight) {
 }
 
 Array matmul(const Array& a, const Array& b) {
+  const auto without_axis = [](Array y, int from_end) {
+    y.shape.erase(y.shape.end() - from_end);
+    return y;
+  };
+  if (b.shape.size() == 1) return without_axis(matmul(a, reshape(b, {b.shape[0], 1})), 1);
+  if (a.shape.size() == 1) return without_axis(matmul(reshape(a, {1, a.shape[0]}), b), 2);
   const size_t rank = std::max(a.shape.size(), b.shape.size());
   const auto widened = [&](Shape shape) {
     shape.insert(shape.begin(), rank - shape.size(), 1);

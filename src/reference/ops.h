@@ -25,8 +25,6 @@ struct Array {
   std::vector<Real> values;
 };
 
-Array operator+(Array a, const Array& b);
-Array operator*(Array x, float factor);
 Array leaky_relu(Array x, float slope);
 inline Array relu(Array x) { return leaky_relu(std::move(x), 0); }
 /// Draws as a step with kNoiseSeed, kNoiseBatch and kNoiseRank does.
@@ -46,6 +44,13 @@ Array local_response_norm(const Array& x, const ResponseNormOptions& options = {
 Array max_pool(const Array& x, PoolWindow window);
 Array avg_pool(const Array& x, PoolWindow window);
 Array global_avg_pool(const Array& x);
+
+/// Applies formula(Real) to every value.
+template <class Formula>
+Array each(Array x, Formula formula) {
+  for (Real& value : x.values) value = formula(value);
+  return x;
+}
 
 struct BatchNormArrays {
   Array gamma, beta, running_mean, running_var;

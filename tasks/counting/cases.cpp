@@ -1,5 +1,6 @@
-#include "tasks/counting/oracle.h"
 #include "harness/cases.h"
+
+#include "tasks/counting/oracle.h"
 
 namespace kiln::harness {
 namespace {

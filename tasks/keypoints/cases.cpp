@@ -1,7 +1,8 @@
+#include "harness/cases.h"
+
 #include <algorithm>
 
 #include "tasks/keypoints/oracle.h"
-#include "harness/cases.h"
 
 namespace kiln::harness {
 namespace {

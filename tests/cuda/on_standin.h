@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "engine/devices.h"
-#include "kernels/fused_convolution.h"
 #include "harness/cases.h"
 #include "harness/short_run.h"
+#include "kernels/fused_convolution.h"
 #include "standin/control.h"
 #include "support/support.h"
 

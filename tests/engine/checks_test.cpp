@@ -1,12 +1,11 @@
 // The selftest's checks on the CPU back end, and that those checks can fail.
-#include "harness/cases.h"
-
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <cmath>
 
 #include "engine/devices.h"
+#include "harness/cases.h"
 #include "harness/short_run.h"
 
 namespace kiln::harness {

@@ -3,9 +3,9 @@
 
 #include "engine/fit.h"
 #include "engine/scaling.h"
+#include "harness/classifier.h"
 #include "kernels/fused_convolution.h"
 #include "kiln/layers.h"
-#include "harness/classifier.h"
 #include "support/support.h"
 
 namespace kiln {

@@ -6,11 +6,11 @@
 
 #include "base/half.h"
 #include "engine/devices.h"
-#include "kernels/stochastic_rounding.h"
-#include "kiln/custom_rule.h"
 #include "harness/cases.h"
 #include "harness/given_gradients.h"
 #include "harness/short_run.h"
+#include "kernels/stochastic_rounding.h"
+#include "kiln/custom_rule.h"
 #include "support/support.h"
 
 namespace kiln::harness {
@@ -120,12 +120,6 @@ TEST_F(Update, RefusesTheStateOfAnotherRule) {
   EXPECT_TRUE(fails_with([&] { lamb.state().restore(state); }, {"adam", "lamb"}));
   state.moments.resize(state.weights.size());
   EXPECT_TRUE(fails_with([&] { adam.state().restore(state); }, {"1 slot(s)", "has 2"}));
-}
-
-TEST_F(Update, EveryRuleMatchesItsPlainLoop) {
-  for (const Check& check : rule_checks())
-    EXPECT_LE(check.run(*device_, cluster_), check.tolerance)
-        << check.name << " in " << name_of(check.precision);
 }
 
 TEST(Rules, AreRefusedUnderATakenOrUntypableName) {

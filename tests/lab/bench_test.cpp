@@ -60,7 +60,7 @@ const Row& row_at(const std::vector<Row>& rows, const std::string& key) {
   return *found;
 }
 
-TEST_F(Bench, EveryKernelHasACase) {
+TEST_F(Bench, EveryKernelIsTimed) {
   std::set<std::string> missing = hand_written_kernels();
   std::vector<Case> rare = choose_cases(lab_, DType::fp32, options_);
   std::set<std::string> labels;
@@ -165,7 +165,7 @@ TEST_F(Bench, AGradientThatIsWrongInSomeChannelsIsNotTimed) {
 
 TEST_F(Bench, TheUpdateHasACaseForEachRuleAndSwitch) {
   const auto model = [](const Scope& s, Tensor x) { return Dense{.features = 128}(s, residual_block(s, x)); };
-  const std::vector<Case> cases = update_cases(workload_of(model, DType::bf16));
+  const std::vector<Case> cases = optimizer_cases(workload_of(model, DType::bf16));
   std::map<std::string, double> bytes;
   for (const Row& row : rows_of(cases)) {
     EXPECT_TRUE(row.time) << row.key() << ": " << row.failure;

@@ -10,8 +10,8 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "kiln/session.h"
 #include "harness/trial.h"
+#include "kiln/session.h"
 
 namespace kiln::harness {
 namespace {

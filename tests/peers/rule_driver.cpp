@@ -28,7 +28,7 @@ io::TensorFile apply_gradients(const io::TensorFile& in, const Execution& execut
                             {}});
   }
   harness::GivenGradients run(*execution.device, parameters,
-                               {.trace = execution.trace_options(), .update = update});
+                              {.trace = execution.trace_options(), .update = update});
   std::vector<float> flat(run.layout().size());
   train::load_tensors(in, kWeight, run.layout(), flat).require_none("the input");
   run.state().restore({flat});
