@@ -87,12 +87,27 @@ struct HardSwish {
   }
 };
 
+/// x tanh(softplus(x)).
+struct Mish {
+  static constexpr const char* kName = "mish";
+  /// With e = e^x, that tanh is n / (n + 2) for n = e (e + 2). Above 20 it rounds to 1.
+  KILN_HOST_DEVICE static float gate(float x) {
+    const float e = math::exp(x > 20 ? 20 : x);
+    return e * (e + 2) / (e * (e + 2) + 2);
+  }
+  KILN_HOST_DEVICE float operator()(float x) const { return x * gate(x); }
+  KILN_HOST_DEVICE float derivative(float x) const {
+    const float t = gate(x);
+    return t + x * (1 - t * t) * math::sigmoid(x);
+  }
+};
+
 }  // namespace activations
 
 /// Any activation. The default is none.
 using Activation = AnyOf<activations::Rectifier, activations::Relu6, activations::Sigmoid, activations::Tanh,
                          activations::Softplus, activations::Silu, activations::Gelu,
-                         activations::HardSigmoid, activations::HardSwish>;
+                         activations::HardSigmoid, activations::HardSwish, activations::Mish>;
 
 constexpr bool is_identity(Activation activation) { return activation == activations::Rectifier{1}; }
 constexpr bool is_relu(Activation activation) { return activation == activations::Rectifier{0}; }
@@ -110,5 +125,6 @@ inline Tensor silu(Tensor x) { return activate(x, activations::Silu{}); }
 inline Tensor gelu(Tensor x) { return activate(x, activations::Gelu{}); }
 inline Tensor hard_sigmoid(Tensor x) { return activate(x, activations::HardSigmoid{}); }
 inline Tensor hard_swish(Tensor x) { return activate(x, activations::HardSwish{}); }
+inline Tensor mish(Tensor x) { return activate(x, activations::Mish{}); }
 
 }  // namespace kiln
