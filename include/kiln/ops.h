@@ -63,6 +63,8 @@ Tensor dropout(Tensor x, float rate);
 
 /// softmax(x / temperature) along the last axis.
 Tensor softmax(Tensor x, float temperature = 1);
+/// log(softmax(x)) along an axis, which stays finite where the softmax rounds to 0.
+Tensor log_softmax(Tensor x, int axis = -1);
 
 /// The same elements in the same order.
 Tensor reshape(Tensor x, const Shape& shape);
