@@ -1,6 +1,6 @@
 // Usage: bench_chains
-// Times chains of the algebra on the CPU, forward and backward, beside loops written by hand for each. The loops
-// are made as kiln's own kernels are, and their results must match.
+// Times chains of the algebra on the CPU, forward and backward, beside loops written by hand for each. The
+// loops are made as kiln's own kernels are, and their results must match.
 #include <fmt/format.h>
 
 #include "cpu/tile.h"
@@ -29,7 +29,8 @@ struct Arrays {
 
 // Calls body(offset, x, other, dy) for each run of an image. Arrays that are null cost nothing.
 template <class Body>
-void along_image(int64_t image, DType dtype, const void* x, const void* other, const void* dy, const Body& body) {
+void along_image(int64_t image, DType dtype, const void* x, const void* other, const void* dy,
+                 const Body& body) {
   TileReader read_x(dtype, x);
   TileReader read_other(dtype, other);
   TileReader read_dy(dtype, dy);
@@ -82,7 +83,9 @@ struct SwiGlu {
 
 // GELU's approximation written out, and then a product: ten ops.
 struct GeGlu {
-  static Tensor chain(Tensor x, Tensor other) { return 0.5F * x * (1 + tanh(0.8F * (x + 0.045F * x * x * x))) * other; }
+  static Tensor chain(Tensor x, Tensor other) {
+    return 0.5F * x * (1 + tanh(0.8F * (x + 0.045F * x * x * x))) * other;
+  }
   static float inner(float x) { return math::tanh(0.8F * (x + 0.045F * x * x * x)); }
   static float value(float x, float other) { return 0.5F * x * (1 + inner(x)) * other; }
   static std::pair<float, float> gradients(float x, float other) {
@@ -125,7 +128,9 @@ struct Gate {
         });
       });
       for (int i = kChannels; i < kRun; ++i) sums[i % kChannels] += sums[i];
-      TileWriter(a.dtype, a.d_other).each(image * kChannels, kChannels, [&](int c) { return sums[c] * share[c] * (1 - share[c]); });
+      TileWriter(a.dtype, a.d_other).each(image * kChannels, kChannels, [&](int c) {
+        return sums[c] * share[c] * (1 - share[c]);
+      });
     });
   }
 };
@@ -159,19 +164,26 @@ void hold(const Contest& contest, Device& device, DType dtype) {
   const auto at = [&](const Place& place) { return rig.rig().address(place.span); };
   const auto cleared = [&](const Place& place) { return std::memset(at(place), 0, place.span.bytes); };
   const auto& in = compiled.inputs;
-  const Arrays arrays{dtype, at(in[0].values), at(in[1].values), at(compiled.results[0].seeds[0]),
-                      cleared(compiled.results[0].values), cleared(in[0].gradient.value()), cleared(in[1].gradient.value())};
+  const Arrays arrays{dtype,
+                      at(in[0].values),
+                      at(in[1].values),
+                      at(compiled.results[0].seeds[0]),
+                      cleared(compiled.results[0].values),
+                      cleared(in[0].gradient.value()),
+                      cleared(in[1].gradient.value())};
   const Launch by_hand[] = {[&] { contest.forward(arrays); }, [&] { contest.backward(arrays); }};
   for (const Launch& launch : by_hand) launch();
   double error = relative_error(rig.read_results()[0], expected.results[0]);
-  for (const int i : {0, 1}) error = worse(error, relative_error(rig.rig()[in[i].gradient.value()].read(), expected.gradients[i]));
+  for (const int i : {0, 1})
+    error = worse(error, relative_error(rig.rig()[in[i].gradient.value()].read(), expected.gradients[i]));
   require(error <= tolerance_for(dtype), "{} differs from its loop by {:.2g}", contest.name, error);
 
   Timer timer(device, {.samples = 31});
   const std::vector<Measurement> times = timer.time({chain[0], by_hand[0], chain[1], by_hand[1]});
   fmt::print("{:<28}{:<6}", contest.name, name_of(dtype));
   for (const int pass : {0, 2})
-    fmt::print("{:>9.2f}{:>9.2f}{:>7.2f}", 1e3 * times[pass].median, 1e3 * times[pass + 1].median, times[pass].median / times[pass + 1].median);
+    fmt::print("{:>9.2f}{:>9.2f}{:>7.2f}", 1e3 * times[pass].median, 1e3 * times[pass + 1].median,
+               times[pass].median / times[pass + 1].median);
   fmt::print("\n");
 }
 

@@ -49,7 +49,7 @@ class Profiler {
   size_t kept_;
   Ceilings ceilings_;
   std::deque<Probe> probes_;
-  Interception interception_;
+  harness::Interception interception_;
 };
 
 }  // namespace kiln::lab

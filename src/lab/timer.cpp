@@ -36,14 +36,6 @@ struct Copy {
 
 }  // namespace
 
-Interception::Interception(Device& device, const Interceptor& interceptor)
-    : device_(device), earlier_(device.set_interceptor({})) {
-  device.set_interceptor(
-      [earlier = earlier_, interceptor](const Instruction& instruction, const Launch& launch) {
-        return interceptor(instruction, earlier ? earlier(instruction, launch) : launch);
-      });
-}
-
 Timer::Timer(Device& device, TimerOptions options) : device_(device), options_(options) {
   // On a GPU this also keeps the card busy while the host enqueues the sample, so no launch waits for it.
   if (options.cold) flush_ = [copy = Copy(device, device.cache_bytes())] { copy.by_kernel(); };

@@ -140,6 +140,22 @@ TEST(Plan, RealCudnnPlansEveryModelForAnH100) {
   }
 }
 
+TEST(Plan, PrintsTheGraphAfterAnyPass) {
+  const Arguments command{kKiln, "plan", "--model", "resnet18", "-b", "2", "--graph"};
+  const auto has = [&](const Arguments& pass, const char* text) {
+    const Outcome outcome = run(command + pass);
+    EXPECT_TRUE(succeeds(outcome));
+    return outcome.out.find(text) != std::string::npos;
+  };
+  EXPECT_TRUE(has({}, "= relu("));
+  EXPECT_FALSE(has({"norm-tails"}, "= relu("));
+  EXPECT_TRUE(has({"norm-tails"}, "= batch_norm+add+relu("));
+  EXPECT_FALSE(has({"chains"}, "conv_filter_gradient"));
+  EXPECT_TRUE(has({"gradients"}, "conv_filter_gradient"));
+  EXPECT_TRUE(has({"arena"}, "= check_gradients("));
+  EXPECT_TRUE(is_refused(run(command + Arguments{"tails"}), {"--graph", "norm-tails"}));
+}
+
 TEST(Plan, ModelsScalingUpToTheRanksAskedFor) {
   const Arguments command{kKiln, "plan", "--model", "resnet18", "--ranks", "24", "--network-bandwidth", "1"};
   const Json rows = Json::parse(run(command + Arguments{"--json"}).out)["modelled_scaling"];

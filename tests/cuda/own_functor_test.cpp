@@ -1,3 +1,4 @@
+#include "harness/interception.h"
 #include "on_standin.h"
 
 kiln::Tensor softsign(kiln::Tensor x, float knee);
@@ -17,7 +18,8 @@ class OwnFunctor : public OnStandin {
     const OpCase op{"", {{{3, 7, 5, 24}}, {{3, 1, 1, 24}}}, formula, formula};
     for (Device* device : {cpu_.get(), &open()}) {
       for (const Check& check : checks_of(op))
-        EXPECT_LE(check.run(*device, cluster_), check.tolerance) << device->kind() << " " << name_of(check.precision);
+        EXPECT_LE(check.run(*device, cluster_), check.tolerance)
+            << device->kind() << " " << name_of(check.precision);
     }
     int launches = 0;
     const Interception count(*gpu_, [&](const Instruction&, const Launch& launch) {
@@ -30,7 +32,9 @@ class OwnFunctor : public OnStandin {
 };
 
 TEST_F(OwnFunctor, JoinsTheChainAroundIt) {
-  EXPECT_EQ(launches_of([](const auto& in) { return silu(softsign(in[0] * 2, 0.5F) * softsign(in[1], 0.5F) + 1); }), 2);
+  EXPECT_EQ(
+      launches_of([](const auto& in) { return silu(softsign(in[0] * 2, 0.5F) * softsign(in[1], 0.5F) + 1); }),
+      2);
 }
 
 TEST_F(OwnFunctor, WithOtherValuesInItStartsAnotherChain) {

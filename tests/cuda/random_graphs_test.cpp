@@ -4,6 +4,12 @@
 
 #include "on_standin.h"
 
+namespace kiln::reference {
+
+Array log_softmax(const Array& x, int axis);  // It stands with its cases.
+
+}  // namespace kiln::reference
+
 namespace kiln::harness {
 namespace {
 
@@ -24,14 +30,17 @@ std::vector<CaseInput> graph_inputs(int channels) {
           {{channels, 3, 3, channels}, Kind::activation, 0, 0.15}};
 }
 
-// The same seed grows the same graph from tensors and from arrays. Each step keeps its values near 1 and inside
-// its function's domain.
+// The same seed grows the same graph from tensors and from arrays. Each step keeps its values near 1 and
+// inside its function's domain.
 template <class Operand>
 class RandomGraph {
  public:
   // In 16 bits, rounding would decide which side of a kink a value falls on, so there are none if `smooth`.
   RandomGraph(const std::vector<Operand>& inputs, uint64_t seed, bool smooth)
-      : in_(inputs), pool_(inputs.begin(), inputs.begin() + kStatistic), random_(seed, RandomUse::synthetic), smooth_(smooth) {
+      : in_(inputs),
+        pool_(inputs.begin(), inputs.begin() + kStatistic),
+        random_(seed, RandomUse::synthetic),
+        smooth_(smooth) {
     pool_.push_back(inputs[kImage]);
   }
 
@@ -39,7 +48,11 @@ class RandomGraph {
     for (int step = 0; step < steps; ++step) {
       const Operand x = pool_[pool_.size() - 1 - below(random_.chance(0.7) ? 1 : std::ssize(pool_))];
       const int kind = extents_of(x).empty() ? below(6) : below(10);
-      pool_.push_back(kind < 3 ? function(x) : kind < 6 ? arithmetic(x) : kind < 7 ? reduction(x) : kind < 9 ? rearranged(x) : layer(x));
+      pool_.push_back(kind < 3   ? function(x)
+                      : kind < 6 ? arithmetic(x)
+                      : kind < 7 ? reduction(x)
+                      : kind < 9 ? rearranged(x)
+                                 : layer(x));
     }
     // A second use of two earlier values, which keeps more of the graph alive.
     const Operand whole = mean(pool_[pool_.size() - 2 - below(steps - 1)]);
@@ -69,13 +82,14 @@ class RandomGraph {
   }
 
   Operand function(const Operand& x) {
-    return any({[&] { return exp(tanh(x)); }, [&] { return log(x * x + 1); }, [&] { return sqrt(x * x + 0.5F); },
-                [&] { return rsqrt(softplus(x) + 0.5F); }, [&] { return pow(sigmoid(x) + 0.5F, 1.7F); },
-                [&] { return silu(x); }, [&] { return gelu(x); }, [&] { return 0.5F - x; }, [&] { return -x / 1.5F; },
-                [&] { return x + 0.25F * stop_gradient(x); }},
-               {[&] { return abs(x); }, [&] { return relu(x); }, [&] { return relu6(x * 3) / 3; },
-                [&] { return hard_swish(x); }, [&] { return hard_sigmoid(x * 2); },
-                [&] { return clamp(x, -0.7F, 1.3F); }, [&] { return maximum(x, 0.1F); }});
+    return any(
+        {[&] { return exp(tanh(x)); }, [&] { return log(x * x + 1); }, [&] { return sqrt(x * x + 0.5F); },
+         [&] { return rsqrt(softplus(x) + 0.5F); }, [&] { return pow(sigmoid(x) + 0.5F, 1.7F); },
+         [&] { return silu(x); }, [&] { return gelu(x); }, [&] { return 0.5F - x; },
+         [&] { return -x / 1.5F; }, [&] { return x + 0.25F * stop_gradient(x); }},
+        {[&] { return abs(x); }, [&] { return relu(x); }, [&] { return relu6(x * 3) / 3; },
+         [&] { return hard_swish(x); }, [&] { return hard_sigmoid(x * 2); },
+         [&] { return clamp(x, -0.7F, 1.3F); }, [&] { return maximum(x, 0.1F); }});
   }
 
   Operand arithmetic(const Operand& a) {
@@ -89,9 +103,10 @@ class RandomGraph {
     std::vector<int> axes = shuffled_axes(x);
     axes.resize(1 + below(std::min<int64_t>(2, std::ssize(axes))));
     const bool keep = random_.chance(0.7);
-    return any({[&] { return mean(x, axes, keep); }, [&] { return tanh(0.2F * sum(x, axes, keep)); },
-                [&] { return x - mean(x, axes, true) * 0.5F; }, [&] { return log_softmax(x, axes[0]) * 0.3F; }},
-               {[&] { return max(x, axes, keep); }});
+    return any(
+        {[&] { return mean(x, axes, keep); }, [&] { return tanh(0.2F * sum(x, axes, keep)); },
+         [&] { return x - mean(x, axes, true) * 0.5F; }, [&] { return log_softmax(x, axes[0]) * 0.3F; }},
+        {[&] { return max(x, axes, keep); }});
   }
 
   std::vector<int> shuffled_axes(const Operand& x) {
@@ -108,7 +123,9 @@ class RandomGraph {
     const int end = begin + 1 + below(extent - begin);
     const Operand part = slice(x, axes[0], begin, end);
     return any({[&] { return permute(x, axes); }, [&] { return part; },
-                [&] { return concat(std::vector{sigmoid(part), x}, axes[0]); }});
+                [&] {
+                  return concat(std::vector{sigmoid(part), x}, axes[0]);
+                }});
   }
 
   // Products, and the ops that have fusions of their own.
@@ -117,7 +134,9 @@ class RandomGraph {
     if (shape != extents_of(in_[kImage]))
       return tanh(0.1F * (shape.size() > 1 ? matmul(x, transpose(silu(x))) : matmul(x, x)));
     // The second image gives the batch a spread, whatever x has come to.
-    const auto normed = [&] { return batch_norm(x + in_[kOtherImage], {in_[kGamma], in_[kBeta], in_[kStatistic], in_[kStatistic]}); };
+    const auto normed = [&] {
+      return batch_norm(x + in_[kOtherImage], {in_[kGamma], in_[kBeta], in_[kStatistic], in_[kStatistic]});
+    };
     return any({normed, [&] { return silu(normed() + x); }, [&] { return add_bias(x, in_[kBeta]); },
                 [&] { return conv2d(x, in_[kFilter], {.padding = 1}); }});
   }
@@ -145,15 +164,19 @@ class RandomGraphs : public OnStandin {
   void expect_agreement(DType precision, int count, int steps, double tolerance) {
     Device& gpu = open();
     for (int seed = 0; seed < count; ++seed) {
-      const auto formula = [=](const auto& in) { return RandomGraph(in, seed, precision != DType::fp32).grow(steps); };
+      const auto formula = [=](const auto& in) {
+        return RandomGraph(in, seed, precision != DType::fp32).grow(steps);
+      };
       // Whole vectors, and ragged ones.
       const OpCase op{"", graph_inputs(seed % 2 == 0 ? 8 : 3), formula, formula};
       const std::vector<Values> inputs = case_inputs(op, precision);
       const CaseResults expected = run_oracle(op, inputs, precision);
       for (Device* device : {cpu_.get(), &gpu}) {
         for (const bool fuse : {true, false}) {
-          const CaseResults actual = run_kiln(op, inputs, precision, *device, {.fuse = fuse, .poison = seed % 3 == 0});
-          EXPECT_LT(error_of(actual, expected), tolerance) << "seed " << seed << " on " << device->kind() << (fuse ? ", fused" : ", unfused");
+          const CaseResults actual =
+              run_kiln(op, inputs, precision, *device, {.fuse = fuse, .poison = seed % 3 == 0});
+          EXPECT_LT(error_of(actual, expected), tolerance)
+              << "seed " << seed << " on " << device->kind() << (fuse ? ", fused" : ", unfused");
         }
       }
     }

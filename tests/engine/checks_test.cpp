@@ -6,6 +6,7 @@
 
 #include "engine/devices.h"
 #include "harness/cases.h"
+#include "harness/interception.h"
 #include "harness/short_run.h"
 
 namespace kiln::harness {

@@ -41,3 +41,8 @@ target_link_libraries(geometry_driver PRIVATE kiln_train kiln_harness nlohmann_j
 if(KILN_CUDA)
   set_target_properties(geometry_driver PROPERTIES KILN_GPU emulated_kernels)
 endif()
+
+add_executable(case_driver case_driver.cpp)
+kiln_warnings(case_driver)
+target_compile_options(case_driver PRIVATE -O0)
+target_link_libraries(case_driver PRIVATE kiln_harness nlohmann_json::nlohmann_json)
