@@ -4,9 +4,9 @@
 #include <fmt/format.h>
 
 #include "cpu/tile.h"
-#include "engine/devices.h"
 #include "lab/piece_rig.h"
 #include "lab/timer.h"
+#include "step/devices.h"
 
 namespace kiln::lab {
 namespace {

@@ -1,11 +1,11 @@
 // What the other checks leave out for the sake of repeatable bits: the engines that a real run is tuned to.
 #include <algorithm>
 
-#include "engine/synthetic.h"
 #include "harness/cases.h"
 #include "harness/short_run.h"
 #include "kernels/fused_convolution.h"
 #include "kiln/layers.h"
+#include "step/synthetic.h"
 
 namespace kiln::harness {
 namespace {

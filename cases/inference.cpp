@@ -1,8 +1,8 @@
 // Batch norms folded into convolutions against the oracle, and against unfolded ones as the weights change.
-#include "engine/synthetic.h"
 #include "harness/cases.h"
 #include "harness/short_run.h"
 #include "ops/conv_shape.h"
+#include "step/synthetic.h"
 
 namespace kiln::harness {
 namespace {

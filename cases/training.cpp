@@ -1,10 +1,10 @@
 // Collectives, and a few training steps with each optimisation against the same steps without it.
 #include <algorithm>
 
-#include "engine/synthetic.h"
 #include "harness/cases.h"
 #include "harness/short_run.h"
 #include "ops/internal.h"
+#include "step/synthetic.h"
 
 namespace kiln::harness {
 namespace {

@@ -1,5 +1,5 @@
 // The two launches of the update against plain float64 arithmetic.
-#include "engine/update.h"
+#include "step/update.h"
 
 #include <algorithm>
 #include <cmath>

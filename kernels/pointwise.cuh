@@ -174,6 +174,18 @@ __device__ inline void finish_partials(const Pointwise& k, const Tiling& tiling)
   }
 }
 
+// pointwise: interprets a chain.
+//
+// Computes  Each output from the inputs, statement by statement, in fp32. A reduced output is the sum or the
+//           maximum of those values over the reduced axes.
+// Bytes     Each operand once. For x * sigmoid(gate) in 16 bits, 2 read + 2 written an element; for its
+//           gradient, 4 read + 2 written. No intermediate value leaves the SM.
+// Launch    A thread takes 8 adjacent places of the last axis, in 16-byte accesses, so a statement is
+//           decoded once for 8 values. The last value stays in registers, and older ones wait in shared
+//           memory. A block is `columns()` places to keep by `depth()` to reduce. Where that gives few
+//           blocks, `groups()` of them share each sum, and the last to end adds up their `partials`.
+// Barriers  None without a reduction, since a thread's slots are its own. With one, one for each level of
+//           the tree in column_total, and those of is_last_block.
 template <class Own>
 __global__ void __launch_bounds__(kBlockSize)
     pointwise_kernel(const Pointwise k, const Tiling tiling, const Own own) {

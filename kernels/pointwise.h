@@ -86,16 +86,11 @@ Tensor apply_own(const OwnFunctor& functor, Tensor x);
 
 /// Runs a program at every place of a space of up to 6 axes.
 ///
-/// Computes  Each output from the inputs, in fp32. An input is repeated along the axes where its stride is 0.
-///           An output that is `reduced` gets the sum, or the maximum, over the `reduced_axes`: so the
-///           gradient of a broadcast takes no pass of its own.
-/// Bytes     Each operand once. For x * sigmoid(gate) in 16 bits, 2 read + 2 written an element; for its
-///           gradient, 4 read + 2 written. No intermediate value leaves the SM.
-/// Launch    A thread takes 8 adjacent places of the last axis, in 16-byte accesses, so a statement is
-///           decoded once for 8 values. The last value stays in registers, and older ones wait in shared
-///           memory. A block is `columns()` places to keep by `depth()` to reduce. Where that gives few
-///           blocks, `groups()` of them share each sum, and the last to end adds up their `partials`.
-/// Requires  The output of the last statement may alias an input of its type. Fewer than 2^31 places.
+/// An input is repeated along the axes where its stride is 0. An output that is `reduced` gets the sum, or
+/// the maximum, over the `reduced_axes`: so the gradient of a broadcast takes no pass of its own.
+/// pointwise.cuh has the bytes and the launch.
+///
+/// The output of the last statement may alias an input of its type. There are fewer than 2^31 places.
 struct Pointwise {
   static constexpr const char* kName = "pointwise";
   // Together these fill the 4 KB that a kernel's arguments may take.

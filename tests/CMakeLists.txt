@@ -35,7 +35,7 @@ endif()
 # From here on, tests need the CPU back end: to run on, or to compare with.
 if(KILN_CPU)
   add_subdirectory(cpu)
-  add_subdirectory(engine)
+  add_subdirectory(step)
   add_subdirectory(tasks)
   add_subdirectory(train)
   if(KILN_CUDA)

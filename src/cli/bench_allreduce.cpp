@@ -5,9 +5,9 @@
 #include "cli/execution_flags.h"
 #include "cli/json.h"
 #include "comm/world.h"
-#include "engine/devices.h"
 #include "kernels/library.h"
 #include "kiln/random.h"
+#include "step/devices.h"
 
 namespace kiln::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include "cli/commands.h"
 #include "cli/execution_flags.h"
 #include "cli/json.h"
-#include "engine/synthetic.h"
+#include "step/synthetic.h"
 #include "train/trained_model.h"
 
 namespace kiln::cli {

@@ -13,10 +13,10 @@
 #include "cli/kernel_report.h"
 #include "cli/output_file.h"
 #include "comm/world.h"
-#include "engine/devices.h"
-#include "engine/name_pattern.h"
 #include "harness/cases.h"
 #include "lab/roofline.h"
+#include "step/devices.h"
+#include "step/name_pattern.h"
 
 namespace kiln::cli {
 namespace {

@@ -7,8 +7,8 @@
 #include "cli/json.h"
 #include "cli/output_file.h"
 #include "cli/profile_report.h"
-#include "engine/stepper.h"
-#include "engine/synthetic.h"
+#include "step/stepper.h"
+#include "step/synthetic.h"
 
 namespace kiln::cli {
 namespace {

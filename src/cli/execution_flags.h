@@ -6,8 +6,8 @@
 #include "cli/size_flags.h"
 #include "cli/task_flags.h"
 #include "comm/world.h"
-#include "engine/execution.h"
-#include "engine/task_graphs.h"
+#include "step/execution.h"
+#include "step/task_graphs.h"
 
 namespace kiln::cli {
 

@@ -1,8 +1,8 @@
 #include "cli/commands.h"
 #include "cli/execution_flags.h"
 #include "cli/json.h"
-#include "engine/summary.h"
 #include "model/options.h"
+#include "step/summary.h"
 
 namespace kiln::cli {
 namespace {

@@ -4,9 +4,9 @@
 #include "cli/json.h"
 #include "cuda/cards.h"
 #include "cuda/device.h"
-#include "engine/fit.h"
-#include "engine/scaling.h"
 #include "graph/print.h"
+#include "step/fit.h"
+#include "step/scaling.h"
 
 namespace kiln::cli {
 namespace {

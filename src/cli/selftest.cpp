@@ -5,8 +5,8 @@
 #include "cli/commands.h"
 #include "cli/execution_flags.h"
 #include "comm/world.h"
-#include "engine/devices.h"
 #include "harness/cases.h"
+#include "step/devices.h"
 
 namespace kiln::cli {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "comm/world.h"
 #include "data/versions.h"
-#include "engine/devices.h"
+#include "step/devices.h"
 
 namespace kiln::cli {
 

@@ -1,5 +1,5 @@
 kiln_layer(harness COLD
-  PUBLIC kiln_engine kiln_models kiln_reference kiln_tasks)
+  PUBLIC kiln_step kiln_models kiln_reference kiln_tasks)
 set_source_files_properties(numbers.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 # A file of cases is a family, named after the file, or after its task.

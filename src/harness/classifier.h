@@ -1,7 +1,7 @@
 // The classification task in one expression, for checks and benchmarks.
 #pragma once
 
-#include "engine/task_graphs.h"
+#include "step/task_graphs.h"
 
 namespace kiln {
 

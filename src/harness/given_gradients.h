@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/stepper.h"
+#include "step/stepper.h"
 
 namespace kiln::harness {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/synthetic.h"
 #include "kiln/layers.h"
+#include "step/synthetic.h"
 
 namespace kiln::harness {
 namespace {

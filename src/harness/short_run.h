@@ -1,8 +1,8 @@
 #pragma once
 
-#include "engine/stepper.h"
 #include "harness/classifier.h"
 #include "harness/trial.h"
+#include "step/stepper.h"
 
 namespace kiln::harness {
 

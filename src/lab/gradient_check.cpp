@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "engine/devices.h"
 #include "lab/differences.h"
+#include "step/devices.h"
 
 namespace kiln {
 

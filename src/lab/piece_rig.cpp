@@ -1,6 +1,6 @@
 #include "lab/piece_rig.h"
 
-#include "engine/synthetic.h"
+#include "step/synthetic.h"
 
 namespace kiln::lab {
 namespace {

@@ -2,11 +2,11 @@
 #include <array>
 #include <cmath>
 
-#include "engine/update.h"
 #include "kernels/channelwise.h"
 #include "lab/case.h"
 #include "ops/internal.h"
 #include "passes/pipeline.h"
+#include "step/update.h"
 
 namespace kiln::lab {
 namespace {

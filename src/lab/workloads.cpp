@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "data/classes.h"
-#include "engine/task_graphs.h"
 #include "harness/cases.h"
 #include "model/options.h"
+#include "step/task_graphs.h"
 
 namespace kiln::lab {
 namespace {

@@ -1,5 +1,5 @@
 find_package(nlohmann_json REQUIRED)
 
 kiln_layer(train COLD
-  PUBLIC kiln_engine kiln_data kiln_io kiln_report
+  PUBLIC kiln_step kiln_data kiln_io kiln_report
   PRIVATE nlohmann_json::nlohmann_json)

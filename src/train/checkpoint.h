@@ -1,8 +1,8 @@
 // The checkpoint format; docs/checkpoints.md describes it.
 #pragma once
 
-#include "engine/training_state.h"
 #include "io/safetensors.h"
+#include "step/training_state.h"
 #include "train/description_format.h"
 #include "train/progress.h"
 

@@ -1,8 +1,8 @@
 // Between a ModelDescription and the model and task that it names.
 #pragma once
 
-#include "engine/task_graphs.h"
 #include "kiln/augmentation.h"
+#include "step/task_graphs.h"
 
 namespace kiln::train {
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "data/loader.h"
-#include "engine/execution.h"
 #include "kiln/task.h"
 #include "runtime/plan.h"
+#include "step/execution.h"
 
 namespace kiln::train {
 

@@ -1,9 +1,9 @@
 // What a step does differently for weights that have been trained already.
 #pragma once
 
-#include "engine/step.h"
 #include "kiln/model.h"
 #include "runtime/cluster.h"
+#include "step/step.h"
 
 namespace kiln::train {
 

@@ -2,9 +2,9 @@
 
 #include "base/background.h"
 #include "data/loader.h"
-#include "engine/histograms.h"
 #include "report/events.h"
 #include "report/html.h"
+#include "step/histograms.h"
 #include "train/options.h"
 
 namespace kiln::train {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "data/loader.h"
-#include "engine/step.h"
+#include "step/step.h"
 #include "train/description.h"
 #include "train/fine_tuning.h"
 #include "train/progress.h"

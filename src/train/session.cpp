@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/execution.h"
-#include "engine/stepper.h"
+#include "step/execution.h"
+#include "step/stepper.h"
 #include "train/checkpoint.h"
 
 namespace kiln {

@@ -1,8 +1,8 @@
 // Where a run begins: a checkpoint, someone else's weights, or random ones. Every rank calls these together.
 #pragma once
 
-#include "engine/training_state.h"
 #include "kiln/dataset.h"
+#include "step/training_state.h"
 #include "train/options.h"
 #include "train/run_folder.h"
 

@@ -5,7 +5,7 @@
 
 #include "base/console.h"
 #include "base/host.h"
-#include "engine/name_pattern.h"
+#include "step/name_pattern.h"
 #include "task/batches.h"
 #include "train/consistency.h"
 #include "train/position_statistics.h"

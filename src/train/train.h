@@ -1,8 +1,8 @@
 #pragma once
 
 #include "data/classes.h"
-#include "engine/execution.h"
 #include "kiln/dataset.h"
+#include "step/execution.h"
 #include "train/options.h"
 #include "train/stop.h"
 

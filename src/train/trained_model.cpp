@@ -2,7 +2,7 @@
 
 #include "base/console.h"
 #include "data/files.h"
-#include "engine/fit.h"
+#include "step/fit.h"
 
 namespace kiln::train {
 

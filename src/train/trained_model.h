@@ -1,7 +1,7 @@
 #pragma once
 
-#include "engine/execution.h"
 #include "runtime/plan.h"
+#include "step/execution.h"
 #include "train/evaluator.h"
 #include "train/stored_model.h"
 

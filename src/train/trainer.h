@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "engine/stepper.h"
+#include "step/stepper.h"
 #include "train/evaluator.h"
 #include "train/progress_bar.h"
 #include "train/start.h"

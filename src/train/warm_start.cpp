@@ -7,7 +7,7 @@
 
 #include "data/classes.h"
 #include "data/timm_order.h"
-#include "engine/name_pattern.h"
+#include "step/name_pattern.h"
 #include "train/flat_tensors.h"
 
 namespace kiln::train {

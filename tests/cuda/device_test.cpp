@@ -1,7 +1,7 @@
-#include "engine/execution.h"
-#include "engine/synthetic.h"
 #include "kiln/rules.h"
 #include "on_standin.h"
+#include "step/execution.h"
+#include "step/synthetic.h"
 
 namespace kiln::harness {
 namespace {

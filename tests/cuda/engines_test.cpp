@@ -2,9 +2,9 @@
 #include <map>
 
 #include "base/file.h"
-#include "engine/synthetic.h"
 #include "kiln/session.h"
 #include "on_standin.h"
+#include "step/synthetic.h"
 
 namespace kiln::harness {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "engine/devices.h"
 #include "harness/cases.h"
 #include "harness/short_run.h"
 #include "kernels/fused_convolution.h"
 #include "standin/control.h"
+#include "step/devices.h"
 #include "support/support.h"
 
 namespace kiln::harness {

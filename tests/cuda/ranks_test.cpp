@@ -4,9 +4,9 @@
 #include "base/checksum.h"
 #include "base/host.h"
 #include "comm/world.h"
-#include "engine/execution.h"
-#include "engine/synthetic.h"
 #include "on_standin.h"
+#include "step/execution.h"
+#include "step/synthetic.h"
 #include "train/consistency.h"
 
 namespace kiln::harness {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "engine/devices.h"
-#include "engine/update.h"
 #include "kiln/custom_op.h"
 #include "lab/roofline.h"
 #include "lab/survey.h"
+#include "step/devices.h"
+#include "step/update.h"
 #include "support/support.h"
 
 namespace kiln::lab {

@@ -2,8 +2,8 @@
 #include <cmath>
 #include <map>
 
-#include "engine/summary.h"
 #include "harness/classifier.h"
+#include "step/summary.h"
 #include "support/support.h"
 #include "tasks/built_in.h"
 

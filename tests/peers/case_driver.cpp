@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "engine/devices.h"
 #include "harness/cases.h"
+#include "step/devices.h"
 
 namespace kiln::harness {
 namespace {

@@ -6,9 +6,9 @@
 // Its metadata holds the task's flags, `batch_norm` and `response_norm`. OUT holds `loss`, each term, and
 // `gradient.<name>`.
 #include "base/console.h"
-#include "engine/execution.h"
-#include "engine/stepper.h"
 #include "kiln/counting.h"
+#include "step/execution.h"
+#include "step/stepper.h"
 #include "tasks/counting/task.h"
 #include "train/checkpoint.h"
 #include "train/flat_tensors.h"

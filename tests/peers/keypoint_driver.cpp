@@ -8,9 +8,9 @@
 // point.
 //        OUT holds `scores`: AP, AP50, AP75 and AR.
 #include "base/console.h"
-#include "engine/devices.h"
 #include "harness/trial.h"
 #include "io/safetensors.h"
+#include "step/devices.h"
 #include "task/batches.h"
 #include "tasks/keypoints/coco_source.h"
 #include "tasks/keypoints/metrics.h"

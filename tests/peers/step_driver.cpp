@@ -7,10 +7,10 @@
 // `leaky_slope`. There is no dropout. OUT holds the first batch's `logits` in inference before any step,
 // `losses`, and for each step `<step>.gradient.<name>` and, as they are after it, `<step>.weight.<name>`.
 #include "base/console.h"
-#include "engine/execution.h"
-#include "engine/stepper.h"
 #include "harness/classifier.h"
 #include "kiln/batch.h"
+#include "step/execution.h"
+#include "step/stepper.h"
 #include "tensor_train/tensor_train.h"
 #include "train/checkpoint.h"
 #include "train/flat_tensors.h"

@@ -1,7 +1,7 @@
 // Texts that are nested without end, and other odd headers.
 #include "base/file.h"
-#include "engine/name_pattern.h"
 #include "report/run_record.h"
+#include "step/name_pattern.h"
 #include "support/support.h"
 #include "train/checkpoint.h"
 #include "train/timm.h"

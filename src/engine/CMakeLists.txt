@@ -1,9 +1,0 @@
-kiln_layer(engine COLD
-  PUBLIC kiln_passes kiln_model kiln_task)
-foreach(backend CPU CUDA)
-  if(KILN_${backend})
-    string(TOLOWER ${backend} layer)
-    target_compile_definitions(kiln_engine PRIVATE KILN_${backend})
-    target_link_libraries(kiln_engine PRIVATE kiln_${layer})
-  endif()
-endforeach()

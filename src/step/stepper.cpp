@@ -1,0 +1,29 @@
+#include "step/stepper.h"
+
+#include <algorithm>
+
+namespace kiln {
+
+void Stepper::submit(std::span<const void* const> inputs, StepControl control) {
+  require(inputs.size() + 1 == inputs_.size(), "the task has {} inputs, not {}", inputs_.size() - 1,
+          inputs.size());
+  std::ranges::copy(inputs, inputs_.begin());
+  inputs_.back() = &control;
+  step_.plan_for(submitted_).submit(inputs_);
+  ++submitted_;
+  TrainingState& state = step_.state();
+  state.weights().mark_changed();
+  if (state.average()) state.average()->mark_changed();
+}
+
+std::optional<StepReport> Stepper::collect() {
+  const size_t batch = collected_++;
+  Plan& plan = step_.plan_for(batch);
+  plan.collect();
+  if (!step_.ends_update(batch)) return std::nullopt;
+  StepReport report{.state = plan.output<kernels::UpdateState>(1)[0]};
+  std::ranges::copy(plan.output<float>(0), report.sums.begin());
+  return report;
+}
+
+}  // namespace kiln

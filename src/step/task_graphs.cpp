@@ -1,0 +1,98 @@
+#include "step/task_graphs.h"
+
+#include <algorithm>
+
+#include "task/batches.h"
+
+namespace kiln {
+namespace {
+
+Tensor begin_with_images(Graph& graph, const TaskSetup& setup, int batch, ImageSize size) {
+  graph.options().bn_epsilon = setup.bn_epsilon;
+  graph.set_layer("input");
+  return graph.input({DType::uint8, {batch, size.height, size.width, setup.preprocessing.channels}});
+}
+
+Loss trace_loss(Graph& graph, const Task& task, int batch) {
+  graph.options().frozen = [&task, by_flag = graph.options().frozen](const std::string& name) {
+    return task.traits().is_frozen(name) || (by_flag && by_flag(name));
+  };
+  const Tensor images = begin_with_images(graph, task.setup(), batch, task.setup().preprocessing.size);
+  std::vector<Tensor> fields;
+  for (data::Field field : training_fields(task)) {
+    field.shape.insert(field.shape.begin(), batch);
+    fields.push_back(graph.input({field.dtype, field.shape}));
+  }
+  return task.loss(Scope(graph), inputs_of(task, images, fields));
+}
+
+}  // namespace
+
+TraceObjective objective_of(const Task& task, int batch) {
+  return [&task, batch](Graph& graph) {
+    const Loss loss = trace_loss(graph, task, batch);
+    Objective objective{loss.total};
+    for (const Term& term : loss.terms) objective.metrics.push_back(term.value);
+    return objective;
+  };
+}
+
+TraceOutputs outputs_of(const Task& task, int batch) {
+  return [&task, batch](Graph& graph) {
+    std::vector<Tensor> outputs = task.outputs(
+        Scope(graph), begin_with_images(graph, task.setup(), batch, task.setup().validation_size()));
+    for (Tensor& output : outputs) {
+      require(!output.shape().empty() && output.shape()[0] == batch,
+              "the task has an output of {}, whose first axis should be the batch of {}",
+              to_string(output.shape()), batch);
+      output = cast(output, DType::fp32);
+    }
+    return outputs;
+  };
+}
+
+ParameterLayout layout_of(const Task& task) {
+  Graph graph({.training = true});
+  trace_loss(graph, task, 2 * task.traits().batch_multiple);  // Batch norm may need two samples.
+  return ParameterLayout(graph);
+}
+
+std::vector<Term> terms_of(const Task& task, int batch, TraceOptions options) {
+  options.training = true;
+  Graph graph(std::move(options));
+  std::vector<Term> terms = trace_loss(graph, task, batch).terms;
+  for (Term& term : terms) {
+    term.value = {};
+    const bool is_taken =
+        term.name == "loss" || term.name == "images" || std::ranges::count(terms, term.name, &Term::name) > 1;
+    require(!is_taken, "the task cannot name a term '{}', which is taken", term.name);
+  }
+  return terms;
+}
+
+void check_validation_size(const Task& task) {
+  const ImageSize size = task.setup().validation_size();
+  if (size == task.setup().preprocessing.size) return;
+  const ParameterLayout trained = layout_of(task);
+  try {
+    Graph graph({.training = false});
+    outputs_of(task, 1)(graph);
+    const ParameterLayout needed(graph);
+    for (const Parameter& parameter : needed.parameters()) {
+      const Parameter& own = trained.at(parameter.name);
+      require(parameter.shape == own.shape && std::max(parameter.pixels, own.pixels) == 1,
+              "{} has a weight for each place in an image of the training size", parameter.name);
+    }
+  } catch (const Error& error) {
+    fail("cannot validate at the {} of --val-img-size or --val-input-size: {}", to_string(size),
+         error.what());
+  }
+}
+
+void check_batch(const Task& task, int batch) {
+  const int multiple = task.traits().batch_multiple;
+  require(batch % multiple == 0, "this task needs a --batch-size that is a multiple of {}, not {}", multiple,
+          batch);
+}
+
+}  // namespace kiln

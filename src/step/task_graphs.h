@@ -1,0 +1,33 @@
+// A configured task as graphs. Each function's result refers to the task.
+#pragma once
+
+#include "kiln/task.h"
+#include "step/step.h"
+
+namespace kiln {
+
+/// Inputs: uint8 images, and then the `training_fields`. The task's terms are the metrics, in order.
+TraceObjective objective_of(const Task& task, int batch);
+
+/// Input: uint8 images of the setup's `validation_size`. Outputs: the task's, in fp32.
+TraceOutputs outputs_of(const Task& task, int batch);
+
+/// Of training, which may use layers that inference leaves out.
+ParameterLayout layout_of(const Task& task);
+
+/// The names and kinds of the terms that training on such batches yields, without their tensors.
+std::vector<Term> terms_of(const Task& task, int batch, TraceOptions options);
+
+/// Throws an Error that names --batch-size if the task cannot train on batches of this size.
+void check_batch(const Task& task, int batch);
+
+/// Throws unless the weights that it trains also serve images of its setup's `validation_size`.
+void check_validation_size(const Task& task);
+
+/// The next batch size up that it can train on.
+inline int usable_batch(const Task& task, int batch) {
+  const int multiple = task.traits().batch_multiple;
+  return static_cast<int>(kernels::ceil_div(batch, multiple)) * multiple;
+}
+
+}  // namespace kiln
