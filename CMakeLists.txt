@@ -75,6 +75,8 @@ if(KILN_TESTS)
   enable_testing()
   # Here the examples are plain C++, which clang-tidy can read. tests/peers/test_install.py gives them to nvcc.
   set(KILN_USE_NVCC OFF)
+  add_subdirectory(examples/custom_layer)
+  kiln_warnings(custom_layer)
   add_subdirectory(examples/custom_model)
   kiln_warnings(custom_model)
   add_subdirectory(examples/custom_op)

@@ -1,0 +1,6 @@
+#pragma once
+
+#include "kiln/tensor.h"
+
+/// x / (1 + |x|).
+kiln::Tensor softsign(kiln::Tensor x);
