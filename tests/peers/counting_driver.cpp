@@ -9,6 +9,7 @@
 #include "kiln/counting.h"
 #include "step/execution.h"
 #include "step/stepper.h"
+#include "step/task_graphs.h"
 #include "tasks/counting/task.h"
 #include "train/checkpoint.h"
 #include "train/flat_tensors.h"

@@ -17,10 +17,10 @@ class Geometry : public ::testing::Test {
   }
 
   /// The launch of a graph's one convolution.
-  Step launch_of(Tensor y) {
+  Instruction launch_of(Tensor y) {
     graph_.output(y);
-    for (const Step& step : compile(graph_, {}).steps) {
-      if (step.call.as<kernels::Convolution>() != nullptr) return step;
+    for (const Instruction& launch : compile(graph_, {}).instructions) {
+      if (launch.call.as<kernels::Convolution>() != nullptr) return launch;
     }
     fail("there is no convolution");
   }
@@ -45,20 +45,20 @@ TEST_F(Geometry, PlainNumbersInTheirOldPlacesMeanBothAxes) {
 }
 
 TEST_F(Geometry, GroupsDivideTheFiltersBytesAndTheFlops) {
-  const Step step = launch_of(apply({.channels = 8, .kernel = {3, 1}, .groups = 4, .dilation = 2}));
-  EXPECT_EQ(step.call.flops(), 2.0 * (2 * 20 * 30 * 8) * (3 * 3));
-  EXPECT_EQ(step.bytes(), sizeof(float) * (2 * 20 * 30 * (12 + 8) + 8 * 3 * 3));
-  EXPECT_EQ(conv_name(step.call.as<kernels::Convolution>()->shape), "conv3x1g4d2x1");
+  const Instruction launch = launch_of(apply({.channels = 8, .kernel = {3, 1}, .groups = 4, .dilation = 2}));
+  EXPECT_EQ(launch.call.flops(), 2.0 * (2 * 20 * 30 * 8) * (3 * 3));
+  EXPECT_EQ(launch.bytes(), sizeof(float) * (2 * 20 * 30 * (12 + 8) + 8 * 3 * 3));
+  EXPECT_EQ(conv_name(launch.call.as<kernels::Convolution>()->shape), "conv3x1g4d2x1");
 }
 
 TEST_F(Geometry, FewChannelsArePadded) {
-  const Step step = launch_of(apply({.channels = 6, .kernel = 3, .dilation = 2}, {2, 9, 9, 3}));
-  EXPECT_EQ(step.call.as<kernels::Convolution>()->shape.in_channels, 4);
+  const Instruction launch = launch_of(apply({.channels = 6, .kernel = 3, .dilation = 2}, {2, 9, 9, 3}));
+  EXPECT_EQ(launch.call.as<kernels::Convolution>()->shape.in_channels, 4);
 }
 
 TEST_F(Geometry, FewChannelsInGroupsAreNot) {
-  const Step step = launch_of(apply({.channels = 6, .kernel = 3, .groups = 2}, {2, 9, 9, 2}));
-  EXPECT_EQ(step.call.as<kernels::Convolution>()->shape.in_channels, 2);
+  const Instruction launch = launch_of(apply({.channels = 6, .kernel = 3, .groups = 2}, {2, 9, 9, 2}));
+  EXPECT_EQ(launch.call.as<kernels::Convolution>()->shape.in_channels, 2);
 }
 
 TEST_F(Geometry, TheFanOutCountsOneGroup) {
