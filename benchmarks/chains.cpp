@@ -38,7 +38,7 @@ void along_image(int64_t image, DType dtype, const void* x, const void* other, c
     body(offset, read_x(offset, kRun), read_other(offset, kRun), read_dy(offset, kRun));
 }
 
-// `f` has value(x, other), and gradients(x, other), a pair.
+// F has value(x, other), and its derivatives by_x and by_other.
 template <class F>
 void forward_by_hand(const Arrays& a) {
   cpu::parallel_for(kBatch, [&](int64_t image) {
@@ -56,10 +56,13 @@ void backward_by_hand(const Arrays& a) {
     TileWriter write_d_other(a.dtype, a.d_other);
     along_image(image, a.dtype, a.x, a.other, a.dy, [&](int64_t at, auto* x, auto* other, auto* dy) {
       write_d_other(at, kRun, [&](float* d_other) {
-        write_dx.each(at, kRun, [=](int i) {
-          const auto [by_x, by_other] = F::gradients(x[i], other[i]);
-          d_other[i] = by_other * dy[i];
-          return by_x * dy[i];
+        write_dx(at, kRun, [=](float* dx) {
+#pragma GCC ivdep
+          for (int i = 0; i < kRun; ++i) {
+            const float by_x = F::by_x(x[i], other[i]) * dy[i];
+            d_other[i] = F::by_other(x[i], other[i]) * dy[i];
+            dx[i] = by_x;
+          }
         });
       });
     });
@@ -69,16 +72,15 @@ void backward_by_hand(const Arrays& a) {
 struct Multiply {
   static Tensor chain(Tensor x, Tensor other) { return x * other * 0.5F + x; }
   static float value(float x, float other) { return x * other * 0.5F + x; }
-  static std::pair<float, float> gradients(float x, float other) { return {other * 0.5F + 1, x * 0.5F}; }
+  static float by_x(float, float other) { return other * 0.5F + 1; }
+  static float by_other(float x, float) { return x * 0.5F; }
 };
 
 struct SwiGlu {
   static Tensor chain(Tensor x, Tensor other) { return x * sigmoid(x) * other; }
   static float value(float x, float other) { return x * math::sigmoid(x) * other; }
-  static std::pair<float, float> gradients(float x, float other) {
-    const float s = math::sigmoid(x);
-    return {s * (1 + x * (1 - s)) * other, x * s};
-  }
+  static float by_x(float x, float other) { return activations::Silu{}.derivative(x) * other; }
+  static float by_other(float x, float) { return x * math::sigmoid(x); }
 };
 
 // GELU's approximation written out, and then a product: ten ops.
@@ -88,10 +90,11 @@ struct GeGlu {
   }
   static float inner(float x) { return math::tanh(0.8F * (x + 0.045F * x * x * x)); }
   static float value(float x, float other) { return 0.5F * x * (1 + inner(x)) * other; }
-  static std::pair<float, float> gradients(float x, float other) {
+  static float by_x(float x, float other) {
     const float t = inner(x);
-    return {0.5F * (1 + t + x * (1 - t * t) * 0.8F * (1 + 0.135F * x * x)) * other, 0.5F * x * (1 + t)};
+    return 0.5F * (1 + t + x * (1 - t * t) * 0.8F * (1 + 0.135F * x * x)) * other;
   }
+  static float by_other(float x, float) { return 0.5F * x * (1 + inner(x)); }
 };
 
 // The end of squeeze-excite.

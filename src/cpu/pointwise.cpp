@@ -1,5 +1,5 @@
-// The CPU's interpreter of kernels/pointwise.h. A statement is a vector loop over a tile that stays in the
-// L1 cache, and while one tile is computed, the next is fetched.
+// The CPU's interpreter of kernels/pointwise.h. It cuts the space into tiles, and for each works out where
+// every value lies. strips.h then does the arithmetic.
 #include "kernels/pointwise.h"
 
 #include <array>
@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cpu/element.h"
+#include "cpu/strips.h"
 
 namespace kiln::kernels {
 
@@ -23,20 +24,19 @@ constexpr int kLine = 64;
 
 // A tile is whole rows of the last two axes, or part of one long row.
 struct Tiling {
-  static constexpr int64_t kUsual = 512;
-
   explicit Tiling(const Pointwise& k) {
     const int64_t width = k.extents[kColumns];
     size.fill(1);
-    size[kColumns] = width <= kTile ? width : kUsual;
-    size[kRows] = width < kUsual ? std::min<int64_t>(kUsual / width, k.extents[kRows]) : 1;
+    size[kColumns] = std::min<int64_t>(width, kTile);
+    size[kRows] = std::clamp<int64_t>(kTile / width, 1, k.extents[kRows]);
     for (int axis = 0; axis < kAxes; ++axis) {
       count[axis] = ceil_div(k.extents[axis], size[axis]);
       (k.reduces(axis) ? reduced : kept) *= count[axis];
     }
   }
 
-  int64_t floats() const { return ceil_div(size[kRows] * size[kColumns], 16) * 16; }
+  // With a spare strip, or the first strips of all buffers would compete for the same sets of the cache.
+  int64_t floats() const { return ceil_div(size[kRows] * size[kColumns], 16) * 16 + kStrip; }
 
   std::array<int64_t, kAxes> size;
   std::array<int64_t, kAxes> count;
@@ -94,13 +94,14 @@ struct Layout {
       const bool is_load = statement.code == Code::load;
       lasting[line] =
           is_load ? is_repeated(k, k.inputs[statement.which]) : stays(statement.a) && stays(statement.b);
-      value[line] = lasting[line] ? buffers++ : statement.slot != Statement::kNone ? statement.slot : k.slots;
-      if (is_load && !lasting[line]) streams.push_back(&k.inputs[statement.which]);
+      value[line] = lasting[line] || is_load             ? buffers++
+                    : statement.slot != Statement::kNone ? statement.slot
+                                                         : k.slots;
       if (!is_load && (statement.a == Statement::kNumber || statement.b == Statement::kNumber))
         number[line] = buffers++;
-    }
-    for (const Pointwise::Operand& output : std::span(k.outputs, k.output_count)) {
-      if (!output.reduced) streams.push_back(&output);
+      for (const int source : {statement.a, statement.b}) {
+        if (source != Statement::kNumber) ++reads[source];
+      }
     }
     floats = tiling.floats();
   }
@@ -116,10 +117,10 @@ struct Layout {
   int64_t floats;
   std::array<int, Pointwise::kMaxStatements> value = {};
   std::array<int, Pointwise::kMaxStatements> number = {};  // 0 for none.
+  std::array<int, Pointwise::kMaxStatements> reads = {};
   // A value that depends on repeated inputs alone has a buffer to itself, and is not computed again until
   // they move on: the sigmoid in x * sigmoid(gate) costs once an image.
   std::array<bool, Pointwise::kMaxStatements> lasting = {};
-  std::vector<const Pointwise::Operand*> streams;  // The operands with an element for each place.
 };
 
 // One thread's run over some tiles.
@@ -132,8 +133,7 @@ class Interpreter {
     buffers_ = memory.data() + -reinterpret_cast<uintptr_t>(memory.data()) % kLine / sizeof(float);
     last_offsets_.fill(-1);
     for (int line = 0; line < k.length; ++line) {
-      if (layout.number[line] > 0)
-        std::fill_n(buffer(layout.number[line]), layout.floats, k.program[line].number);
+      if (layout.number[line] > 0) std::fill_n(buffer(layout.number[line]), kStrip, k.program[line].number);
     }
   }
 
@@ -143,24 +143,23 @@ class Interpreter {
     }
   }
 
-  void run(const Tile& tile, const Tile& next) {
+  // Loads and lasting values come first, so that they break no run of arithmetic.
+  void run(const Tile& tile) {
     const bool resized = std::exchange(last_length_, tile.length()) != tile.length();
-    for (size_t i = 0; i < layout_.streams.size(); ++i)
-      ahead_[i] = address(*layout_.streams[i], next.offset_in(*layout_.streams[i]));
+    actions_.clear();
     for (int line = 0; line < k_.length; ++line) {
-      prefetch(next.length() * line / k_.length, next.length() * (line + 1) / k_.length);
-      const Statement& statement = k_.program[line];
-      if (statement.code == Code::load) {
-        const int64_t offset = tile.offset_in(k_.inputs[statement.which]);
-        changed_[line] = std::exchange(last_offsets_[line], offset) != offset || resized;
-        if (changed_[line]) load(line, tile, offset);
-      } else {
-        const auto moved = [&](int source) { return source != Statement::kNumber && changed_[source]; };
-        changed_[line] = resized || moved(statement.a) || moved(statement.b);
-        if (changed_[line]) compute(line, tile);
+      if (layout_.lasting[line]) {
+        refresh(line, tile, resized);
+      } else if (k_.program[line].code == Code::load) {
+        plan_load(line, tile);
       }
-      if (statement.output != Statement::kNone) deliver(k_.outputs[statement.output], values_[line], tile);
     }
+    in_registers_ = Statement::kNumber;
+    for (int line = 0; line < k_.length; ++line) {
+      if (!layout_.lasting[line] && k_.program[line].code != Code::load) plan_statement(line, tile);
+      if (k_.program[line].output != Statement::kNone) plan_output(line, tile);
+    }
+    run_strips(k_, actions_, tile.length());
   }
 
   // Combines what is left apart within a tile. `first` is the first of the tiles that were run.
@@ -171,7 +170,7 @@ class Interpreter {
       if (!output.reduced) continue;
       float* totals = buffer(output.slot);
       for (int row = rows; row < first.rows; ++row)
-        accumulate(totals, totals + row * first.columns, first.columns);
+        accumulate(k_, totals, totals + row * first.columns, first.columns);
       for (int row = 0; k_.reduces(kColumns) && row < rows; ++row)
         totals[row] = fold(totals + row * first.columns, first.columns);
       const int count = k_.reduces(kColumns) ? rows : rows * first.columns;
@@ -188,27 +187,43 @@ class Interpreter {
  private:
   float* buffer(int index) const { return buffers_ + index * layout_.floats; }
 
-  // A share for each statement, so that memory is busy all the while.
-  void prefetch(int begin, int end) const {
-    for (size_t i = 0; i < layout_.streams.size(); ++i) {
-      const auto size = static_cast<int>(size_of(layout_.streams[i]->dtype));
-      for (int byte = begin * size / kLine * kLine; byte + kLine <= end * size; byte += kLine)
-        __builtin_prefetch(ahead_[i] + byte);
-    }
+  Cursor scratch(int index) const { return {reinterpret_cast<std::byte*>(buffer(index)), 0}; }
+  Cursor whole(int index) const { return {reinterpret_cast<std::byte*>(buffer(index)), sizeof(float)}; }
+
+  static Cursor cursor(const Pointwise::Operand& operand, const Tile& tile) {
+    return {address(operand, tile.offset_in(operand)), size_of(operand.dtype)};
   }
 
-  void load(int line, const Tile& tile, int64_t offset) {
-    const Pointwise::Operand& input = k_.inputs[k_.program[line].which];
-    float* to = buffer(layout_.value[line]);
-    values_[line] = to;
-    const bool along_columns = input.strides[kColumns] == 1 || tile.columns == 1;
-    if (along_columns && (tile.rows == 1 || input.strides[kRows] > 0)) {
-      if (input.dtype != DType::fp32) return read_run(input, offset, tile.length(), to);
-      values_[line] = reinterpret_cast<const float*>(address(input, offset));
+  Action computation(int line) const {
+    const Statement& statement = k_.program[line];
+    const auto operand = [&](int source) {
+      return source == Statement::kNumber ? scratch(layout_.number[line]) : values_[source];
+    };
+    const Action::Kind kind =
+        is_arithmetic(statement.code) ? Action::Kind::arithmetic : Action::Kind::function;
+    return {kind, DType::fp32, statement, operand(statement.a), operand(statement.b), values_[line]};
+  }
+
+  // A lasting value fills a whole tile, and is kept until what it is made from changes.
+  void refresh(int line, const Tile& tile, bool resized) {
+    const Statement& statement = k_.program[line];
+    values_[line] = whole(layout_.value[line]);
+    if (statement.code == Code::load) {
+      const Pointwise::Operand& input = k_.inputs[statement.which];
+      const int64_t offset = tile.offset_in(input);
+      changed_[line] = std::exchange(last_offsets_[line], offset) != offset || resized;
+      if (changed_[line]) repeat(input, offset, tile, values_[line].at(0));
       return;
     }
+    const auto moved = [&](int source) { return source != Statement::kNumber && changed_[source]; };
+    changed_[line] = resized || moved(statement.a) || moved(statement.b);
+    if (changed_[line]) actions_.push_back(computation(line));
+  }
+
+  static void repeat(const Pointwise::Operand& input, int64_t offset, const Tile& tile, float* to) {
+    if (tile.columns == 1 && input.strides[kRows] > 0) return read_run(input, offset, tile.rows, to);
     for (int row = 0; row < tile.rows; ++row, to += tile.columns, offset += input.strides[kRows]) {
-      if (along_columns) {
+      if (input.strides[kColumns] == 1) {
         read_run(input, offset, tile.columns, to);
       } else {
         std::fill_n(to, tile.columns, read_element(input.dtype, input.data, offset));
@@ -216,54 +231,54 @@ class Interpreter {
     }
   }
 
-  float* destination(int line, const Tile& tile) const {
-    const uint8_t index = k_.program[line].output;
-    const bool direct = index != Statement::kNone && !layout_.lasting[line] && !k_.outputs[index].reduced &&
-                        k_.outputs[index].dtype == DType::fp32;
-    if (!direct) return buffer(layout_.value[line]);
-    return reinterpret_cast<float*>(address(k_.outputs[index], tile.offset_in(k_.outputs[index])));
+  // An fp32 tensor is read where it lies.
+  void plan_load(int line, const Tile& tile) {
+    const Pointwise::Operand& input = k_.inputs[k_.program[line].which];
+    values_[line] = cursor(input, tile);
+    if (input.dtype == DType::fp32) return;
+    actions_.push_back(
+        {Action::Kind::widen, input.dtype, {}, values_[line], {}, scratch(layout_.value[line])});
+    values_[line] = actions_.back().y;
   }
 
-  void compute(int line, const Tile& tile) {
+  void plan_statement(int line, const Tile& tile) {
     const Statement& statement = k_.program[line];
-    const auto operand = [&](int source) -> const float* {
-      return source == Statement::kNumber ? buffer(layout_.number[line]) : values_[source];
-    };
-    const float* a = operand(statement.a);
-    const float* b = operand(statement.b);
-    float* y = destination(line, tile);
-    values_[line] = y;
-    const int length = tile.length();
-    if (statement.code == Code::round) {
-      uint16_t rounded[kTile];
-      narrow(static_cast<DType>(statement.which), a, rounded, length);
-      widen(static_cast<DType>(statement.which), rounded, y, length);
-    } else if (statement.code == Code::own || statement.code == Code::own_gradient) {
-      k_.own.on_cpu(k_.own, a, statement.code == Code::own ? nullptr : b, y, length);
-    } else {
-      interpret(statement, [=](auto f) {
-#pragma omp simd
-        for (int i = 0; i < length; ++i) y[i] = f(a[i], b[i]);
-      });
+    values_[line] =
+        is_written_directly(line) ? cursor(k_.outputs[statement.output], tile) : scratch(layout_.value[line]);
+    Action action = computation(line);
+    const int held = std::exchange(in_registers_, is_arithmetic(statement.code) ? line : Statement::kNumber);
+    if (is_arithmetic(statement.code) && held != Statement::kNumber &&
+        (statement.a == held || statement.b == held)) {
+      action.continues = true;
+      action.reversed = statement.a != held;
+      if (action.reversed) std::swap(action.a, action.b);
+      actions_.back().stores = layout_.reads[held] > 1 || k_.program[held].output != Statement::kNone;
     }
+    actions_.push_back(action);
   }
 
-  void deliver(const Pointwise::Operand& output, const float* values, const Tile& tile) const {
-    if (output.reduced) return accumulate(buffer(output.slot), values, tile.length());
-    write_run(output.data, output.dtype, tile.offset_in(output), tile.length(), values);
+  bool is_written_directly(int line) const {
+    const Statement& statement = k_.program[line];
+    if (statement.output == Statement::kNone || statement.code == Code::load || layout_.lasting[line])
+      return false;
+    return !k_.outputs[statement.output].reduced && k_.outputs[statement.output].dtype == DType::fp32;
   }
 
-  void accumulate(float* totals, const float* values, int count) const {
-    if (k_.takes_maximum) {
-      std::transform(totals, totals + count, values, totals, [](float a, float b) { return larger(a, b); });
-    } else {
-      std::transform(totals, totals + count, values, totals, std::plus());
-    }
+  void plan_output(int line, const Tile& tile) {
+    const Pointwise::Operand& output = k_.outputs[k_.program[line].output];
+    if (is_written_directly(line)) return;
+    in_registers_ = Statement::kNumber;
+    actions_.push_back({output.reduced ? Action::Kind::accumulate : Action::Kind::store,
+                        output.dtype,
+                        {},
+                        values_[line],
+                        {},
+                        output.reduced ? whole(output.slot) : cursor(output, tile)});
   }
 
   // By halves, which vectorises and rounds little.
   float fold(float* values, int count) const {
-    for (; count > 1; count -= count / 2) accumulate(values, values + count - count / 2, count / 2);
+    for (; count > 1; count -= count / 2) accumulate(k_, values, values + count - count / 2, count / 2);
     return values[0];
   }
 
@@ -271,10 +286,11 @@ class Interpreter {
   const Layout& layout_;
   float* buffers_;
   int last_length_ = 0;
-  std::array<const float*, Pointwise::kMaxStatements> values_;
+  std::array<Cursor, Pointwise::kMaxStatements> values_;
   std::array<int64_t, Pointwise::kMaxStatements> last_offsets_;
   std::array<bool, Pointwise::kMaxStatements> changed_;
-  std::array<const std::byte*, 2 * Pointwise::kMaxOperands> ahead_;
+  std::vector<Action> actions_;
+  int in_registers_ = Statement::kNumber;  // The line that the last action computes, if that is arithmetic.
 };
 
 void finish_partials(const Pointwise& k, int groups) {
@@ -295,7 +311,7 @@ void finish_partials(const Pointwise& k, int groups) {
 // A unit is a place to keep and a group's share of the tiles that are reduced into it. Units depend on the
 // shape alone, so the number of threads changes no result.
 void run(const Pointwise& k) {
-  constexpr int64_t kTilesPerTask = 64;
+  constexpr int64_t kTilesPerTask = 32;
   const Tiling tiling(k);
   const Layout layout(k, tiling);
   const int groups = static_cast<int>(std::min<int64_t>(k.groups(), ceil_div(tiling.reduced, kTilesPerTask)));
@@ -307,13 +323,9 @@ void run(const Pointwise& k) {
       const int64_t kept = unit / groups;
       const int group = static_cast<int>(unit % groups);
       const int64_t end = tiling.reduced * (group + 1) / groups;
-      Tile tile(k, tiling, kept, tiling.reduced * group / groups);
       interpreter.clear_totals();
-      for (int64_t item = tiling.reduced * group / groups + 1; item <= end; ++item) {
-        const Tile next(k, tiling, kept + item / tiling.reduced, item % tiling.reduced);
-        interpreter.run(tile, next);
-        tile = next;
-      }
+      for (int64_t item = tiling.reduced * group / groups; item < end; ++item)
+        interpreter.run(Tile(k, tiling, kept, item));
       if (k.reduced_axes != 0) interpreter.write_totals(Tile(k, tiling, kept, 0), groups, group);
     }
   });

@@ -16,6 +16,7 @@ bool has_matrix_units();
 
 inline constexpr int kLineFloats = 16;
 
+using Baseline [[gnu::vector_size(16)]] = float;
 using Avx2 [[gnu::vector_size(32)]] = float;
 using Avx512 [[gnu::vector_size(64)]] = float;
 
@@ -88,6 +89,18 @@ void with_vectors([[maybe_unused]] const Body& body) {
     detail::with_avx2([&](int64_t) { body.template operator()<Avx2>(); }, 0);
   }
 #endif
+}
+
+/// The same for the widest vectors that the processor has, whatever oneDNN may use.
+template <class Body>
+void with_widest_vectors(const Body& body) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512vl"))
+    return detail::with_avx512([&](int64_t) { body.template operator()<Avx512>(); }, 0);
+  if (__builtin_cpu_supports("avx2"))
+    return detail::with_avx2([&](int64_t) { body.template operator()<Avx2>(); }, 0);
+#endif
+  body.template operator()<Baseline>();
 }
 
 }  // namespace kiln::cpu

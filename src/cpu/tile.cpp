@@ -1,27 +1,13 @@
 #include "cpu/tile.h"
 
-#include "base/half.h"
-
 namespace kiln::cpu {
 
 void widen(DType dtype, const uint16_t* from, float* to, int count) {
-  vectorized([=](int64_t) {
-    if (dtype == DType::bf16) {
-      std::transform(from, from + count, to, [](uint16_t bits) { return from_bf16(bits); });
-    } else {
-      std::transform(from, from + count, to, [](uint16_t bits) { return from_fp16(bits); });
-    }
-  });
+  vectorized([=](int64_t) { widen_loop(dtype, from, to, count); });
 }
 
 void narrow(DType dtype, const float* from, uint16_t* to, int count) {
-  vectorized([=](int64_t) {
-    if (dtype == DType::bf16) {
-      std::transform(from, from + count, to, [](float value) { return to_bf16(value); });
-    } else {
-      std::transform(from, from + count, to, [](float value) { return to_fp16(value); });
-    }
-  });
+  vectorized([=](int64_t) { narrow_loop(dtype, from, to, count); });
 }
 
 void convert(DType from_type, const void* from, DType to_type, void* to, int64_t count, float factor) {

@@ -2,10 +2,29 @@
 // the L1 cache; an fp32 one is used where it lies.
 #pragma once
 
+#include "base/half.h"
 #include "cpu/parallel.h"
 
 namespace kiln::cpu {
 
+/// For code that is compiled for each vector width already.
+inline void widen_loop(DType dtype, const uint16_t* from, float* to, int count) {
+  if (dtype == DType::bf16) {
+    std::transform(from, from + count, to, [](uint16_t bits) { return from_bf16(bits); });
+  } else {
+    std::transform(from, from + count, to, [](uint16_t bits) { return from_fp16(bits); });
+  }
+}
+
+inline void narrow_loop(DType dtype, const float* from, uint16_t* to, int count) {
+  if (dtype == DType::bf16) {
+    std::transform(from, from + count, to, [](float value) { return to_bf16(value); });
+  } else {
+    std::transform(from, from + count, to, [](float value) { return to_fp16(value); });
+  }
+}
+
+/// The same, with the widest vectors.
 void widen(DType dtype, const uint16_t* from, float* to, int count);
 void narrow(DType dtype, const float* from, uint16_t* to, int count);
 
