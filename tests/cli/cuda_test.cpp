@@ -150,8 +150,8 @@ TEST(Plan, PrintsTheGraphAfterAnyPass) {
   EXPECT_TRUE(has({}, "= relu("));
   EXPECT_FALSE(has({"norm-tails"}, "= relu("));
   EXPECT_TRUE(has({"norm-tails"}, "= batch_norm+add+relu("));
-  EXPECT_FALSE(has({"chains"}, "conv_filter_gradient"));
-  EXPECT_TRUE(has({"gradients"}, "conv_filter_gradient"));
+  EXPECT_FALSE(has({"chains"}, "_filter_gradient("));
+  EXPECT_TRUE(has({"gradients"}, "_filter_gradient("));
   EXPECT_TRUE(has({"arena"}, "= check_gradients("));
   EXPECT_TRUE(is_refused(run(command + Arguments{"tails"}), {"--graph", "norm-tails"}));
 }

@@ -49,7 +49,7 @@ TEST(EngineCache, NamesAnEvenConvolutionByOneStrideAndPadding) {
             "conv_forward fp16 8x16x16x32 to 32, 3x3 stride 2 pad 1");
 }
 
-Tensor uneven_net(const Scope& s, Tensor x, const ModelOptions&) {
+Tensor uneven_net(const Scope& s, Tensor x, const ModelOptions& options) {
   const Conv layers[] = {{.channels = 8, .kernel = {1, 3}, .stride = {1, 2}},
                          {.channels = 16, .kernel = 3, .groups = 2, .dilation = {2, 1}},
                          {.channels = 16, .kernel = 3, .stride = 2, .padding = {0, 1, 0, 1}, .groups = 16}};
@@ -58,7 +58,7 @@ Tensor uneven_net(const Scope& s, Tensor x, const ModelOptions&) {
     const Scope own = s / index++;
     x = relu(BatchNorm{}(own / "bn", conv(own / "conv", x)));
   }
-  return Dense{.features = 10}(s / "fc", global_avg_pool(x));
+  return Dense{.features = options.classes}(s / "fc", global_avg_pool(x));
 }
 
 using UnevenEngines = OnStandin;

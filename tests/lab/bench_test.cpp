@@ -8,6 +8,7 @@
 #include "step/devices.h"
 #include "step/update.h"
 #include "support/support.h"
+#include "tasks/built_in.h"
 
 namespace kiln::lab {
 namespace {
@@ -61,6 +62,7 @@ const Row& row_at(const std::vector<Row>& rows, const std::string& key) {
 }
 
 TEST_F(Bench, EveryKernelIsTimed) {
+  register_built_in_tasks();
   std::set<std::string> missing = hand_written_kernels();
   std::vector<Case> rare = choose_cases(lab_, DType::fp32, options_);
   std::set<std::string> labels;

@@ -55,8 +55,11 @@ TEST(Fusion, ReshapesAroundATranspositionCostNothing) {
     return Dense{.features = 1000}(s / "fc",
                                    reshape(Dense{.features = 1, .bias = false}(s / "rows", x), {batch, 192}));
   };
-  EXPECT_EQ(kernels_of(inference({forward}, {}).instructions)["convert"], 0);
-  EXPECT_EQ(kernels_of(inference({forward}, {}, false).instructions)["convert"], 3);
+  for (const bool fuse : {true, false}) {
+    auto launches = kernels_of(inference({forward}, {}, fuse).instructions);
+    EXPECT_EQ(launches["permute"], 1);
+    EXPECT_EQ(launches["convert"], 0);
+  }
 }
 
 }  // namespace

@@ -49,8 +49,8 @@ TEST_F(Algebra, AChainIsOneLaunchEachWayAndStoresNothingBetween) {
   const Tensor z = x * scale + shift;
   const Tensor y = clamp(0.5F * z * (1 + tanh(0.8F * (z + 0.04F * pow(z, 3)))), -1, 6) - abs(skip) / 2;
   EXPECT_EQ(launches(y, {x, skip, scale, shift}), "pointwise pointwise");
-  // x, skip and y, and then x, skip, dy and two gradients.
-  EXPECT_NEAR(static_cast<double>(program_.bytes_moved()) / static_cast<double>(type_of(x).bytes()), 8, 0.1);
+  // x, skip and y, and then x, skip, dy and two gradients. The vectors' partial sums are the rest.
+  EXPECT_NEAR(static_cast<double>(program_.bytes_moved()) / static_cast<double>(type_of(x).bytes()), 8, 0.2);
 }
 
 TEST_F(Algebra, AReductionTakesInTheChainBeforeIt) {

@@ -4,6 +4,7 @@
 
 #include "kiln/layers.h"
 #include "ops/conv_shape.h"
+#include "ops/internal.h"
 #include "passes/pipeline.h"
 #include "support/support.h"
 
@@ -18,6 +19,8 @@ class Geometry : public ::testing::Test {
 
   /// The launch of a graph's one convolution.
   Instruction launch_of(Tensor y) {
+    for (const TracedParameter& parameter : graph_.parameters())
+      graph_.value(parameter.tensor).home = graph_.value(graph_.input(type_of(parameter.tensor))).home;
     graph_.output(y);
     for (const Instruction& launch : compile(graph_, {}).instructions) {
       if (launch.call.as<kernels::Convolution>() != nullptr) return launch;
