@@ -38,7 +38,7 @@ void along_image(int64_t image, DType dtype, const void* x, const void* other, c
     body(offset, read_x(offset, kRun), read_other(offset, kRun), read_dy(offset, kRun));
 }
 
-// F has value(x, other), and its derivatives by_x and by_other.
+// F has value(x, other), and its derivatives by_x and by_other, which share the value inner(x).
 template <class F>
 void forward_by_hand(const Arrays& a) {
   cpu::parallel_for(kBatch, [&](int64_t image) {
@@ -57,10 +57,17 @@ void backward_by_hand(const Arrays& a) {
     along_image(image, a.dtype, a.x, a.other, a.dy, [&](int64_t at, auto* x, auto* other, auto* dy) {
       write_d_other(at, kRun, [&](float* d_other) {
         write_dx(at, kRun, [=](float* dx) {
-#pragma GCC ivdep
+          // In one loop with the rest, GCC does not vectorise tanh.
+          alignas(64) float inner[kRun];
+          if constexpr (F::kApart) {
+#pragma omp simd
+            for (int i = 0; i < kRun; ++i) inner[i] = F::inner(x[i]);
+          }
+#pragma omp simd
           for (int i = 0; i < kRun; ++i) {
-            const float by_x = F::by_x(x[i], other[i]) * dy[i];
-            d_other[i] = F::by_other(x[i], other[i]) * dy[i];
+            const float t = F::kApart ? inner[i] : F::inner(x[i]);
+            const float by_x = F::by_x(x[i], other[i], t) * dy[i];
+            d_other[i] = F::by_other(x[i], t) * dy[i];
             dx[i] = by_x;
           }
         });
@@ -72,15 +79,19 @@ void backward_by_hand(const Arrays& a) {
 struct Multiply {
   static Tensor chain(Tensor x, Tensor other) { return x * other * 0.5F + x; }
   static float value(float x, float other) { return x * other * 0.5F + x; }
-  static float by_x(float, float other) { return other * 0.5F + 1; }
+  static constexpr bool kApart = false;
+  static float inner(float) { return 0; }
+  static float by_x(float, float other, float) { return other * 0.5F + 1; }
   static float by_other(float x, float) { return x * 0.5F; }
 };
 
 struct SwiGlu {
   static Tensor chain(Tensor x, Tensor other) { return x * sigmoid(x) * other; }
   static float value(float x, float other) { return x * math::sigmoid(x) * other; }
-  static float by_x(float x, float other) { return activations::Silu{}.derivative(x) * other; }
-  static float by_other(float x, float) { return x * math::sigmoid(x); }
+  static constexpr bool kApart = false;
+  static float inner(float x) { return math::sigmoid(x); }
+  static float by_x(float x, float other, float s) { return s * (1 + x * (1 - s)) * other; }
+  static float by_other(float x, float s) { return x * s; }
 };
 
 // GELU's approximation written out, and then a product: ten ops.
@@ -90,11 +101,11 @@ struct GeGlu {
   }
   static float inner(float x) { return math::tanh(0.8F * (x + 0.045F * x * x * x)); }
   static float value(float x, float other) { return 0.5F * x * (1 + inner(x)) * other; }
-  static float by_x(float x, float other) {
-    const float t = inner(x);
+  static constexpr bool kApart = true;
+  static float by_x(float x, float other, float t) {
     return 0.5F * (1 + t + x * (1 - t * t) * 0.8F * (1 + 0.135F * x * x)) * other;
   }
-  static float by_other(float x, float) { return 0.5F * x * (1 + inner(x)); }
+  static float by_other(float x, float t) { return 0.5F * x * (1 + t); }
 };
 
 // The end of squeeze-excite.
