@@ -86,6 +86,34 @@ void add_reductions(Cases& cases) {
             [](const auto& in) { return sum(in[0]) * 1e-4F + mean(in[0] * in[0]) + max(in[0]); });
 }
 
+// The root's gradient is infinite wherever the activation is off, and must not get past it. Inputs are 1 or
+// -1, so that none lies near the kink.
+double gradient_through_zero(Device& device, DType precision) {
+  const Shape shape{2, 4, 6, 8};
+  Random random(3, RandomUse::synthetic);
+  Values signs(elements(shape));
+  for (double& sign : signs) sign = random.chance(0.5) ? 1 : -1;
+  const auto gradients = [&](bool fuse, Tensor (*activation)(Tensor)) {
+    Trial trial(device, precision, true);
+    const Tensor x = trial.feed(shape, signs, precision);
+    const Tensor ones = trial.feed({8}, Values(8, 1), DType::fp32);
+    const Tensor zeros = trial.feed({8}, Values(8, 0), DType::fp32);
+    const auto normed = [&] { return batch_norm(x, {ones, zeros, zeros, ones}); };
+    const auto root = [&](Tensor z) { return sqrt(activation(z)); };
+    const Tensor y = root(normed()) + root(normed() + x) + root(normed() + normed()) +
+                     root(add_bias(x, zeros)) + avg_pool(root(upsample_nearest(x, 2)), {2});
+    const Tensor seed = trial.feed(shape, case_weights(elements(shape), precision), precision);
+    return trial.run_with_gradients({}, {y, seed, {x, ones, zeros}}, {.fuse = fuse});
+  };
+  double error = 0;
+  for (const auto activation : {+[](Tensor z) { return relu(z); }, +[](Tensor z) { return relu6(z); }}) {
+    const std::vector<Values> fused = gradients(true, activation);
+    const std::vector<Values> unfused = gradients(false, activation);
+    for (size_t i = 0; i < fused.size(); ++i) error = worse(error, relative_error(fused[i], unfused[i]));
+  }
+  return error;
+}
+
 // How many values were not rounded to nearest even. They span fp16's subnormals and its overflow, with ties.
 double rounding_error(Device& device, DType precision) {
   Random random(5, RandomUse::synthetic);
@@ -113,6 +141,7 @@ void algebra_cases(Cases& cases) {
   add_functions(cases);
   add_broadcasts(cases);
   add_reductions(cases);
+  cases.check("infinite_gradient_meets_flat_activation", gradient_through_zero);
   cases.check_within(0, "rounding", rounding_error);
 }
 

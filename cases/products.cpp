@@ -29,7 +29,7 @@ double product_error(Device& device, const kernels::MatMul& call) {
     return variables(shape, random_values(random, elements(shape), call.dtype));
   };
   const reference::Array a = matrices(call.shared_a, call.m, call.k);
-  const reference::Array b = matrices(call.shared_b, call.k, call.n);
+  const reference::Array b = matrices(false, call.k, call.n);
   const reference::Array expected = matmul(a, b);
 
   Trial trial(device, call.dtype, false);
@@ -71,7 +71,6 @@ void products_cases(Cases& cases) {
   add("matmul_launch_batch_2", {.m = 5, .n = 11, .k = 19, .batch = 2});
   add("matmul_launch_batch_131", {.m = 3, .n = 2, .k = 5, .batch = 131});  // More than a CPU has threads.
   add("matmul_launch_shared_a", {.m = 5, .n = 11, .k = 19, .batch = 3, .shared_a = true});
-  add("matmul_launch_shared_b", {.m = 5, .n = 11, .k = 19, .batch = 3, .shared_b = true});
 }
 
 }  // namespace kiln::harness

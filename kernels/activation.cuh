@@ -26,15 +26,6 @@ void with_form(DType dtype, int channels, Activation activation, Visit visit) {
   });
 }
 
-/// value_of(0) .. value_of(Width - 1), in registers.
-template <int Width, class ValueOf>
-__device__ Pack<float, Width> lanes(ValueOf value_of) {
-  Pack<float, Width> pack;
-#pragma unroll
-  for (int i = 0; i < Width; ++i) pack.set(i, value_of(i));
-  return pack;
-}
-
 template <int Width>
 __device__ Pack<float, Width> activated(Activation activation, const Pack<float, Width>& z) {
   Pack<float, Width> y = {};

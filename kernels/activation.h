@@ -10,9 +10,14 @@ namespace kiln::kernels {
 
 using activations::Rectifier;
 
+/// A flat function passes no gradient, not even an infinite one, as that of sqrt(relu(x)) is below zero.
+KILN_HOST_DEVICE inline float gated(float derivative, float dy) {
+  return derivative == 0 ? 0 : derivative * dy;
+}
+
 /// The gradient ahead of a rectifier, from the one behind it and the sign of its input.
 KILN_HOST_DEVICE inline float leak(float dy, bool positive, float slope) {
-  return positive ? dy : dy * slope;
+  return positive ? dy : gated(slope, dy);
 }
 
 }  // namespace kiln::kernels

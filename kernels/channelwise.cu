@@ -176,7 +176,7 @@ __global__ void __launch_bounds__(kThreads) channel_gradient_sums_kernel(Channel
         const auto z = lanes<Width>([&](int i) { return scale_shift(in.x[i], scale[i], shift[i]); });
         const auto d = k.derivatives != nullptr ? lanes<Width>([&](int i) { return in.derivatives[i]; })
                                                 : derivatives_at(k.activation, z);
-        add_row(offset, in, [&](int i) { return (in.a[i] + in.b[i]) * d[i]; });
+        add_row(offset, in, [&](int i) { return gated(d[i], in.a[i] + in.b[i]); });
       });
     }
   }
@@ -211,7 +211,7 @@ __global__ void __launch_bounds__(kThreads) batch_norm_gradient_kernel(BatchNorm
   } else {
     for_rows_one_ahead(k.matrix, channel, fetch, [&](int64_t offset, const Operands<T, Width>& in) {
       const auto d = derivatives_at(k.activation, lanes<Width>([&](int i) { return z_of(in, i); }));
-      store_each<T, Width>(k.dx, offset, [&](int i) { return dx(i, in.a[i] * d[i], in.x[i]); });
+      store_each<T, Width>(k.dx, offset, [&](int i) { return dx(i, gated(d[i], in.a[i]), in.x[i]); });
     });
   }
 }
@@ -249,7 +249,7 @@ __global__ void __launch_bounds__(kThreads) shortcut_gradient_sums_kernel(Shortc
       store_each<T, Width>(k.g, offset, [&](int i) {
         const float dy = in.a[i] + in.b[i];
         const float g = kForm == Form::rectifier ? leak(dy, (in.mask >> i & 1U) != 0, k.activation.parameter)
-                                                 : dy * in.derivatives[i];
+                                                 : gated(in.derivatives[i], dy);
         sums[0][i] += g;
         sums[1][i] += g * (in.x[i] - mean[i]);
         sums2[0][i] = sums[0][i];

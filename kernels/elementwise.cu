@@ -63,7 +63,7 @@ struct DropoutOp {
 // Computes  y[row, column] = scale[row] * x[row, column].
 // Bytes     2 read + 2 written.
 // Launch    256 threads a block, a thread an element. That will do, since it runs only when the weights
-// change.
+//           change.
 template <class T>
 __global__ void __launch_bounds__(kBlockSize) scale_rows_kernel(ScaleRows k) {
   const int64_t offset = item_index();
@@ -76,8 +76,7 @@ __global__ void __launch_bounds__(kBlockSize) scale_rows_kernel(ScaleRows k) {
 // Computes  y[row, c] = x[row, c - before], or 0 where x has no such column.
 // Bytes     Up to 2 read + 2 written.
 // Launch    256 threads a block, a thread for each vector of y. The vector divides both widths and the shift,
-// so
-//           it is all data or all zeros.
+//           so it is all data or all zeros.
 template <class T, int Width>
 __global__ void __launch_bounds__(kBlockSize) pad_channels_kernel(PadChannels k) {
   const int64_t offset = item_index() * Width;

@@ -95,14 +95,13 @@ struct MatMul {
   bool transpose_a = false;
   bool transpose_b = false;
   bool shared_a = false;
-  bool shared_b = false;
   const void* a;
   const void* b;
   void* c;
 
   /// The elements from one product's matrix to the next one's.
   int64_t a_stride() const { return shared_a ? 0 : m * k; }
-  int64_t b_stride() const { return shared_b ? 0 : k * n; }
+  int64_t b_stride() const { return k * n; }
   int64_t c_stride() const { return m * n; }
 
   double flops() const { return 2.0 * static_cast<double>(batch * m * n * k); }

@@ -34,14 +34,6 @@ struct Slots {
   }
 };
 
-template <class ValueOf>
-__device__ Lanes each_lane(ValueOf value_of) {
-  Lanes lanes;
-#pragma unroll
-  for (int i = 0; i < kLanes; ++i) lanes.set(i, value_of(i));
-  return lanes;
-}
-
 /// Up to 8 adjacent places of the last axis.
 struct Place {
   uint32_t at[Pointwise::kAxes];
@@ -84,9 +76,9 @@ __device__ inline Lanes read_input(const Pointwise::Operand& input, const Place&
   return with_storage(input.dtype, [&]<class T>(T) {
     if (stride == 1 && place.lanes == kLanes && offset % kLanes == 0) {
       const auto pack = load<T, kLanes>(input.data, offset);
-      return each_lane([&](int i) { return pack[i]; });
+      return lanes<kLanes>([&](int i) { return pack[i]; });
     }
-    return each_lane(
+    return lanes<kLanes>(
         [&](int i) { return i < place.lanes ? load<T, 1>(input.data, offset + i * stride)[0] : 0; });
   });
 }
@@ -108,12 +100,12 @@ __device__ void run_program(const Pointwise& k, const Own& own, const Place& pla
   for (int line = 0; line < k.length; ++line) {
     const Statement statement = k.program[line];
     const auto operand = [&](int source) {
-      if (source == Statement::kNumber) return each_lane([&](int) { return statement.number; });
+      if (source == Statement::kNumber) return lanes<kLanes>([&](int) { return statement.number; });
       return source == line - 1 ? value : slots.read(k.program[source].slot, threadIdx.x);
     };
     const Lanes a = operand(statement.a);
     const Lanes b = operand(statement.b);
-    const auto each = [&](auto f) { value = each_lane([&](int i) { return f(a[i], b[i]); }); };
+    const auto each = [&](auto f) { value = lanes<kLanes>([&](int i) { return f(a[i], b[i]); }); };
     if (statement.code == Code::load) {
       value = read_input(k.inputs[statement.which], place);
     } else if (statement.code == Code::round) {
@@ -133,7 +125,7 @@ __device__ void run_program(const Pointwise& k, const Own& own, const Place& pla
     const Pointwise::Operand& output = k.outputs[statement.output];
     if (output.reduced) {
       const Lanes total = slots.read(output.slot, threadIdx.x);
-      slots.write(output.slot, each_lane([&](int i) {
+      slots.write(output.slot, lanes<kLanes>([&](int i) {
                     return i < place.lanes ? k.combine(total[i], value[i]) : total[i];
                   }));
     } else {
@@ -151,7 +143,7 @@ __device__ inline Lanes column_total(const Pointwise& k, const Tiling& tiling, S
     __syncthreads();  // The upper half has written the totals that the lower half now reads.
     if (level >= half) continue;
     const Lanes other = slots.read(slot, threadIdx.x + half * next_level);
-    total = each_lane([&](int i) { return k.combine(total[i], other[i]); });
+    total = lanes<kLanes>([&](int i) { return k.combine(total[i], other[i]); });
     slots.write(slot, total);
   }
   if (!k.reduces(Pointwise::kLast)) return total;
@@ -200,7 +192,7 @@ __global__ void __launch_bounds__(kBlockSize)
 
   for (int index = 0; index < k.output_count; ++index) {
     if (k.outputs[index].reduced)
-      slots.write(k.outputs[index].slot, each_lane([&](int) { return k.empty_total(); }));
+      slots.write(k.outputs[index].slot, lanes<kLanes>([&](int) { return k.empty_total(); }));
   }
   for (uint32_t item = group * tiling.depth + level; inside && item < tiling.reduced_items;
        item += tiling.groups * tiling.depth) {

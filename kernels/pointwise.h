@@ -6,8 +6,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "kernels/common.h"
-#include "kiln/activations.h"
+#include "kernels/activation.h"
 
 namespace kiln::kernels {
 
@@ -176,11 +175,6 @@ static_assert(sizeof(Pointwise) <= 4000);
 
 KILN_HOST_DEVICE inline float larger(float a, float b) { return a > b || a != a ? a : b; }
 KILN_HOST_DEVICE inline float smaller(float a, float b) { return a < b || a != a ? a : b; }
-
-/// A flat function passes no gradient, not even an infinite one, as that of sqrt(relu(x)) is below zero.
-KILN_HOST_DEVICE inline float gated(float derivative, float dy) {
-  return derivative == 0 ? 0 : derivative * dy;
-}
 
 KILN_HOST_DEVICE inline float Pointwise::combine(float total, float value) const {
   return takes_maximum ? larger(total, value) : total + value;

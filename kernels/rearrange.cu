@@ -46,8 +46,7 @@ __global__ void __launch_bounds__(kBlockSize) transpose_kernel(Transpose k) {
 // Bytes     2 read + 2 written. If the last axis moves, a warp's loads are scattered, and each may cost a
 //           whole 32-byte sector.
 // Launch    256 threads a block, a thread for each vector of y, which is up to 16 bytes if the last axis
-// stays
-//           and one element otherwise.
+//           stays, and one element otherwise.
 template <class T, int Width>
 __global__ void __launch_bounds__(kBlockSize) permute_kernel(Permute k) {
   const int64_t offset = item_index() * Width;

@@ -18,6 +18,15 @@ struct alignas(sizeof(T) * Width < 16 ? sizeof(T) * Width : 16) Pack {
   __device__ void set(int i, float value) { items[i] = static_cast<T>(value); }
 };
 
+/// value_of(0) .. value_of(Width - 1), in registers.
+template <int Width, class ValueOf>
+__device__ Pack<float, Width> lanes(ValueOf value_of) {
+  Pack<float, Width> pack;
+#pragma unroll
+  for (int i = 0; i < Width; ++i) pack.set(i, value_of(i));
+  return pack;
+}
+
 /// `offset` counts elements, and is a multiple of the width.
 template <class T, int Width>
 __device__ Pack<T, Width> load(const void* base, int64_t offset) {

@@ -65,6 +65,11 @@ void run_on_cpu(const CustomKernel& call, int64_t first, int count, float* value
 #ifdef KILN_GPU_SOURCE
 inline constexpr int kElementsPerThread = 4;
 
+// each_element: a user's kernel.
+//
+// Computes  y[i] = kernel(i, inputs...).
+// Bytes     Whatever the kernel reads, and one element written.
+// Launch    256 threads a block. A thread has four elements, a block's width apart, so warps stay coalesced.
 template <class T, class Kernel, class... Inputs>
 __global__ void __launch_bounds__(kernels::kBlockSize)
     each_element(Kernel kernel, Output y, Inputs... inputs) {

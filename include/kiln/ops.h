@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <vector>
 
 #include "kiln/activations.h"
@@ -11,8 +12,9 @@
 namespace kiln {
 
 // Arithmetic. Shapes broadcast as in NumPy. A chain of these, of the functions below and of the activations
-// is one launch forward and one backward, and computes in fp32. Given two types, the result has that of the
-// operand whose shape it has, so an fp32 vector does not widen an image; if both or neither do, it is fp32.
+// computes in fp32, and is one launch forward. Backward it is one for each way that its inputs are broadcast.
+// Given two types, an operand that is broadcast or made of parameters takes the type of one that is neither,
+// so an fp32 vector does not widen an image. Otherwise the result is fp32.
 
 Tensor operator+(Tensor a, Tensor b);
 Tensor operator+(Tensor a, float b);
@@ -65,6 +67,7 @@ Tensor dropout(Tensor x, float rate);
 Tensor softmax(Tensor x, float temperature = 1);
 /// log(softmax(x)) along an axis, which stays finite where the softmax rounds to 0.
 Tensor log_softmax(Tensor x, int axis = -1);
+Tensor log_softmax(Tensor x, std::floating_point auto temperature) = delete;  ///< Divide `x` by it.
 
 /// The same elements in the same order.
 Tensor reshape(Tensor x, const Shape& shape);

@@ -127,7 +127,7 @@ void run(const ChannelGradientSums& k) {
         const float* d = k.derivatives != nullptr
                              ? read_derivatives(offset, length)
                              : derivatives_at(k.activation, x, scale, shift, length, scratch);
-        add_run([&](int i) { return (dy[i] + dy2[i]) * d[i]; });
+        add_run([&](int i) { return gated(d[i], dy[i] + dy2[i]); });
       }
     });
     panel.store_partial(sum, 0, k.partials);
@@ -159,7 +159,7 @@ void run(const BatchNormGradient& k) {
         write_run([&](int i) { return leak(dy[i], scale_shift(x[i], scale[i], shift[i]) > 0, slope); });
       } else {
         const float* d = derivatives_at(k.activation, x, scale, shift, length, scratch);
-        write_run([&](int i) { return dy[i] * d[i]; });
+        write_run([&](int i) { return gated(d[i], dy[i]); });
       }
     });
   });

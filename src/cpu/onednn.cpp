@@ -241,7 +241,7 @@ Launch prepare_matmul(const kernels::MatMul& call, Workspace& workspace) {
     return stages.as_type(data, (shared ? 1 : call.batch) * size, call.dtype, DType::fp32, is_result);
   };
   const Place a = place(call.a, call.m * call.k, call.shared_a, false);
-  const Place b = place(call.b, call.k * call.n, call.shared_b, false);
+  const Place b = place(call.b, call.k * call.n, false, false);
   const Place c = place(call.c, call.m * call.n, false, true);
   stages.then([=, at = stages.resolver()] {
     multiply(call, static_cast<float*>(at(a)), static_cast<float*>(at(b)), static_cast<float*>(at(c)));

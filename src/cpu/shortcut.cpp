@@ -102,7 +102,7 @@ void run(const ShortcutGradientSums& k) {
         add_run([&](int i) { return leak(dy[i] + dy2[i], signs[i] > 0, slope); });
       } else {
         const float* d = read_derivatives(offset, length);
-        add_run([&](int i) { return (dy[i] + dy2[i]) * d[i]; });
+        add_run([&](int i) { return gated(d[i], dy[i] + dy2[i]); });
       }
     });
     panel.store_partial(sum, 0, k.partials);

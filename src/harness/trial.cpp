@@ -61,7 +61,7 @@ std::vector<Values> Trial::run_with_gradients(const Tensors& results, const Back
   for (const Tensor source : backward.sources) graph_.keep(source);
   const auto differentiate = [&](Graph&) {
     const Gradients::Seed seed{backward.result, backward.seed};
-    Gradients gradients({&seed, 1}, backward.sources, options.fuse);
+    Gradients gradients({&seed, 1}, backward.sources);
     for (const Tensor source : backward.sources) {
       const Tensor gradient = gradients.of(source);
       read_back(gradient ? gradient : source * 0);

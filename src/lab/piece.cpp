@@ -85,8 +85,7 @@ std::string shape_text(const Shape& in, const Shape& out) {
 
 class PieceCompiler {
  public:
-  PieceCompiler(const Piece& piece, bool fused)
-      : trace_(*piece.workload), exits_(trace_.exits(piece.ops)), fused_(fused) {
+  PieceCompiler(const Piece& piece, bool fused) : trace_(*piece.workload), exits_(trace_.exits(piece.ops)) {
     for (size_t place = 0; place < trace_.ops.size(); ++place) {
       if (!std::ranges::binary_search(piece.ops, place)) graph_.ops().erase(*trace_.ops[place]);
     }
@@ -135,7 +134,7 @@ class PieceCompiler {
   void differentiate() {
     Tensors sources = inputs_;
     std::erase_if(sources, [&](Tensor input) { return !trace_.has_gradient[input.id()]; });
-    Gradients gradients(seeds_, sources, fused_);
+    Gradients gradients(seeds_, sources);
     for (size_t i = 0; i < inputs_.size(); ++i) {
       const Tensor gradient = gradients.of(inputs_[i]);
       if (!gradient) continue;
@@ -158,7 +157,6 @@ class PieceCompiler {
   Trace trace_;
   Graph& graph_ = trace_.graph;
   std::vector<Trace::Exit> exits_;
-  bool fused_;
   Tensors inputs_;
   std::vector<Gradients::Seed> seeds_;
   PieceProgram result_;

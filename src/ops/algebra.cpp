@@ -1,4 +1,6 @@
 // The pointwise functions of kiln/ops.h, and the reductions. Each records a chain of one statement or two.
+#include <unordered_set>
+
 #include "ops/chain.h"
 
 namespace kiln {
@@ -26,11 +28,29 @@ Tensor binary(const char* name, Code code, float a, Tensor b) {
 
 Tensor function(const char* name, Code code, Tensor x) { return binary(name, code, x, 0); }
 
-// A broadcast fp32 parameter must not widen the activation that it scales.
+bool is_made_of_parameters(Tensor tensor) {
+  Graph& graph = tensor.graph();
+  std::unordered_set<int> seen;
+  for (Tensors left{tensor}; !left.empty();) {
+    const Tensor next = left.back();
+    left.pop_back();
+    if (!seen.insert(next.id()).second || graph.find_parameter(next) != nullptr) continue;
+    const OpNode* producer = graph.ops().producer(next);
+    if (producer == nullptr) return false;
+    std::ranges::copy_if(producer->inputs(), std::back_inserter(left),
+                         [](Tensor input) { return bool(input); });
+  }
+  return true;
+}
+
+// An fp32 parameter must not widen the activation that it scales, even where a batch of one has its shape.
 DType common_type(Tensor a, Tensor b, const Shape& shape) {
   if (a.dtype() == b.dtype()) return a.dtype();
-  if ((a.shape() == shape) == (b.shape() == shape)) return DType::fp32;
-  return (a.shape() == shape ? a : b).dtype();
+  const auto decides = [&](Tensor x, Tensor other) {
+    return x.shape() == shape &&
+           (other.shape() != shape || (is_made_of_parameters(other) && !is_made_of_parameters(x)));
+  };
+  return decides(a, b) ? a.dtype() : decides(b, a) ? b.dtype() : DType::fp32;
 }
 
 Tensor binary(const char* name, Code code, Tensor a, Tensor b) {

@@ -17,8 +17,8 @@ std::vector<bool> depends_on(const Graph& graph, std::span<const Tensor> sources
   return depends;
 }
 
-Gradients::Gradients(std::span<const Seed> seeds, std::span<const Tensor> sources, bool fuse)
-    : fuse_(fuse), wanted_(depends_on(seeds.front().result.graph(), sources)) {
+Gradients::Gradients(std::span<const Seed> seeds, std::span<const Tensor> sources)
+    : wanted_(depends_on(seeds.front().result.graph(), sources)) {
   Graph& graph = seeds.front().result.graph();
   // A list of its own, since the rules add to the graph's.
   std::deque<const OpNode*> last_first;
@@ -61,7 +61,7 @@ Tensor Gradients::of(Tensor tensor) {
 }
 
 std::pair<Tensor, Tensor> Gradients::terms_of(Tensor tensor) {
-  const Tensors& terms = reduce_terms(tensor, fuse_ ? 2 : 1);
+  const Tensors& terms = reduce_terms(tensor, 2);
   return {terms.at(0), terms.size() > 1 ? terms[1] : Tensor()};
 }
 

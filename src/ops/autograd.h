@@ -17,7 +17,7 @@ class Gradients {
   };
 
   /// Records the backward pass from the seeds, as far as `sources` need it.
-  Gradients(std::span<const Seed> seeds, std::span<const Tensor> sources, bool fuse);
+  Gradients(std::span<const Seed> seeds, std::span<const Tensor> sources);
 
   /// The whole gradient of `tensor`, or none if no result depends on it.
   Tensor of(Tensor tensor);
@@ -34,7 +34,6 @@ class Gradients {
  private:
   const Tensors& reduce_terms(Tensor tensor, size_t limit);
 
-  bool fuse_;
   std::vector<bool> wanted_;
   std::unordered_map<int, Tensors> terms_;
 };

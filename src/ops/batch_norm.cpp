@@ -43,7 +43,7 @@ Call<kernels::BatchNormCoefficients> measure_batch(Tensor x, const kernels::Batc
   return emit(graph, kernel).reads(&K::moments, moments);
 }
 
-// Finishes the sums of a ChannelSums, over all ranks if they share statistics.
+// Finishes the sums of the gradient's first pass, over all ranks if they share statistics.
 struct ChannelTotals {
   static constexpr const char* kName = "channel_totals";
   kernels::ChannelMatrix matrix;
@@ -115,38 +115,16 @@ void ChannelAffine::lower() const {
 }
 
 void ChannelAffine::gradient(Gradients& gradients) const {
-  const ChannelSums sums = record(ChannelSums::of(affine, gradients.terms_of(y)));
-  affine.add_dx(sums.g ? sums.g : sums.dy, {}, affine.finish_sums(y, sums.partials, gradients), gradients);
-}
-
-ChannelSums ChannelSums::of(const Affine& affine, std::pair<Tensor, Tensor> terms) {
-  const auto [dy, dy2] = terms;
-  ChannelSums sums{.dy = dy, .dy2 = dy2, .g = dy2 ? like(dy) : Tensor(), .partials = partials_for(dy)};
-  if (affine.is_norm())
-    std::tie(sums.x, sums.mean, sums.scale, sums.shift) =
-        std::tie(affine.x, affine.mean, affine.scale, affine.shift);
-  return sums;
-}
-
-void ChannelSums::lower() const {
-  const auto connect = [&]<class K>(const K& kernel) {
-    const Call<K> call = emit(dy.graph(), kernel);
-    call.reads(&K::dy, dy).reads(&K::dy2, dy2).reads(&K::mask, mask).reads(&K::derivatives, derivatives);
-    call.reads(&K::x, x).reads(&K::mean, mean).writes_over(&K::g, g, &K::dy).writes(&K::partials, partials);
-    return call;
-  };
-  if (sampled.stride > 1 || x2) {
-    using K = kernels::ShortcutGradientSums;
-    connect(K{.matrix = matrix_of(dy), .activation = activation, .sampled = sampled})
-        .reads(&K::x2, x2)
-        .reads(&K::mean2, mean2)
-        .writes(&K::partials2, partials2);
-  } else {
-    using K = kernels::ChannelGradientSums;
-    connect(K{.matrix = matrix_of(dy), .activation = activation})
-        .reads(&K::scale, scale)
-        .reads(&K::shift, shift);
+  using K = kernels::ChannelGradientSums;
+  const Tensor dy = gradients.of(y);
+  const Draft sums(K{.matrix = matrix_of(y)});
+  sums.reads(&K::dy, dy).writes(&K::partials, partials_for(y));
+  if (affine.is_norm()) {
+    sums.reads(&K::x, affine.x).reads(&K::mean, affine.mean);
+    sums.reads(&K::scale, affine.scale).reads(&K::shift, affine.shift);
   }
+  record_launch(sums);
+  affine.add_dx(dy, {}, affine.finish_sums(y, sums[&K::partials], gradients), gradients);
 }
 
 Tensor Affine::finish_sums(Tensor summed, Tensor partials, Gradients& gradients) const {

@@ -1,7 +1,6 @@
 // Batch norm and biases: a scale and a shift for each channel.
 //
-// Batch norm's gradient takes two passes over the activations: ChannelSums, for two sums a channel, and one
-// for dx.
+// Batch norm's gradient takes two passes over the activations: one for two sums a channel, and one for dx.
 #pragma once
 
 #include "kernels/channel_totals.h"
@@ -59,25 +58,6 @@ struct ChannelAffine {
   Tensors inputs() const { return affine.tensors(); }
   Tensors outputs() const { return {y}; }
   void gradient(Gradients& gradients) const;
-  void lower() const;
-};
-
-/// The first pass of the gradient. Its fields are those of kernels::ShortcutGradientSums and
-/// kernels::ChannelGradientSums, and it is lowered to the simpler if that will do.
-struct ChannelSums {
-  static constexpr const char* kName = "channel_sums";
-  Activation activation;
-  kernels::Subsampling sampled;
-  Tensor dy, dy2, mask, derivatives;
-  Tensor x, mean, scale, shift;
-  Tensor x2, mean2;
-  Tensor g, partials, partials2;
-
-  /// Of the two terms of the gradient of `affine`'s result.
-  static ChannelSums of(const Affine& affine, std::pair<Tensor, Tensor> terms);
-
-  Tensors inputs() const { return {dy, dy2, mask, derivatives, x, mean, scale, shift, x2, mean2}; }
-  Tensors outputs() const { return {g, partials, partials2}; }
   void lower() const;
 };
 

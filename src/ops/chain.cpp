@@ -1,5 +1,7 @@
 #include "ops/chain.h"
 
+#include <map>
+
 namespace kiln::ops {
 
 using kernels::Code;
@@ -28,19 +30,48 @@ size_t bytes_read(const Chain& chain) {
   return bytes;
 }
 
-// A launch sums over one set of axes: that of the largest input that was broadcast. The gradient of an input
-// that was broadcast in another way is summed as far as that set allows, and finished by a second launch.
-Tensor first_sum_for(const Chain& chain, Tensor input) {
-  Tensor largest;
-  for (const Tensor other : chain.results) {
-    if (chain.is_reduced(other) && (!largest || elements(other.shape()) > elements(largest.shape())))
-      largest = other;
+// A launch sums over one set of axes. The main one's is that of the largest input that was broadcast, and it
+// also takes any gradient that a small launch can finish from there. The others are computed apart, since
+// reading their operands again costs less than storing a term for every place.
+struct GradientLaunches {
+  struct Launch {
+    std::vector<Expression> values;
+    Tensors results;
+  };
+
+  explicit GradientLaunches(const Chain& gradient) : whole(gradient) {
+    for (const Tensor input : whole.results) {
+      if (whole.is_reduced(input) && (!largest || elements(input.shape()) > elements(largest.shape())))
+        largest = input;
+    }
   }
-  const uint64_t own = chain.missing_axes(input);
-  if (own == 0 || own == chain.missing_axes(largest)) return like(input);
-  const bool shares = (chain.missing_axes(largest) & ~own) == 0;
-  return input.graph().temporary({DType::fp32, shares ? largest.shape() : chain.space});
-}
+
+  // Returns where `value` will be, summed at least part of the way to the shape of `input`.
+  Tensor add(Expression value, Tensor input) {
+    const uint64_t own = whole.missing_axes(input);
+    const uint64_t summed = own == 0 ? 0 : whole.missing_axes(largest);
+    const bool in_main = (summed & ~own) == 0;
+    const TensorType type =
+        in_main && own != summed ? TensorType{DType::fp32, largest.shape()} : type_of(input);
+    Launch& launch = by_axes[in_main ? kMain : own];
+    for (size_t i = 0; i < launch.values.size(); ++i) {
+      if (launch.values[i] == value && type_of(launch.results[i]) == type) return launch.results[i];
+    }
+    launch.values.push_back(value);
+    return launch.results.emplace_back(input.graph().temporary(type));
+  }
+
+  void record_all() const {
+    for (const auto& [axes, launch] : by_axes)
+      record(Chain(whole.label, whole.space, whole.formula, launch.values, launch.results));
+  }
+
+  static constexpr uint64_t kMain = ~uint64_t{0};  // It runs last, so that it can overwrite an operand.
+
+  const Chain& whole;
+  Tensor largest;
+  std::map<uint64_t, Launch> by_axes;
+};
 
 Tensor finish_sum(Tensor partial, Tensor input) {
   if (type_of(partial) == type_of(input)) return partial;
@@ -91,23 +122,14 @@ void Chain::gradient(Gradients& gradients) const {
     if (bytes_read(from_result) <= bytes_read(whole) && from_result.kernel()) whole = std::move(from_result);
   }
 
-  std::vector<Expression> computed;
-  Tensors written;
+  GradientLaunches launches(whole);
   Tensors terms;
   for (size_t i = 0; i < whole.values.size(); ++i) {
     const Tensor input = whole.results[i];
-    const auto serves = [&](Tensor tensor) { return type_of(tensor) == type_of(input); };
-    const auto twin = static_cast<size_t>(std::ranges::find(computed, whole.values[i]) - computed.begin());
-    if (whole.formula.loaded_by(whole.values[i]) == dy && serves(dy) && !is_reduced(dy)) {
-      terms.push_back(dy);
-    } else if (twin < computed.size() && serves(written[twin])) {
-      terms.push_back(written[twin]);
-    } else {
-      computed.push_back(whole.values[i]);
-      terms.push_back(written.emplace_back(first_sum_for(whole, input)));
-    }
+    const bool is_dy = whole.formula.loaded_by(whole.values[i]) == dy && type_of(dy) == type_of(input);
+    terms.push_back(is_dy && !is_reduced(dy) ? dy : launches.add(whole.values[i], input));
   }
-  if (!computed.empty()) record(Chain(whole.label, space, whole.formula, computed, written));
+  launches.record_all();
   for (size_t i = 0; i < terms.size(); ++i)
     gradients.add(whole.results[i], finish_sum(terms[i], whole.results[i]));
 }

@@ -22,22 +22,45 @@ bool has_derivative_at_result(Activation activation) {
   return has;
 }
 
-std::string name_of(const Statement& line, const kernels::OwnFunctor& own) {
-  constexpr const char* kNames[] = {
-      "load",     "copy",     "round",         "add",         "subtract",
-      "multiply", "divide",   "maximum",       "minimum",     "pow",
-      "exp",      "log",      "sqrt",          "rsqrt",       "abs",
-      "",         "",         "stop_gradient", "clamp_below", "clamp_above",
-      "above",    "at_least", "gate",          "_gradient",   "_gradient_at_result",
-      "_gradient"};
-  static_assert(std::size(kNames) == static_cast<size_t>(Code::own_gradient) + 1);
-  const std::string name = kNames[static_cast<int>(line.code)];
-  if (line.code == Code::own || line.code == Code::own_gradient) return own.name + name;
-  const bool activates = line.code == Code::activate || line.code >= Code::activation_gradient;
-  return activates ? name_of(kernels::activation_of(line)) + name : name;
-}
+struct Spelling {
+  std::string name;
+  int operands;
+};
 
-bool takes_two(Code code) { return (code >= Code::add && code <= Code::power) || code >= Code::clamp_below; }
+Spelling spelling_of(const Statement& line, const kernels::OwnFunctor& own) {
+  const auto activation = [&] { return name_of(kernels::activation_of(line)); };
+  // clang-format off
+  switch (line.code) {
+    case Code::load:                       return {"load", 0};
+    case Code::copy:                       return {"copy", 1};
+    case Code::round:                      return {"round", 1};
+    case Code::add:                        return {"add", 2};
+    case Code::subtract:                   return {"subtract", 2};
+    case Code::multiply:                   return {"multiply", 2};
+    case Code::divide:                     return {"divide", 2};
+    case Code::maximum:                    return {"maximum", 2};
+    case Code::minimum:                    return {"minimum", 2};
+    case Code::power:                      return {"pow", 2};
+    case Code::exp:                        return {"exp", 1};
+    case Code::log:                        return {"log", 1};
+    case Code::sqrt:                       return {"sqrt", 1};
+    case Code::rsqrt:                      return {"rsqrt", 1};
+    case Code::abs:                        return {"abs", 1};
+    case Code::activate:                   return {activation(), 1};
+    case Code::own:                        return {own.name, 1};
+    case Code::detach:                     return {"stop_gradient", 1};
+    case Code::clamp_below:                return {"clamp_below", 2};
+    case Code::clamp_above:                return {"clamp_above", 2};
+    case Code::above:                      return {"above", 2};
+    case Code::at_least:                   return {"at_least", 2};
+    case Code::gate:                       return {"gate", 2};
+    case Code::activation_gradient:        return {activation() + "_gradient", 2};
+    case Code::activation_result_gradient: return {activation() + "_gradient_at_result", 2};
+    case Code::own_gradient:               return {std::string(own.name) + "_gradient", 2};
+  }
+  // clang-format on
+  fail("a statement has no code");
+}
 
 }  // namespace
 
@@ -124,7 +147,6 @@ std::pair<std::optional<Expression>, std::optional<Expression>> Formula::gradien
     return apply(Code::gate, apply(test, left, right), dy);
   };
   switch (line.code) {
-    case Code::copy:
     case Code::round:
       return {dy, {}};
     case Code::add:
@@ -208,9 +230,9 @@ std::string to_string(const Formula& formula, const std::vector<Expression>& res
       texts.push_back(fmt::format("#{}", line.which));
       continue;
     }
-    const std::string second = takes_two(line.code) ? ", " + text_of(operand(line, line.b)) : "";
-    std::string text =
-        fmt::format("{}({}{})", name_of(line, formula.own()), text_of(operand(line, line.a)), second);
+    const auto [name, operands] = spelling_of(line, formula.own());
+    const std::string second = operands == 2 ? ", " + text_of(operand(line, line.b)) : "";
+    std::string text = fmt::format("{}({}{})", name, text_of(operand(line, line.a)), second);
     if (uses[texts.size()] > 1) {  // Written out each time, it could double the text at every line.
       parts.push_back(fmt::format("t{} = {}", parts.size(), text));
       text = fmt::format("t{}", parts.size() - 1);

@@ -34,6 +34,7 @@ Tensor image_maps(Tensor images) {
 }
 
 Tensor normalize(Tensor images, const Normalization& normalization, Tensor mixes, Tensor colors) {
+  require(bool(images), "normalize_images was given no tensor");
   Graph& graph = images.graph();
   const Shape& shape = images.shape();
   graph.check(images.dtype() == DType::uint8 && shape.size() == 4 && shape[3] <= 3,

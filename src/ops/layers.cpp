@@ -34,6 +34,13 @@ Tensor weight_of(const Layer& layer, const Scope& scope, const Shape& shape, int
   return scope.parameter("weight", shape, Role::weight, init);
 }
 
+void enter(const char* layer, const Scope& scope, Tensor x, size_t least_rank) {
+  scope.enter();
+  check_floating(layer, x);
+  x.graph().check(x.shape().size() >= least_rank, "{} takes [batch, ..., channels], not {}", layer,
+                  to_string(x.shape()));
+}
+
 Tensor with_bias(const Scope& scope, Tensor y) {
   return add_bias(y, scope.parameter("bias", {y.channels()}, Role::affine, Init::constant(0)));
 }
@@ -55,6 +62,7 @@ Tensor Conv::operator()(const Scope& scope, Tensor x) const {
 }
 
 Tensor BatchNorm::operator()(const Scope& scope, Tensor x) const {
+  enter("BatchNorm", scope, x, 2);
   const Shape shape{x.channels()};
   return batch_norm(
       x, {.gamma = scope.parameter("weight", shape, Role::affine, Init::constant(gamma_init)),
@@ -64,7 +72,8 @@ Tensor BatchNorm::operator()(const Scope& scope, Tensor x) const {
 }
 
 Tensor Dense::operator()(const Scope& scope, Tensor x) const {
-  const int64_t inputs = elements(x.shape()) / x.shape().at(0);
+  enter("Dense", scope, x, 1);
+  const int64_t inputs = elements(x.shape()) / x.shape()[0];
   const Shape shape = as_filter ? Shape{features, 1, 1, inputs} : Shape{features, inputs};
   const Tensor weight = weight_of(*this, scope, shape);
   if (x.shape().size() == 4) x.graph().find_parameter(weight)->spec.pixels = x.shape()[1] * x.shape()[2];

@@ -1,6 +1,5 @@
 #include "ops/rearrange.h"
 
-#include "kernels/elementwise.h"
 #include "ops/pool.h"
 
 namespace kiln {
@@ -10,30 +9,6 @@ Tensor reshape(Tensor x, const Shape& shape) {
   x.graph().check(elements(shape) == elements(x.shape()), "cannot reshape {} to {}", to_string(x.shape()),
                   to_string(shape));
   return shape == x.shape() ? x : record(ops::Reshape{x, x.graph().temporary({x.dtype(), shape})}).y;
-}
-
-Tensor pad_channels(Tensor x, int before, int after) {
-  check_floating("pad_channels", x);
-  x.graph().check(!x.shape().empty(), "pad_channels cannot pad a scalar");
-  Shape shape = x.shape();
-  shape.back() += before + after;
-  x.graph().check(shape.back() > 0, "pad_channels by {} and {} leaves nothing of {}", before, after,
-                  to_string(x.shape()));
-  return record(ops::PadChannels{x, x.graph().temporary({x.dtype(), shape}), before}).y;
-}
-
-void ops::PadChannels::gradient(Gradients& gradients) const {
-  gradients.add(x, record(PadChannels{gradients.of(y), like(x), -before}).y);
-}
-
-void ops::PadChannels::lower() const {
-  using K = kernels::PadChannels;
-  const K kernel{.dtype = x.dtype(),
-                 .rows = elements(x.shape()) / x.channels(),
-                 .x_channels = x.channels(),
-                 .y_channels = y.channels(),
-                 .before = before};
-  emit(x.graph(), kernel).reads(&K::x, x).writes(&K::y, y);
 }
 
 Tensor upsample_nearest(Tensor x, int factor) {

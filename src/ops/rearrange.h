@@ -16,12 +16,17 @@ struct Reshape {
   void lower() const { lower_as_view(y, x); }
 };
 
-struct PadChannels {
-  static constexpr const char* kName = "pad_channels";
+/// The places of `x` from `begin` along an axis. What lies outside x is zero, so a padding is a slice, and so
+/// is a slice's gradient.
+struct Slice {
   Tensor x, y;
-  int before;
+  int axis;
+  int64_t begin;
 
-  std::string attributes() const { return fmt::format("{} before", before); }
+  bool pads_channels() const { return y.channels() > x.channels(); }
+
+  std::string name() const { return pads_channels() ? "pad_channels" : "slice"; }
+  std::string attributes() const { return fmt::format("axis {} from {}", axis, begin); }
   Tensors inputs() const { return {x}; }
   Tensors outputs() const { return {y}; }
   void gradient(Gradients& gradients) const;

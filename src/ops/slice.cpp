@@ -1,7 +1,6 @@
 // Ops that cut a tensor along an axis, or join several. Each sees a matrix whose rows begin at that axis.
 #include "kernels/elementwise.h"
-#include "kernels/rearrange.h"
-#include "ops/internal.h"
+#include "ops/rearrange.h"
 
 namespace kiln {
 namespace {
@@ -9,32 +8,6 @@ namespace {
 int row_length(Tensor x, int axis) {
   return static_cast<int>(elements(Shape(x.shape().begin() + axis, x.shape().end())));
 }
-
-// What lies outside x is zero, so a slice's gradient is a slice too.
-struct SliceOp {
-  static constexpr const char* kName = "slice";
-  Tensor x, y;
-  int axis;
-  int64_t begin;
-
-  std::string attributes() const { return fmt::format("axis {} from {}", axis, begin); }
-  Tensors inputs() const { return {x}; }
-  Tensors outputs() const { return {y}; }
-
-  void gradient(Gradients& gradients) const {
-    gradients.add(x, record(SliceOp{gradients.of(y), like(x), axis, -begin}).y);
-  }
-
-  void lower() const {
-    using K = kernels::PadChannels;
-    const K kernel{.dtype = x.dtype(),
-                   .rows = elements(Shape(x.shape().begin(), x.shape().begin() + axis)),
-                   .x_channels = row_length(x, axis),
-                   .y_channels = row_length(y, axis),
-                   .before = static_cast<int>(-begin * row_length(x, axis + 1))};
-    emit(x.graph(), kernel).reads(&K::x, x).writes(&K::y, y);
-  }
-};
 
 struct ConcatOp {
   static constexpr const char* kName = "concat";
@@ -50,7 +23,7 @@ struct ConcatOp {
     const Tensor dy = gradients.of(y);
     int64_t begin = 0;
     for (const Tensor part : parts) {
-      if (gradients.wanted(part)) gradients.add(part, record(SliceOp{dy, like(part), axis, begin}).y);
+      if (gradients.wanted(part)) gradients.add(part, record(ops::Slice{dy, like(part), axis, begin}).y);
       begin += part.shape()[axis];
     }
   }
@@ -70,6 +43,31 @@ struct ConcatOp {
 
 }  // namespace
 
+void ops::Slice::gradient(Gradients& gradients) const {
+  gradients.add(x, record(Slice{gradients.of(y), like(x), axis, -begin}).y);
+}
+
+void ops::Slice::lower() const {
+  using K = kernels::PadChannels;
+  const K kernel{.dtype = x.dtype(),
+                 .rows = elements(Shape(x.shape().begin(), x.shape().begin() + axis)),
+                 .x_channels = row_length(x, axis),
+                 .y_channels = row_length(y, axis),
+                 .before = static_cast<int>(-begin * row_length(x, axis + 1))};
+  emit(x.graph(), kernel).reads(&K::x, x).writes(&K::y, y);
+}
+
+Tensor pad_channels(Tensor x, int before, int after) {
+  check_floating("pad_channels", x);
+  x.graph().check(!x.shape().empty(), "pad_channels cannot pad a scalar");
+  Shape shape = x.shape();
+  shape.back() += before + after;
+  x.graph().check(shape.back() > 0, "pad_channels by {} and {} leaves nothing of {}", before, after,
+                  to_string(x.shape()));
+  const int axis = checked_axis("pad_channels", x, -1);
+  return record(ops::Slice{x, x.graph().temporary({x.dtype(), shape}), axis, -before}).y;
+}
+
 Tensor slice(Tensor x, int axis, int64_t begin, int64_t end) {
   check_floating("slice", x);
   axis = checked_axis("slice", x, axis);
@@ -79,7 +77,8 @@ Tensor slice(Tensor x, int axis, int64_t begin, int64_t end) {
   x.graph().check(first >= 0 && first < last && last <= shape[axis],
                   "slice cannot take {} to {} along axis {} of {}", begin, end, axis, to_string(shape));
   shape[axis] = last - first;
-  return shape == x.shape() ? x : record(SliceOp{x, x.graph().temporary({x.dtype(), shape}), axis, first}).y;
+  return shape == x.shape() ? x
+                            : record(ops::Slice{x, x.graph().temporary({x.dtype(), shape}), axis, first}).y;
 }
 
 Tensor concat(const Tensors& parts, int axis) {

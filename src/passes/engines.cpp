@@ -129,6 +129,7 @@ void fuse_data_gradient(Call<Convolution> conv, EngineAdvisor& engines) {
   // With no g of its own, a batch norm has neither a residual nor a second gradient.
   if (!sums || !dx || readers_of(dy).size() > 2 || !is_relu((*sums)->activation) || (*sums)[&Sums::g]) return;
   if ((*sums)->matrix.channels != conv->shape.in_channels) return;
+  if (dy.graph().is_exposed(dy)) return;  // The engine leaves the gradient from before the ReLU there.
   const ConvProblem problem{.pass = ConvPass::data_gradient, .shape = conv->shape, .sums = true};
   if (!engines.recommends(problem)) return;
 

@@ -73,7 +73,6 @@ void fold(const ops::Affine& affine, const Tail& tail) {
 
 void fold_into_convolutions(Graph& graph) {
   for_each_op<ops::AffineTail>(graph, [](const ops::AffineTail& op) { fold(op.affine, op.tail); });
-  for_each_op<ops::ChannelAffine>(graph, [](const ops::ChannelAffine& op) { fold(op.affine, {.y = op.y}); });
 }
 
 }  // namespace kiln

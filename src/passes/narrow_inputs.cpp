@@ -20,9 +20,8 @@ void pad_narrow_convolutions(Graph& graph) {
 
 void fuse_image_padding(Graph& graph) {
   for_each_op<ops::Pixels>(graph, [](ops::Pixels pixels) {
-    while (const auto* pad = sole_reader<ops::PadChannels>(pixels.y)) {
-      const int channels = pad->y.channels();
-      if (pad->before != 0 || channels < pixels.y.channels() || channels > pixels.max_channels) return;
+    while (const auto* pad = sole_reader<ops::Slice>(pixels.y)) {
+      if (!pad->pads_channels() || pad->begin != 0 || pad->y.channels() > pixels.max_channels) return;
       pixels.y = pad->y;
       replace(pixels);
     }

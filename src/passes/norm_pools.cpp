@@ -43,13 +43,11 @@ struct NormPoolOp {
 }  // namespace
 
 void fuse_norm_pools(Graph& graph) {
-  const auto fuse = [](const ops::Affine& norm, const Tail& tail) {
-    const auto* pool = sole_reader<ops::MaxPool>(tail.y);
-    if (pool == nullptr || !norm.is_norm() || tail.residual) return;
-    replace(NormPoolOp{norm, tail.activation, pool->shape, pool->y, pool->winners, like(pool->y)});
-  };
-  for_each_op<ops::ChannelAffine>(graph, [&](const ops::ChannelAffine& op) { fuse(op.affine, {.y = op.y}); });
-  for_each_op<ops::AffineTail>(graph, [&](const ops::AffineTail& op) { fuse(op.affine, op.tail); });
+  for_each_op<ops::AffineTail>(graph, [](const ops::AffineTail& op) {
+    const auto* pool = sole_reader<ops::MaxPool>(op.tail.y);
+    if (pool == nullptr || !op.affine.is_norm() || op.tail.residual) return;
+    replace(NormPoolOp{op.affine, op.tail.activation, pool->shape, pool->y, pool->winners, like(pool->y)});
+  });
 }
 
 }  // namespace kiln

@@ -2,8 +2,8 @@
 // the place of several:
 //
 //   for_each_op<ops::Pixels>(graph, [](ops::Pixels pixels) {
-//     const auto* pad = sole_reader<ops::PadChannels>(pixels.y);
-//     if (pad == nullptr) return;
+//     const auto* pad = sole_reader<ops::Slice>(pixels.y);
+//     if (pad == nullptr || !pad->pads_channels()) return;
 //     pixels.y = pad->y;
 //     replace(pixels);
 //   });

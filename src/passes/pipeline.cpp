@@ -7,6 +7,21 @@
 namespace kiln {
 namespace {
 
+void check_size(Tensor tensor, const std::string& layer) {
+  if (elements(tensor.shape()) <= std::numeric_limits<int32_t>::max()) return;
+  throw TensorTooLarge(
+      fmt::format("makes a tensor of 2^31 elements or more, {} in {}", to_string(tensor.shape()), layer));
+}
+
+// Ahead of the passes, since a kernel counts the places of a tensor that fusion spares it from storing.
+void check_sizes(const Graph& graph) {
+  for (const OpNode& op : graph.ops()) {
+    for (const Tensors& tensors : {op.outputs(), op.inputs()}) {
+      for (const Tensor tensor : tensors) check_size(tensor, op.layer());
+    }
+  }
+}
+
 Program program_of(Graph& graph) {
   Program program{.constants = graph.constants(), .input_checks = graph.input_checks()};
   const auto span_of = [&](Tensor tensor) { return graph.value(graph.storage_of(tensor)).home.value(); };
@@ -15,10 +30,7 @@ Program program_of(Graph& graph) {
         (node.setup ? program.setup : program.instructions)
             .emplace_back(Instruction{.call = node.call, .layer = node.layer, .stream = node.stream});
     for (const LaunchNode::Operand& operand : node.operands) {
-      if (elements(operand.tensor.shape()) > std::numeric_limits<int32_t>::max()) {
-        throw TensorTooLarge(fmt::format("makes a tensor of 2^31 elements or more, {} in {}",
-                                         to_string(operand.tensor.shape()), node.layer));
-      }
+      check_size(operand.tensor, node.layer);
       instruction.operands.push_back({operand.field, span_of(operand.tensor), operand.access});
     }
   }
@@ -94,6 +106,7 @@ void verify(Graph& graph) {
 }
 
 Program compile(Graph& graph, const CompileOptions& options, const Purpose& purpose) {
+  check_sizes(graph);
   if (options.observe) options.observe(kTraced, graph);
   for (const Pass& pass : pipeline(options, purpose)) {
     if (pass.applies) {

@@ -1,9 +1,9 @@
 // The data gradient of a 1x1 convolution at stride 2 is zero at three pixels in four. Where a tail's gradient
 // adds it, only the others are computed, by a convolution at stride 1, and only they are read.
-#include "ops/batch_norm.h"
 #include "ops/convolution.h"
 #include "passes/passes.h"
 #include "passes/pattern.h"
+#include "passes/tails.h"
 
 namespace kiln {
 

@@ -32,6 +32,9 @@ void fuse_norm_tails(Graph& graph) {
     if (paired) tail.residual = other->affine.x;
     replace(ops::AffineTail::of(head.affine, tail, paired ? other->affine : ops::Affine()));
   });
+  // With an empty tail, the gradient still adds two terms as it reads them.
+  for_each_op<ops::ChannelAffine>(
+      graph, [](const ops::ChannelAffine& op) { replace(ops::AffineTail::of(op.affine, {.y = op.y})); });
 }
 
 namespace ops {
@@ -94,6 +97,36 @@ void AffineTail::gradient(Gradients& gradients) const {
   record_launch(pair.writes_over(&K::dx, like(g), &K::x).writes_over(&K::dx2, like(g), &K::x2));
   gradients.add(affine.x, pair[&K::dx]);
   gradients.add(shortcut.x, pair[&K::dx2]);
+}
+
+ChannelSums ChannelSums::of(const Affine& affine, std::pair<Tensor, Tensor> terms) {
+  const auto [dy, dy2] = terms;
+  ChannelSums sums{.dy = dy, .dy2 = dy2, .g = dy2 ? like(dy) : Tensor(), .partials = partials_for(dy)};
+  if (affine.is_norm())
+    std::tie(sums.x, sums.mean, sums.scale, sums.shift) =
+        std::tie(affine.x, affine.mean, affine.scale, affine.shift);
+  return sums;
+}
+
+void ChannelSums::lower() const {
+  const auto connect = [&]<class K>(const K& kernel) {
+    const Call<K> call = emit(dy.graph(), kernel);
+    call.reads(&K::dy, dy).reads(&K::dy2, dy2).reads(&K::mask, mask).reads(&K::derivatives, derivatives);
+    call.reads(&K::x, x).reads(&K::mean, mean).writes_over(&K::g, g, &K::dy).writes(&K::partials, partials);
+    return call;
+  };
+  if (sampled.stride > 1 || x2) {
+    using K = kernels::ShortcutGradientSums;
+    connect(K{.matrix = matrix_of(dy), .activation = activation, .sampled = sampled})
+        .reads(&K::x2, x2)
+        .reads(&K::mean2, mean2)
+        .writes(&K::partials2, partials2);
+  } else {
+    using K = kernels::ChannelGradientSums;
+    connect(K{.matrix = matrix_of(dy), .activation = activation})
+        .reads(&K::scale, scale)
+        .reads(&K::shift, shift);
+  }
 }
 
 }  // namespace ops

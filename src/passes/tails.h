@@ -37,5 +37,24 @@ struct AffineTail {
   void lower() const;
 };
 
+/// The first pass of a tail's gradient. Its fields are those of kernels::ShortcutGradientSums and
+/// kernels::ChannelGradientSums, and it is lowered to the simpler if that will do.
+struct ChannelSums {
+  static constexpr const char* kName = "channel_sums";
+  Activation activation;
+  kernels::Subsampling sampled;
+  Tensor dy, dy2, mask, derivatives;
+  Tensor x, mean, scale, shift;
+  Tensor x2, mean2;
+  Tensor g, partials, partials2;
+
+  /// Of the two terms of the gradient of `affine`'s result.
+  static ChannelSums of(const Affine& affine, std::pair<Tensor, Tensor> terms);
+
+  Tensors inputs() const { return {dy, dy2, mask, derivatives, x, mean, scale, shift, x2, mean2}; }
+  Tensors outputs() const { return {g, partials, partials2}; }
+  void lower() const;
+};
+
 }  // namespace ops
 }  // namespace kiln

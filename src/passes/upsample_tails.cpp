@@ -21,11 +21,11 @@ struct UpsampleTail {
 
   Tensor before_activation(Tensor dy) const {
     if (is_identity(tail.activation)) return dy;
-    if (derivatives) return dy * derivatives;
     Formula formula;
-    const Expression sign = formula.load(tail.y);
+    const Expression kept = formula.load(derivatives ? derivatives : tail.y);
     const Expression g =
-        formula.differentiate(formula.apply(tail.activation, sign), dy, tail.y).at(0).value();
+        derivatives ? formula.apply(kernels::Code::gate, kept, formula.load(dy))
+                    : formula.differentiate(formula.apply(tail.activation, kept), dy, tail.y).at(0).value();
     return record(ops::chain_of(name_of(tail.activation) + "_gradient", formula, g, like(dy))).results[0];
   }
 

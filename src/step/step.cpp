@@ -100,7 +100,7 @@ class BatchGraph {
     const Tensor loss_scale =
         graph_.at(Region::update_state, offsetof(kernels::UpdateState, loss_scale), {DType::fp32, {}});
     const Gradients::Seed seed{objective_.loss, loss_scale};
-    Gradients gradients({&seed, 1}, trainable, options_.compile.fuse);
+    Gradients gradients({&seed, 1}, trainable);
 
     const std::map<std::string, TensorSettings> settings = tensor_settings(layout_, options_.update);
     chunk_settings_.resize(layout_.size() / kChunkSize);

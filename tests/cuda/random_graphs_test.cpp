@@ -47,7 +47,7 @@ class RandomGraph {
   Operand grow(int steps) {
     for (int step = 0; step < steps; ++step) {
       const Operand x = pool_[pool_.size() - 1 - below(random_.chance(0.7) ? 1 : std::ssize(pool_))];
-      const int kind = extents_of(x).empty() ? below(6) : below(10);
+      const int kind = extents_of(x).empty() ? below(6) : below(12);
       pool_.push_back(kind < 3   ? function(x)
                       : kind < 6 ? arithmetic(x)
                       : kind < 7 ? reduction(x)
@@ -133,12 +133,21 @@ class RandomGraph {
     const Shape& shape = extents_of(x);
     if (shape != extents_of(in_[kImage]))
       return tanh(0.1F * (shape.size() > 1 ? matmul(x, transpose(silu(x))) : matmul(x, x)));
-    // The second image gives the batch a spread, whatever x has come to.
-    const auto normed = [&] {
-      return batch_norm(x + in_[kOtherImage], {in_[kGamma], in_[kBeta], in_[kStatistic], in_[kStatistic]});
+    const auto normalized = [&](const Operand& z) {
+      return batch_norm(z, {in_[kGamma], in_[kBeta], in_[kStatistic], in_[kStatistic]});
     };
+    // The second image gives the batch a spread, whatever x has come to.
+    const auto normed = [&] { return normalized(x + in_[kOtherImage]); };
+    const auto doubled = [](const Operand& z) { return upsample_nearest(z, 2); };
     return any({normed, [&] { return silu(normed() + x); }, [&] { return add_bias(x, in_[kBeta]); },
-                [&] { return conv2d(x, in_[kFilter], {.padding = 1}); }});
+                [&] { return conv2d(x, in_[kFilter], {.padding = 1}); },
+                [&] { return gelu(normed() + normalized(in_[kImage] - tanh(x) * 0.5F)); },
+                [&] { return avg_pool(silu(doubled(x) + doubled(in_[kOtherImage])), {2}); }},
+               {[&] { return relu(normed() + x); },
+                [&] {
+                  return max_pool(relu(normed()), {3, 1, 1});
+                },
+                [&] { return avg_pool(relu(doubled(x)), {2}); }});
   }
 
   const std::vector<Operand>& in_;

@@ -26,7 +26,7 @@ class Algebra : public ::testing::Test {
     Purpose purpose;
     if (!sources.empty()) {
       purpose.differentiate = [&](Graph&) {
-        Gradients gradients({&seed, 1}, sources, true);
+        Gradients gradients({&seed, 1}, sources);
         for (const Tensor source : sources) graph_.output(gradients.of(source));
       };
     }
@@ -83,6 +83,41 @@ TEST_F(Algebra, AnFp32VectorDoesNotWidenAnImage) {
   EXPECT_EQ(concat({x, wide}, 1).dtype(), DType::fp32);
   EXPECT_EQ(sum(x, {1}).dtype(), DType::bf16);
   EXPECT_EQ(sum(x).dtype(), DType::fp32);
+}
+
+TEST_F(Algebra, NorDoesAParameterWidenABatchOfOne) {
+  const Tensor places = Scope(graph_).parameter("places", {1, 3, 5}, Role::affine, Init::constant(0));
+  for (const int batch : {1, 2}) {
+    const Tensor x = exp(input({batch, 3, 5}));
+    EXPECT_EQ((x + places).dtype(), DType::bf16);
+    EXPECT_EQ((tanh(places * places) * x).dtype(), DType::bf16);
+    EXPECT_EQ((places * input(x.shape(), DType::fp32) + x).dtype(), DType::fp32);
+  }
+}
+
+TEST_F(Algebra, LayerNormsGradientStoresNoWideTensor) {
+  const Tensor x = input({32, 14, 14, 64});
+  const Tensor spread = input({32, 14, 14, 1});
+  const Tensor gamma = input({64}, DType::fp32);
+  const Tensor beta = input({64}, DType::fp32);
+  EXPECT_EQ(launches(x * rsqrt(spread) * gamma + beta, {x, spread, gamma, beta}),
+            "pointwise pointwise pointwise");
+  // x and y; x and dy for the vectors; x, dy and dx.
+  EXPECT_NEAR(static_cast<double>(program_.bytes_moved()) / static_cast<double>(type_of(x).bytes()), 7, 0.2);
+}
+
+TEST_F(Algebra, ASpaceTooLargeToIndexIsRefused) {
+  EXPECT_THROW(launches(mean(input({65536, 1}) * input({65536}))), TensorTooLarge);
+}
+
+TEST_F(Algebra, LayersNameAnInputThatIsNoBatch) {
+  const Scope s(graph_);
+  const Tensor scalar = mean(input({4}));
+  EXPECT_TRUE(fails_with([&] { BatchNorm{}(s / "bn", scalar); }, {"bn: BatchNorm", "[]"}));
+  EXPECT_TRUE(fails_with([&] { Dense{10}(s / "fc", scalar); }, {"fc: Dense", "[]"}));
+  EXPECT_TRUE(fails_with([&] { BatchNorm{}(s / "bn", {}); }, {"BatchNorm", "no tensor"}));
+  EXPECT_TRUE(fails_with([&] { Dense{10}(s / "fc", {}); }, {"Dense", "no tensor"}));
+  EXPECT_TRUE(fails_with([&] { normalize_images({}, {}); }, {"normalize_images", "no tensor"}));
 }
 
 TEST_F(Algebra, MistakesAreNamed) {
