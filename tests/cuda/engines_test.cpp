@@ -2,6 +2,7 @@
 #include <map>
 
 #include "base/file.h"
+#include "kiln/layers.h"
 #include "kiln/session.h"
 #include "on_standin.h"
 #include "step/synthetic.h"
@@ -54,6 +55,21 @@ TEST_F(Engines, FusedOnesTrainAsThePlainPathDoes) {
     EXPECT_LT(run_difference(run.run(gpu, programs), plain.run(gpu)), allowed_drift(DType::fp16) / 4);
   }
   EXPECT_EQ(standin::violations(), std::vector<std::string>());
+}
+
+TEST_F(Engines, AParameterKeepsTheGradientThatItSharesWithAReLU) {
+  Device& gpu = open({}, {.any_fused_engine = true});
+  ShortRun run(gpu, DType::fp16);
+  run.classifier.model.forward = [](const Scope& s, Tensor x, const ModelOptions& options) {
+    x = relu(BatchNorm{}(s / "bn", Conv{.channels = 8}(s / "first", x)));
+    x = x + s.parameter("places", x.shape(), Role::weight, Init::normal(1e-3));
+    x = Conv{.channels = 8, .kernel = 3}(s / "second", x);
+    return Dense{.features = options.classes}(s / "fc", global_avg_pool(x));
+  };
+  run.steps = 1;
+  ShortRun plain = run;
+  plain.options.trace.target.engines = nullptr;
+  EXPECT_LT(run_difference(run.run(gpu, tuned(run, gpu)), plain.run(gpu)), allowed_drift(DType::fp16));
 }
 
 TEST_F(Engines, FusedOnesWorkWithRecomputationAndTheSideStream) {
