@@ -136,8 +136,8 @@ class RandomGraph {
     const auto normalized = [&](const Operand& z) {
       return batch_norm(z, {in_[kGamma], in_[kBeta], in_[kStatistic], in_[kStatistic]});
     };
-    // The second image gives the batch a spread, whatever x has come to.
-    const auto normed = [&] { return normalized(x + in_[kOtherImage]); };
+    // The second image gives the batch a spread, which x is too small to cancel.
+    const auto normed = [&] { return normalized(tanh(x) * 0.5F + in_[kOtherImage]); };
     const auto doubled = [](const Operand& z) { return upsample_nearest(z, 2); };
     return any({normed, [&] { return silu(normed() + x); }, [&] { return add_bias(x, in_[kBeta]); },
                 [&] { return conv2d(x, in_[kFilter], {.padding = 1}); },

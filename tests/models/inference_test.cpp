@@ -57,7 +57,7 @@ TEST(Fusion, ReshapesAroundATranspositionCostNothing) {
   };
   for (const bool fuse : {true, false}) {
     auto launches = kernels_of(inference({forward}, {}, fuse).instructions);
-    EXPECT_EQ(launches["permute"], 1);
+    EXPECT_EQ(launches["transpose"], 1);
     EXPECT_EQ(launches["convert"], 0);
   }
 }
