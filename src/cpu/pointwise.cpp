@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstring>
+#include <memory>
 #include <span>
 #include <utility>
 #include <vector>
@@ -130,7 +131,9 @@ class Interpreter {
     thread_local std::vector<float> memory;
     const size_t floats = layout.buffers * layout.floats + kLine / sizeof(float);
     if (memory.size() < floats) memory.resize(floats);
-    buffers_ = memory.data() + -reinterpret_cast<uintptr_t>(memory.data()) % kLine / sizeof(float);
+    void* start = memory.data();
+    size_t room = floats * sizeof(float);
+    buffers_ = static_cast<float*>(std::align(kLine, room - kLine, start, room));
     last_offsets_.fill(-1);
     for (int line = 0; line < k.length; ++line) {
       if (layout.number[line] > 0) std::fill_n(buffer(layout.number[line]), kStrip, k.program[line].number);

@@ -14,7 +14,7 @@ namespace kiln::harness {
 struct Cases {
   /// `formula` is generic, so the same text runs on kiln's tensors and on the oracle's arrays.
   template <class Formula>
-  OpCase& add(std::string name, std::vector<CaseInput> inputs, Formula formula) {
+  OpCase& add(std::string name, std::vector<CaseInput> inputs, const Formula& formula) {
     return ops.emplace_back(OpCase{std::move(name), std::move(inputs), formula, formula});
   }
 

@@ -121,7 +121,7 @@ class RandomGraph {
     const int64_t extent = extents_of(x)[axes[0]];
     const int begin = below(extent);
     const int end = begin + 1 + below(extent - begin);
-    const Operand part = slice(x, axes[0], begin, end);
+    Operand part = slice(x, axes[0], begin, end);
     return any({[&] { return permute(x, axes); }, [&] { return part; },
                 [&] {
                   return concat(std::vector{sigmoid(part), x}, axes[0]);

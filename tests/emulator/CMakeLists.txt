@@ -17,7 +17,8 @@ function(kiln_emulated_kernels target)
     string(MAKE_C_IDENTIFIER ${name} name)
     # A file has one language in a directory. Including it leaves it free to be CUDA for other targets.
     set(wrapper ${CMAKE_CURRENT_BINARY_DIR}/${target}.sources/${name}.cpp)
-    file(CONFIGURE OUTPUT ${wrapper} CONTENT "#include \"emulator/device.h\"\n#include \"${source}\"\n")
+    file(CONFIGURE OUTPUT ${wrapper} CONTENT
+         "#include \"emulator/device.h\"\n#include \"${source}\"  // NOLINT(bugprone-suspicious-include)\n")
     set_source_files_properties(${wrapper} PROPERTIES OBJECT_DEPENDS ${source})
     target_sources(${target} PRIVATE ${wrapper})
   endforeach()

@@ -23,7 +23,11 @@ CONVOLUTIONS = {
 
 def driver(mode, **request):
     done = subprocess.run(
-        [BIN / "geometry_driver", mode], input=json.dumps(request), capture_output=True, text=True, check=False
+        [BIN / "geometry_driver", mode],
+        input=json.dumps(request),
+        capture_output=True,
+        text=True,
+        check=False,
     )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)

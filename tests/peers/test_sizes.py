@@ -139,7 +139,9 @@ def test_counting_and_its_probe_train(data, tmp_path):
     probe = ("--task", "probe", "--probe-layers", "conv1", "--input-size", 3, 64, 160)
     train(data, tmp_path / "probe", *probe, model="alexnet_counter")
     # Turned on its side, the map has as many features, but in other places.
-    turned = train(data, tmp_path / "no", *probe, "--val-input-size", 3, 160, 64, model="alexnet_counter", status=1)
+    turned = train(
+        data, tmp_path / "no", *probe, "--val-input-size", 3, 160, 64, model="alexnet_counter", status=1
+    )
     assert "probe.conv1.weight" in turned.stderr
 
 

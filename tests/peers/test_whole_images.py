@@ -87,8 +87,7 @@ def test_older_weights_keep_their_view_but_a_run_from_them_suits_its_data(tmp_pa
     card = card_of(tmp_path / "first/last.safetensors")
     del card["preprocessing"]["crop_mode"], card["preprocessing"]["alpha"]
     card["preprocessing"]["size"] = card["preprocessing"]["size"]["width"]
-    with safe_open(tmp_path / "first/last.safetensors", "numpy") as file:
-        metadata = {"kiln.version": "2", "kiln.model": json.dumps(card)}
+    metadata = {"kiln.version": "2", "kiln.model": json.dumps(card)}
     older = tmp_path / "older.safetensors"
     save_file(load_file(tmp_path / "first/last.safetensors"), older, metadata)
     assert top1(older, data) == 50
