@@ -66,8 +66,13 @@ def test_the_kernel_lab(folder):
 
 
 @pytest.mark.skipif(not WITH_CUDA, reason="built without CUDA")
-def test_contributing(folder):
-    follow("CONTRIBUTING.md", folder)
+@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/architecture.md"])
+def test_the_pages_for_contributors(page, folder):
+    follow(page, folder)
+
+
+def test_models(folder):
+    follow("docs/models.md", folder, skip="build-example")
 
 
 @pytest.mark.skipif(not WITH_CUDA, reason="built without CUDA")
