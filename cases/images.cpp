@@ -1,4 +1,5 @@
 #include "harness/cases.h"
+#include "ops/place_images.h"
 
 namespace kiln::harness {
 namespace {
@@ -39,6 +40,25 @@ double wild_partner_error(Device& device, DType precision) {
   return relative_error(actual[1], actual[0]);
 }
 
+// Of the second image, whose rows are 1 2 3 and 4 5 6, in two channels.
+double placing_error(Device& device, DType precision) {
+  Trial trial(device, precision, false);
+  const std::vector<uint8_t> pixels{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6};
+  const Tensor images = trial.feed_bytes({DType::uint8, {2, 2, 3, 2}}, pixels);
+  const Tensor placement = trial.constant(ImagePlacement{.index = 1, .right = 1, .down = -1, .flip = 1});
+  const auto levels = [](Tensor placed) {
+    return normalize_images(placed, {.mean = {0, 0, 0}, .deviation = {1 / 255.0F, 1 / 255.0F, 1}});
+  };
+  const std::vector<Values> actual =
+      trial.run({levels(place_images(images, placement, std::array<uint8_t, 3>{8, 9, 0})),
+                 levels(place_images(images, placement, std::nullopt)),
+                 levels(place_images(images, ImagePlacement{.right = -1}))});
+  double error = relative_error(actual[0], Values{8, 9, 6, 6, 5, 5, 8, 9, 8, 9, 8, 9});
+  error = worse(error, relative_error(actual[1], Values{5, 5, 6, 6, 5, 5, 2, 2, 3, 3, 2, 2}));
+  return worse(error, relative_error(actual[2], Values{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,
+                                                       2, 2, 3, 3, 2, 2, 5, 5, 6, 6, 5, 5}));
+}
+
 }  // namespace
 
 void images_cases(Cases& cases) {
@@ -51,6 +71,7 @@ void images_cases(Cases& cases) {
   cases.check("normalize_per_position", normalize_error, 3, 1, mixes, Per::position);
   cases.check("normalize_per_image", normalize_error, 3, 1, mixes, Per::image);
   cases.check_within(0, "normalize_partner_out_of_range", wild_partner_error);
+  cases.check_within(1e-6, "place_images", placing_error);
 }
 
 }  // namespace kiln::harness

@@ -19,6 +19,13 @@ void add_matmuls(Cases& cases) {
   cases.add("matmul_by_fp32", {{{3, 5, 19}}, {{19, 11}, Kind::vector}},
             [](const auto& in) { return matmul(in[0], in[1]); });
   cases.add("gram_matrices", {{{3, 37, 6}}}, [](const auto& in) { return matmul(transpose(in[0]), in[0]); });
+  // The CPU computes half of these, in bands of 64 rows.
+  cases.add("symmetric_product", {{{2, 133, 3}}},
+            [](const auto& in) { return matmul(in[0], transpose(in[0])); });
+  cases.add("symmetric_product_of_columns", {{{2, 3, 133}}},
+            [](const auto& in) { return matmul(transpose(in[0]), in[0]); });
+  cases.add("matmul_of_transposes", {{{3, 19, 5}}, {{3, 11, 19}}},
+            [](const auto& in) { return matmul(transpose(in[0]), transpose(in[1])); });
 }
 
 double product_error(Device& device, const kernels::MatMul& call) {

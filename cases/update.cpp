@@ -139,20 +139,21 @@ double update_error(Device& device, DType precision, const Scenario& scenario) {
                                                       .partials = partials.get(),
                                                       .ticket = ticket.get(),
                                                       .state = state.get()}));
-    device.run_now(KernelCall(kernels::Update{.rule = erase(rule),
-                                              .count = kCount,
-                                              .trainable_begin = kTrainableBegin,
-                                              .mean_factor = kMeanFactor,
-                                              .average_statistics = true,
-                                              .half_dtype = precision,
-                                              .lr = lr.get(),
-                                              .state = state.get(),
-                                              .chunk_settings = chunk_settings.get(),
-                                              .gradients = gradients.get(),
-                                              .weights = weights.get(),
-                                              .moments = velocity.get(),
-                                              .half_weights = precision != DType::fp32 ? half.get() : nullptr,
-                                              .average = average.get()}));
+    device.run_now(
+        KernelCall(kernels::Update{{.rule = erase(rule),
+                                    .count = kCount,
+                                    .trainable_begin = kTrainableBegin,
+                                    .mean_factor = kMeanFactor,
+                                    .average_statistics = true,
+                                    .half_dtype = precision,
+                                    .lr = lr.get(),
+                                    .state = state.get(),
+                                    .chunk_settings = chunk_settings.get(),
+                                    .gradients = gradients.get(),
+                                    .weights = weights.get(),
+                                    .moments = {velocity.get()},
+                                    .half_weights = precision != DType::fp32 ? half.get() : nullptr,
+                                    .average = average.get()}}));
     expected.step(scenario, summed);
     const UpdateState now = state.read()[0];
     error = worse(error, std::abs(now.loss_scale - expected.scale) +

@@ -16,7 +16,8 @@ install(FILES README.md CHANGELOG.md TYPE DOC)
 
 # The layers' include roots are for this build alone.
 get_property(shipped GLOBAL PROPERTY KILN_SHIPPED)
-foreach(target IN LISTS shipped)
+get_property(emulated GLOBAL PROPERTY KILN_SHIPPED_EMULATED)
+foreach(target IN LISTS shipped emulated)
   foreach(property INTERFACE_INCLUDE_DIRECTORIES INTERFACE_SYSTEM_INCLUDE_DIRECTORIES)
     get_target_property(roots ${target} ${property})
     if(roots)
@@ -30,6 +31,12 @@ foreach(target kiln_public kiln_kernel_api)
 endforeach()
 install(TARGETS ${shipped} EXPORT kilnTargets ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR}/kiln)
 install(EXPORT kilnTargets DESTINATION ${package_dir})
+if(emulated)
+  # Optional, so that a build of the program alone can be installed.
+  install(TARGETS ${emulated} EXPORT kilnEmulator ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR}/kiln OPTIONAL)
+  install(EXPORT kilnEmulator DESTINATION ${package_dir})
+  install(DIRECTORY src/emulator DESTINATION ${inner_dir} FILES_MATCHING PATTERN *.h)
+endif()
 
 configure_file(cmake/kilnConfig.cmake.in kilnConfig.cmake @ONLY)
 write_basic_package_version_file(kilnConfigVersion.cmake COMPATIBILITY SameMinorVersion)
@@ -50,7 +57,7 @@ if(PROJECT_IS_TOP_LEVEL)
   # What building against the library takes.
   set(suggested cmake g++ pkg-config libcli11-dev libfmt-dev nlohmann-json3-dev libdnnl-dev libopenmpi-dev
                 libjpeg-dev libwebp-dev libtiff-dev libgif-dev libexif-dev libisal-dev libutf8proc-dev libcsv-dev
-                zlib1g-dev)
+                zlib1g-dev libboost-context-dev)
   list(JOIN suggested ", " CPACK_DEBIAN_PACKAGE_SUGGESTS)
   if(KILN_MPI)
     set(CPACK_DEBIAN_PACKAGE_RECOMMENDS openmpi-bin)

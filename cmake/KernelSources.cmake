@@ -49,3 +49,32 @@ function(kiln_add_kernel_sources target language)
   # As a property, this goes with either signature of the caller's target_link_libraries.
   set_property(TARGET ${target} APPEND PROPERTY LINK_LIBRARIES kiln_kernel_api)
 endfunction()
+
+# kiln_emulated_sources(<program> <file>...) takes the place of kiln_kernel_sources for a program that links
+# kiln::emulator. The host compiler builds the files' CUDA code, and the program's GPU is the emulator.
+function(kiln_emulated_sources target)
+  if(NOT TARGET kiln::emulator)
+    message(FATAL_ERROR "kiln_emulated_sources needs find_package(kiln REQUIRED COMPONENTS emulator)")
+  endif()
+  kiln_add_emulated_sources(${target} ${ARGN})
+  set_property(TARGET ${target} APPEND PROPERTY LINK_LIBRARIES kiln_kernel_api kiln::emulator)
+  set_property(TARGET ${target} PROPERTY KILN_GPU kiln_emulated)
+endfunction()
+
+# A source may be generated, by a command in the calling directory.
+function(kiln_add_emulated_sources target)
+  foreach(source IN LISTS ARGN)
+    cmake_path(ABSOLUTE_PATH source NORMALIZE)
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE name)
+    string(MAKE_C_IDENTIFIER ${name} name)
+    # A file has one language in a directory. Including it leaves it free to be CUDA for other targets.
+    set(wrapper ${CMAKE_CURRENT_BINARY_DIR}/${target}.sources/${name}.cpp)
+    file(CONFIGURE OUTPUT ${wrapper} CONTENT
+         "#include \"emulator/device.h\"\n#include \"${source}\"  // NOLINT(bugprone-suspicious-include)\n")
+    # The emulator receives the sanitizer's reports, so that one's own library is not linked.
+    set(options -Wno-unknown-pragmas -fno-strict-aliasing -fno-math-errno
+                -fsanitize=alignment -fno-sanitize-recover=alignment)
+    set_source_files_properties(${wrapper} PROPERTIES OBJECT_DEPENDS ${source} COMPILE_OPTIONS "${options}")
+    target_sources(${target} PRIVATE ${wrapper})
+  endforeach()
+endfunction()

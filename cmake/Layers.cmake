@@ -40,12 +40,13 @@ function(kiln_cpu_loops target pattern)
   target_link_libraries(${target} PRIVATE OpenMP::OpenMP_CXX)
 endfunction()
 
-# kiln_layer(<name> [COLD] [APART] [EXCEPT <files>] [PUBLIC <libraries>] [PRIVATE <libraries>]) makes kiln_<name>
+# kiln_layer(<name> [COLD] [APART] [EMULATED] [EXCEPT <files>] [PUBLIC <libraries>] [PRIVATE <libraries>]) makes kiln_<name>
 # from the sources in this folder and below.
 # COLD is for code that sets work up and does none of it, and builds it in half the time.
 # APART compiles each file alone, for code whose time goes into optimising.
+# EMULATED ships it with the emulator, which is a component of its own.
 function(kiln_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "COLD;APART" "" "SOURCES;EXCEPT;PUBLIC;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "COLD;APART;EMULATED" "" "SOURCES;EXCEPT;PUBLIC;PRIVATE")
   if(NOT arg_SOURCES)
     file(GLOB_RECURSE arg_SOURCES CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp *.c)
     list(REMOVE_ITEM arg_SOURCES ${arg_EXCEPT} "")
@@ -56,7 +57,11 @@ function(kiln_layer name)
   endif()
   kiln_expose_headers(kiln_${name} PUBLIC ${name})
   kiln_warnings(kiln_${name})
-  kiln_ship(kiln_${name})
+  if(arg_EMULATED)
+    set_property(GLOBAL APPEND PROPERTY KILN_SHIPPED_EMULATED kiln_${name})
+  else()
+    kiln_ship(kiln_${name})
+  endif()
   if(arg_COLD)
     target_compile_options(kiln_${name} PRIVATE $<$<CONFIG:Release>:-O1>)
   endif()

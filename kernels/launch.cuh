@@ -1,5 +1,5 @@
 // The only syntax that a host compiler cannot read. With it kept here, g++ compiles every kernel file as
-// it is, against the emulator in tests/emulator.
+// it is, against the emulator in src/emulator.
 #pragma once
 
 #include <cuda_runtime.h>

@@ -1,8 +1,7 @@
-// The kernels of the rules that kiln ships. Each line makes update.cuh's `update` kernel for one rule, and
-// `measure_chunks` if the rule takes norms. Their bytes and launches are stated there, and the rules'
-// formulas in kiln/rules.h.
+// The kernels of the rules that kiln ships. Each line makes those of update.cuh's kernels that one rule
+// needs. Their bytes and launches are stated there, and the rules' formulas in their headers.
+#include "kernels/built_in_rules.h"
 #include "kernels/update.cuh"
-#include "kiln/rules.h"
 
 namespace kiln::kernels {
 
@@ -15,5 +14,13 @@ template CudaRule cuda_rule<Adadelta>();
 template CudaRule cuda_rule<Lion>();
 template CudaRule cuda_rule<Lars>();
 template CudaRule cuda_rule<Lamb>();
+template CudaRule cuda_rule<CautiousAdamW>();
+template CudaRule cuda_rule<ScheduleFree>();
+template CudaRule cuda_rule<Prodigy>();
+template CudaRule cuda_rule<AdEMAMix>();
+template CudaRule cuda_rule<Adopt>();
+template CudaRule cuda_rule<Muon>();
+template CudaRule cuda_rule<NormedMuon>();
+template CudaRule cuda_rule<Soap>();
 
 }  // namespace kiln::kernels

@@ -1,4 +1,4 @@
-// The launches of the update that are the same for every rule. update.cuh has the two that call the rule.
+// The launches of the update that are the same for every rule. update.cuh has those that call the rule.
 #include <algorithm>
 
 #include "kernels/block_sum.cuh"
@@ -59,28 +59,35 @@ __global__ void __launch_bounds__(kBlockSize) check_gradients_kernel(CheckGradie
   if (threadIdx.x == 0) k.decide(total);
 }
 
-// total_norms: from the chunks' squares to their tensors' norms.
+// total_sums: from the chunks' sums to their tensors'.
 //
-// Computes  norms[chunk] = sqrt(the sum of the squares of its tensor's chunks), for the weight, the gradient
-//           and the direction. A skipped step does nothing.
-// Bytes     Per chunk of 64 parameters, 12 read + 12 written.
-// Launch    A block of 256 threads a tensor. A thread overwrites only the chunks that it has read.
+// Computes  sums[tensor][i] = the sum of chunk_sums[chunk][i] over its chunks. A skipped step does nothing.
+// Bytes     Per chunk of 64 parameters, 4 read for each sum.
+// Launch    A block of 256 threads for each sum of each tensor.
 // Barriers  block_sum's, to add up the warps' sums. The whole block skips or none of it, so no thread misses
 //           them.
-__global__ void __launch_bounds__(kBlockSize) total_norms_kernel(TotalNorms k) {
+__global__ void __launch_bounds__(kBlockSize) total_sums_kernel(TotalSums k) {
   if (k.state->skip != 0) return;
-  const int first = k.first_chunks[blockIdx.x] + static_cast<int>(threadIdx.x);
-  const int end = k.first_chunks[blockIdx.x + 1];
-  TensorNorms sums;
+  const RuleTensor tensor = k.tensors[blockIdx.x / k.width];
+  const float* column = k.chunk_sums + blockIdx.x % k.width;
+  float sum = 0;
 #pragma unroll 4
-  for (int chunk = first; chunk < end; chunk += kBlockSize) {
-    sums.weight += k.norms[chunk].weight;
-    sums.gradient += k.norms[chunk].gradient;
-    sums.direction += k.norms[chunk].direction;
-  }
-  const TensorNorms norms{sqrtf(block_sum(sums.weight)), sqrtf(block_sum(sums.gradient)),
-                          sqrtf(block_sum(sums.direction))};
-  for (int chunk = first; chunk < end; chunk += kBlockSize) k.norms[chunk] = norms;
+  for (int chunk = tensor.first_chunk() + static_cast<int>(threadIdx.x); chunk < tensor.end_chunk();
+       chunk += kBlockSize)
+    sum += column[chunk * k.width];
+  sum = block_sum(sum);
+  if (threadIdx.x == 0) k.sums[blockIdx.x] = sum;
+}
+
+// keep_state: stores what a matrix rule assigned to its state.
+//
+// Computes  state = value, unless the step is skipped.
+// Bytes     4 read + 4 written an element.
+// Launch    256 threads a block, a vector a thread.
+template <int Width>
+__global__ void __launch_bounds__(kBlockSize) keep_state_kernel(KeepState k) {
+  const int64_t offset = item_index() * Width;
+  if (offset < k.count && k.update->skip == 0) store(k.state, offset, load<float, Width>(k.value, offset));
 }
 
 }  // namespace
@@ -96,8 +103,22 @@ void enqueue(const MeasureChunks& kernel, CudaStream stream) {
   kernel.rule.code->cuda.measure(kernel, stream);
 }
 
-void enqueue(const TotalNorms& kernel, CudaStream stream) {
-  launch(total_norms_kernel, block_per_item(kernel.tensors), stream, kernel);
+void enqueue(const TotalSums& kernel, CudaStream stream) {
+  launch(total_sums_kernel, block_per_item(int64_t{kernel.tensor_count} * kernel.width), stream, kernel);
+}
+
+void enqueue(const AdvanceScalars& kernel, CudaStream stream) {
+  kernel.rule.code->cuda.advance(kernel, stream);
+}
+
+void enqueue(const PrepareMatrices& kernel, CudaStream stream) {
+  kernel.rule.code->cuda.prepare(kernel, stream);
+}
+
+void enqueue(const KeepState& kernel, CudaStream stream) {
+  if (kernel.count % kUpdateWidth == 0)
+    return launch(keep_state_kernel<kUpdateWidth>, thread_per_pack(kernel.count), stream, kernel);
+  launch(keep_state_kernel<1>, thread_per_item(kernel.count), stream, kernel);
 }
 
 void enqueue(const Update& kernel, CudaStream stream) { kernel.rule.code->cuda.update(kernel, stream); }

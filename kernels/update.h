@@ -1,6 +1,6 @@
 // The update: two launches over the flat buffers, for any number of tensors. The first decides, on the
-// device, whether the step counts and how to scale it; the second applies it. A rule that takes per-tensor
-// norms has two more between them.
+// device, whether the step counts and how to scale it; the second applies it. A rule that takes sums,
+// keeps scalars or works on matrices has more between them.
 //
 // Bytes a parameter, for momentum with a 16-bit copy and an EMA: 4 in the check; then 16 read (gradient,
 // weight, velocity, average) and 14 written (weight, velocity, average, copy). 34 in all.
@@ -29,6 +29,7 @@ struct UpdateState {
   float gradient_factor = 0;  ///< Unscales, averages and clips.
   float average_decay = 0;
   int32_t moves_average = 0;  ///< Whether the latest update is one that the EMA follows.
+  float count = 0;            ///< `updates`, for the tensor algebra.
 };
 
 /// A fixed scale has min == max.
@@ -79,7 +80,7 @@ struct CheckGradients {
     const float clip = max_norm > 0 ? fminf(1, max_norm / (s.gradient_norm + 1e-6F)) : 1;
     s.gradient_factor = clip * mean_factor / s.loss_scale;
     s.hopeless_steps = 0;
-    const auto updates = static_cast<float>(++s.updates);
+    const float updates = s.count = static_cast<float>(++s.updates);
     s.average_decay = fminf(average_decay, (1 + updates) / (10 + updates));
     // One move stands for all those left out, so that the average reaches as far back.
     if (average_interval > 1) s.average_decay = powf(s.average_decay, static_cast<float>(average_interval));
@@ -103,56 +104,51 @@ struct TensorSettings {
   }
 };
 
-/// Each trainable chunk's share of the squares of its tensor's norms. Reads the gradient and the weight, and
-/// the moments if the rule has a `direction`.
-struct MeasureChunks {
-  static constexpr const char* kName = "measure_chunks";
-  ErasedRule rule;
-  int64_t count;
-  int64_t trainable_begin;
-  int64_t half_begin = kNoHalfGradients;
-  DType half_dtype;
-  DType moment_dtype = DType::fp32;
-  const float* lr;
-  const UpdateState* state;
-  const TensorSettings* chunk_settings;
-  const uint8_t* chunk_lengths;  ///< How many of each chunk's elements are not padding.
-  const float* gradients;
-  const void* half_gradients;
-  const float* weights;
-  const void* moments;
-  TensorNorms* squares;  ///< One for each chunk.
+/// One of the tensors that a rule trains.
+struct RuleTensor {
+  static constexpr int64_t kElsewhere = -1;
+
+  TensorShape shape;
+  int32_t begin;  ///< Among its launch's elements.
+  // For a matrix rule: where it lies among the directions and among their transforms, and its rows' stride.
+  int64_t direction = kElsewhere;  ///< If another rank transforms it.
+  int64_t transformed = 0;
+  int32_t stride = 0;
+
+  KILN_HOST_DEVICE int32_t first_chunk() const { return begin / kChunkSize; }
+  KILN_HOST_DEVICE int32_t end_chunk() const { return (begin + shape.elements() - 1) / kChunkSize + 1; }
+  KILN_HOST_DEVICE int32_t place_of(int32_t element) const {
+    return element / shape.columns * stride + element % shape.columns;
+  }
 };
 
-/// Replaces each chunk's squares with the norms of its whole tensor, so that the update needs no index.
-struct TotalNorms {
-  static constexpr const char* kName = "total_norms";
-  int tensors;
-  const UpdateState* state;
-  const int32_t* first_chunks;  ///< Of each tensor, and then the end of the last.
-  TensorNorms* norms;
-};
-
-/// Applies the rule to the trainable elements, and moves the running statistics before them toward the batch
-/// statistics that sit in their place in `gradients`. A skipped step writes nothing.
-struct Update {
-  static constexpr const char* kName = "update";
+/// What the launches that call a rule share. They cover one stretch of the flat buffers, and indices count
+/// from its start. Chunks at a rate of 0 are left alone, and a skipped step writes nothing.
+struct RuleOperands {
   ErasedRule rule;
-  int64_t count;  ///< A multiple of kChunkSize.
+  int64_t first = 0;  ///< Where the stretch starts.
+  int64_t count;      ///< A multiple of kChunkSize.
   int64_t trainable_begin;
   float mean_factor;
   bool average_statistics;  ///< If not, the EMA takes the live running statistics.
   int64_t half_begin = kNoHalfGradients;
   DType half_dtype;
   DType moment_dtype = DType::fp32;  ///< Or bf16, which is rounded stochastically.
+  DType matrix_dtype = DType::fp32;
+  int32_t tensor_count = 0;
   const float* lr;
   const UpdateState* state;
   const TensorSettings* chunk_settings;
-  const TensorNorms* norms;  ///< One for each chunk, if the rule takes them.
+  const int32_t* chunk_tensors;  ///< Places in `tensors`. Both are left out unless the rule knows its tensor.
+  const RuleTensor* tensors;
   const float* gradients;
   const void* half_gradients;
   float* weights;
-  void* moments;       ///< [slots][count].
+  void* moments[kMaxSlots];
+  float* chunk_sums;  ///< [chunks][the rule's sums].
+  const float* sums;  ///< [tensors][the rule's sums].
+  float* scalars;
+  void* matrices;      ///< The directions, or their transforms.
   void* half_weights;  ///< May be left out.
   float* average;      ///< May be left out.
 
@@ -167,18 +163,65 @@ struct Update {
   }
 };
 
+/// Each chunk's share of its tensor's sums.
+struct MeasureChunks : RuleOperands {
+  static constexpr const char* kName = "measure_chunks";
+};
+
+/// From the chunks' sums to their tensors'.
+struct TotalSums {
+  static constexpr const char* kName = "total_sums";
+  int32_t tensor_count;
+  int32_t width;  ///< Sums to a chunk, and to a tensor.
+  const UpdateState* state;
+  const RuleTensor* tensors;
+  const float* chunk_sums;
+  float* sums;
+};
+
+/// Calls the rule's `advance` once, with the sums over all its tensors.
+struct AdvanceScalars : RuleOperands {
+  static constexpr const char* kName = "advance_scalars";
+};
+
+/// Calls a matrix rule's `prepare`, and writes each direction to its place in its batch.
+struct PrepareMatrices : RuleOperands {
+  static constexpr const char* kName = "prepare_matrices";
+};
+
+/// Applies the rule to the trainable elements, and moves the running statistics before them toward the batch
+/// statistics that sit in their place in `gradients`.
+struct Update : RuleOperands {
+  static constexpr const char* kName = "update";
+};
+
+/// state = value, unless the step is skipped.
+struct KeepState {
+  static constexpr const char* kName = "keep_state";
+  int64_t count;
+  const UpdateState* update;
+  const float* value;
+  float* state;
+};
+
 KILN_HOST_DEVICE inline float move_average(float average, float weight, float decay) {
   return weight + decay * (average - weight);
 }
 
 void run(const CheckGradients& kernel);
 void run(const MeasureChunks& kernel);
-void run(const TotalNorms& kernel);
+void run(const TotalSums& kernel);
+void run(const AdvanceScalars& kernel);
+void run(const PrepareMatrices& kernel);
+void run(const KeepState& kernel);
 void run(const Update& kernel);
 
 void enqueue(const CheckGradients& kernel, CudaStream stream);
 void enqueue(const MeasureChunks& kernel, CudaStream stream);
-void enqueue(const TotalNorms& kernel, CudaStream stream);
+void enqueue(const TotalSums& kernel, CudaStream stream);
+void enqueue(const AdvanceScalars& kernel, CudaStream stream);
+void enqueue(const PrepareMatrices& kernel, CudaStream stream);
+void enqueue(const KeepState& kernel, CudaStream stream);
 void enqueue(const Update& kernel, CudaStream stream);
 
 }  // namespace kiln::kernels

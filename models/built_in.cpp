@@ -5,7 +5,8 @@ namespace kiln::models {
 namespace {
 
 bool register_all() noexcept {
-  for (const auto family : {resnets, resnets_v2, darknets, hrnets, cifar_resnets, wide_resnets, alexnets})
+  for (const auto family :
+       {resnets, resnets_v2, darknets, hrnets, cifar_resnets, wide_resnets, alexnets, airbenches})
     register_models(family());
   return true;
 }

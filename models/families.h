@@ -11,5 +11,6 @@ ModelFamily hrnets();
 ModelFamily cifar_resnets();
 ModelFamily wide_resnets();
 ModelFamily alexnets();
+ModelFamily airbenches();
 
 }  // namespace kiln::models

@@ -29,7 +29,6 @@ add_subdirectory(base)
 add_subdirectory(data)
 add_subdirectory(fuzz)
 if(KILN_CUDA)
-  add_subdirectory(emulator)
   add_subdirectory(standin)
 endif()
 # From here on, tests need the CPU back end: to run on, or to compare with.

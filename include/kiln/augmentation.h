@@ -107,7 +107,10 @@ struct Augmentation {
   int erase_count = 1;  ///< The most rectangles in an image.
   Mixing mixing;
   Color mean_color = {124, 116, 104};  ///< What normalises to zero. Grey images use the first value.
-  bool enabled = true;  ///< False under --no-aug, which turns off what a task adds of its own too.
+  bool enabled = true;             ///< False under --no-aug, which turns off what a task adds of its own too.
+  bool pad_by_reflection = false;  ///< In place of a colour.
+  /// Whether `hflip` is drawn once for each image, whose flip then changes from each epoch to the next.
+  bool alternates_flips = false;
 };
 
 }  // namespace kiln::data

@@ -1,7 +1,9 @@
-// The per-sample records of class labels and of mixing, as the device takes them.
+// The per-sample records of class labels, mixing and placement, as the device takes them.
 #pragma once
 
 #include <cstdint>
+
+#include "kiln/host_device.h"
 
 namespace kiln {
 
@@ -23,5 +25,20 @@ struct ImageMix {
   /// CutMix: pixels in [left, right) x [top, bottom) come from the partner alone.
   int32_t left = 0, top = 0, right = 0, bottom = 0;
 };
+
+/// Which image a sample shows, and how: it is mirrored if `flip` is set, and then moved.
+struct ImagePlacement {
+  int32_t index = 0;
+  int32_t right = 0;
+  int32_t down = 0;
+  int32_t flip = 0;
+};
+
+/// Where a place outside 0 .. size - 1 falls when the edges are mirrors, as in PyTorch's `reflect` padding.
+KILN_HOST_DEVICE inline int reflected(int place, int size) {
+  if (size == 1) return 0;
+  place = (place < 0 ? -place : place) % (2 * size - 2);
+  return place < size ? place : 2 * size - 2 - place;
+}
 
 }  // namespace kiln

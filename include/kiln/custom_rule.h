@@ -11,9 +11,23 @@
 //   KILN_HOST_DEVICE float direction(float weight, State&, float gradient, StepScalars) const;
 //
 // which runs first, on a copy of the state, and whose norm becomes TensorNorms::direction.
+//
+// Any member may take a `const RuleStep<Rule>&` in place of StepScalars. These are optional, and run in
+// order:
+//
+//   struct Sums { float ...; };     // Up to 4, in place of TensorNorms.
+//   KILN_HOST_DEVICE Sums measure(float weight, State, float gradient, StepScalars) const;
+//
+//   struct Scalars { float ...; };  // Up to 16 for the whole rule. They start at 0, and are checkpointed.
+//   KILN_HOST_DEVICE void advance(Scalars&, StepScalars) const;  // Once an update.
+//
+//   float evaluated(float weight, const State&, StepScalars) const;  // The weight to validate and to serve.
+//
+// kiln/matrix_rule.h has the members of a rule that works on whole matrices.
 #pragma once
 
 #include "cpu/rule_loops.h"
+#include "kiln/matrix_rule.h"
 #include "kiln/rule.h"
 #include "kiln/update_rule.h"
 

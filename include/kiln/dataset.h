@@ -35,6 +35,7 @@ struct Dataset {
   std::unique_ptr<Source> train;
   std::unique_ptr<Source> validation;  ///< Null if there is none.
   Classes classes;                     ///< By index; "0", "1", ... where the data has no names.
+  std::unique_ptr<Source> test = {};   ///< Scored once, with the best weights. `--val-fraction` fills it in.
 };
 
 Dataset open_dataset(const DatasetOptions& options);

@@ -20,8 +20,11 @@ struct GradientCheckOptions {
 
 struct GradientCheck {
   bool passed;
+  /// The largest found. Passing allows for what fp32 loses in a difference, so this may be over the
+  /// tolerance.
   double error;
-  std::string message;  ///< Names the worst element.
+  std::string message;  ///< Names the worst element of a failure, and says where the op ran.
+  bool ran_cuda = false;
 };
 
 /// Calls `op` on random fp32 tensors of these shapes, and compares the gradient of a random weighted sum of

@@ -46,6 +46,8 @@ Tensor sqrt(Tensor x);
 Tensor rsqrt(Tensor x);
 Tensor abs(Tensor x);
 Tensor cast(Tensor x, DType dtype);
+/// Casts to the run's precision, which its filters and matrices have. `normalize_images` does so itself.
+Tensor in_precision(Tensor x);
 /// `x`, as a constant for the gradient.
 Tensor stop_gradient(Tensor x);
 
@@ -103,6 +105,14 @@ Tensor linear(Tensor x, Tensor weight);
 /// vector is a row on the left and a column on the right. An fp32 operand is rounded to the type of the
 /// other.
 Tensor matmul(Tensor a, Tensor b);
+
+/// One identity matrix, of the type of `x` and the size of its last two axes. In a chain it is never stored.
+Tensor identity_like(Tensor x);
+
+/// Gram and Schmidt's method on the rows of each fp32 matrix, which is no taller than it is wide: the
+/// transpose of Q in the QR decomposition of its transpose. The rows must be independent, to a condition
+/// number of 1e6; one of zeros stays so. It has no gradient.
+Tensor orthonormal_rows(Tensor x);
 
 /// All fp32, one value a channel.
 struct BatchNormParameters {

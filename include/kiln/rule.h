@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 
 #include "kiln/host_device.h"
 
@@ -29,6 +30,43 @@ struct TensorNorms {
   float direction = 0;  ///< Of what the rule's `direction` returns, if it has one.
 
   bool operator==(const TensorNorms&) const = default;
+};
+
+/// A tensor seen as a matrix: its first axis by all the others. A vector is one column.
+struct TensorShape {
+  int32_t rows = 1;
+  int32_t columns = 1;
+  int32_t axes = 0;
+
+  KILN_HOST_DEVICE int32_t elements() const { return rows * columns; }
+};
+
+namespace detail {
+
+struct NoValues {};
+
+template <class Rule>
+struct SumsOf : std::type_identity<NoValues> {};
+template <class Rule>
+requires requires { typename Rule::Sums; }
+struct SumsOf<Rule> : std::type_identity<typename Rule::Sums> {};
+
+template <class Rule>
+struct ScalarsOf : std::type_identity<NoValues> {};
+template <class Rule>
+requires requires { typename Rule::Scalars; }
+struct ScalarsOf<Rule> : std::type_identity<typename Rule::Scalars> {};
+
+}  // namespace detail
+
+/// All that a rule can be told. It asks for this by taking it in place of StepScalars.
+template <class Rule>
+struct RuleStep : StepScalars {
+  TensorShape tensor;
+  /// Of what the rule's `measure` returns, over the element's tensor. In `advance` they are over all tensors.
+  typename detail::SumsOf<Rule>::type sums;
+  /// As the rule's `advance` left them: in this update, or for `measure` in the one before.
+  typename detail::ScalarsOf<Rule>::type scalars;
 };
 
 /// Momentum, Nesterov's or the classical kind, with weight decay added to the gradient.

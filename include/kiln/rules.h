@@ -1,5 +1,6 @@
-// The rules that kiln ships, besides Sgd. Formulas and the members' values are those of torch.optim, or else
-// of timm. `--opt` gives both RMSprops an alpha and a momentum of 0.9, as timm's train.py does.
+// The classic rules; kiln/rules/ has the newer ones. Formulas and the members' values are those of
+// torch.optim, or else of timm. `--opt` gives both RMSprops an alpha and a momentum of 0.9, as timm's
+// train.py does.
 #pragma once
 
 #include "kiln/rule.h"

@@ -15,13 +15,19 @@ enum class Role {
 
 /// How a parameter's first value is drawn.
 struct Init {
-  enum class Kind { constant, normal, uniform };
+  enum class Kind { constant, normal, uniform, identity, whitening };
   Kind kind = Kind::constant;
   double scale = 0;
 
   static Init constant(double value) { return {Kind::constant, value}; }
   static Init normal(double deviation) { return {Kind::normal, deviation}; }
   static Init uniform(double bound) { return {Kind::uniform, bound}; }
+  /// For a filter: its first outputs, as many as it has inputs, copy those. The others are uniform.
+  static Init identity(double bound) { return {Kind::identity, bound}; }
+  /// For a filter on the normalised image. `kiln train` sets it to the eigenvectors of the training images'
+  /// patches, each over the root of its variance plus `epsilon`, and then to their negatives. Elsewhere it is
+  /// random.
+  static Init whitening(double epsilon) { return {Kind::whitening, epsilon}; }
 };
 
 /// A place in a model's tree of names. A module is any function of a Scope and some tensors: it asks its

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "kiln/ops.h"
 #include "kiln/task.h"
 
 namespace kiln {
@@ -31,9 +32,6 @@ struct HostArray {
 };
 
 using HostBatch = std::vector<HostArray>;
-
-/// Casts an fp32 input to the type that the session's weights have. `normalize_images` does so itself.
-Tensor in_precision(Tensor x);
 
 struct SessionOptions {
   std::string device = "auto";          ///< Or "cuda" or "cpu".
@@ -79,6 +77,11 @@ class Session {
   using Evaluator = std::function<std::vector<std::vector<float>>(const HostBatch&)>;
   /// The function is compiled once for each set of shapes that it meets.
   Evaluator evaluator(Function function);
+
+  /// For an optimizer that evaluates other weights than it trains, as `schedulefree` does: takes batch norm's
+  /// statistics for those weights over some training batches. `evaluator` and `save` use them until the next
+  /// step. With any other optimizer this does nothing.
+  void retake_statistics(const std::vector<HostBatch>& batches);
 
   /// Writes the weights, under their names and in PyTorch's layout, and the optimizer's state, as
   /// safetensors.

@@ -3,6 +3,8 @@
 
 #include <cstddef>
 #include <limits>
+#include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -30,7 +32,11 @@ struct RuleDefaults {
   double lr_base = 0.1;           ///< or else `--lr-base`, which follows the global batch.
   bool scales_by_root = false;    ///< Whether `--lr-base` follows the batch's square root.
   double weight_decay = 1e-4;
-  double max_norm = 0;  ///< Of the gradient; 0 for no clipping.
+  double max_norm = 0;              ///< Of the gradient; 0 for no clipping.
+  std::string schedule = "cosine";  ///< As `--sched`.
+  /// Of a matrix rule: the rule for the tensors that it does not fit, and that one's hyperparameters.
+  std::string fallback = "adamw";
+  std::map<std::string, double> fallback_hyperparameters = {};
 };
 
 /// A rule of any type, with the values of its hyperparameters.
@@ -52,6 +58,7 @@ class UpdateRule {
   const std::string& name() const { return name_; }
   const RuleDefaults& defaults() const { return defaults_; }
 
+  /// A matrix rule's include those of its fallback. Setting one that both have sets both.
   std::vector<std::string> hyperparameters() const;
   bool has(std::string_view hyperparameter) const;
   /// These throw for an unknown name, and list the valid ones. `set` also checks the range.
@@ -60,6 +67,9 @@ class UpdateRule {
 
   /// Such as "adam (beta1=0.9, beta2=0.999, eps=1e-08)".
   std::string description() const;
+
+  /// Null unless this is a matrix rule that `find_rule` returned.
+  const UpdateRule* fallback() const { return fallback_.get(); }
 
   const kernels::RuleCode& code() const { return *code_; }
   std::span<const std::byte> functor() const { return functor_; }
@@ -72,13 +82,17 @@ class UpdateRule {
     float max;
   };
 
-  const Field& field(std::string_view hyperparameter) const;
+  friend UpdateRule find_rule(std::string_view name);
+
+  /// Null if only the fallback has it. Throws if neither has.
+  const Field* field(std::string_view hyperparameter) const;
 
   std::string name_;
   const kernels::RuleCode* code_;
   RuleDefaults defaults_;
   std::vector<std::byte> functor_;
   std::vector<Field> fields_;
+  std::shared_ptr<const UpdateRule> fallback_;
 };
 
 /// Throws if the name is taken, or is not made of lower-case letters, digits, '_' and '-'.

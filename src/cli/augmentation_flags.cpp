@@ -54,8 +54,10 @@ FlagGroup AugmentationFlags::group() {
          "Least and greatest width over height of a resized crop [0.75 1.33, times the input's]",
          {1e-3, 1e3}},
         {"--padding", &options_.padding, "Pixels that pad-and-crop adds on each side", {0, 4096}},
-        {"--pad-fill", &pad_fill_, "Colour of the padding", {}, {"black", "mean"}},
+        {"--pad-fill", &pad_fill_, "What the padding shows", {}, {"black", "mean", "reflect"}},
         {"--hflip", &options_.hflip, "Probability of a horizontal flip", kProbability},
+        {"--hflip-alternate", &options_.alternates_flips,
+         "Draw each image's flip once, and reverse it every epoch"},
         {"--color-jitter", &jitter_, "Strength, or three: brightness, contrast, saturation [0]", {0, 10}},
         {"--reprob", &options_.erase_probability, "Probability of random erasing", kProbability},
         {"--remode",
@@ -104,6 +106,7 @@ data::Augmentation AugmentationFlags::resolve(const data::Source& train,
   options.scale = interval(scale_, options.scale, "--scale");
   options.ratio = interval(ratio_, data::usual_ratio(preprocessing.size), "--ratio");
   options.pad_with_mean = pad_fill_ == "mean";
+  options.pad_by_reflection = pad_fill_ == "reflect";
   options.jitter = color_jitter(jitter_);
   options.erase_with_noise = erase_mode_ != "const";
   options.noise = {.is_normal = erase_noise_ == "normal",

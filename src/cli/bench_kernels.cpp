@@ -14,6 +14,7 @@
 #include "cli/output_file.h"
 #include "comm/world.h"
 #include "harness/cases.h"
+#include "lab/own_benchmarks.h"
 #include "lab/roofline.h"
 #include "step/devices.h"
 #include "step/name_pattern.h"
@@ -25,13 +26,16 @@ using Words = std::vector<std::string>;
 
 struct BenchKernelsFlags {
   std::string filter;
-  Words models, shapes, precisions, variants;
+  std::string benchmark;
+  Words models, shapes, precisions, variants, axes;
   std::vector<double> batches;
   SizeFlags image_size;
   std::string device = "auto";
   int threads = 0;
   std::string cache = "cold";
   int samples = 0;
+  double max_noise = 1;
+  double max_seconds = 0.5;
   bool json = false;
   bool csv = false;
   std::string plot;
@@ -90,18 +94,58 @@ lab::BenchOptions bench_options(const BenchKernelsFlags& flags, bool on_gpu) {
   return options;
 }
 
+void replace_axis(const std::string& text, std::vector<Benchmark>& benchmarks) {
+  const size_t equals = text.find('=');
+  std::vector<int> values;
+  for (const std::string& part :
+       listed("--axis", {equals == std::string::npos ? "" : text.substr(equals + 1)})) {
+    const auto [end, error] = std::from_chars(part.data(), part.data() + part.size(), values.emplace_back());
+    if (error != std::errc() || end != part.data() + part.size())
+      throw UsageError(fmt::format("--axis takes whole numbers, not '{}'", part));
+  }
+  bool is_known = false;
+  for (Benchmark& benchmark : benchmarks) {
+    const auto axis = benchmark.axes.find(text.substr(0, equals));
+    if (axis != benchmark.axes.end()) std::tie(axis->second, is_known) = std::pair(values, true);
+  }
+  if (!is_known || values.empty())
+    throw UsageError(fmt::format("--axis takes NAME=A,B,... for an axis of the --benchmark, not '{}'", text));
+}
+
+// With the flags' axes in place of their own.
+std::vector<Benchmark> chosen_benchmarks(const BenchKernelsFlags& flags, const std::vector<Shape>& shapes) {
+  std::vector<Benchmark> chosen;
+  Words names;
+  for (const Benchmark& benchmark : lab::registered_benchmarks()) {
+    names.push_back(benchmark.name);
+    if (flags.benchmark == "all" || flags.benchmark == benchmark.name) chosen.push_back(benchmark);
+    if (!chosen.empty() && !shapes.empty()) chosen.back().shapes = shapes;
+  }
+  if (chosen.empty() && !flags.benchmark.empty()) {
+    throw UsageError(fmt::format("--benchmark {}: this program has registered {}", flags.benchmark,
+                                 names.empty() ? "none" : fmt::format("{}", fmt::join(names, ", "))));
+  }
+  if (!chosen.empty() && !flags.models.empty())
+    throw UsageError("--benchmark and --model both choose the cases; give one");
+  for (const std::string& text : flags.axes) replace_axis(text, chosen);
+  return chosen;
+}
+
 class KernelBench {
  public:
   explicit KernelBench(const BenchKernelsFlags& flags) : flags_(flags) {
     if (!flags.baseline.empty()) report_.baseline.emplace(flags.baseline, flags.threshold / 100);
     check_output("--plot", flags.plot, {".svg", "<desc>kiln roofline</desc>"});
     if (!flags.plot.empty()) plot_.emplace(flags.plot);
-    if (!flags.variants.empty()) {
-      const Words variants = listed("--variant", flags.variants, {lab::kKiln, lab::kUnfused, lab::kCudnn});
-      lab_.variants = {variants.begin(), variants.end()};
-    }
+    Words known = benchmarks_.empty() ? Words{lab::kKiln, lab::kUnfused, lab::kCudnn} : Words();
+    for (const Benchmark& benchmark : benchmarks_)
+      std::ranges::transform(benchmark.variants, std::back_inserter(known), &Benchmark::Variant::name);
+    const Words variants = flags.variants.empty() ? known : listed("--variant", flags.variants, known);
+    lab_.variants = {variants.begin(), variants.end()};
     for (const std::string& name : listed("--precision", flags.precisions, {"fp32", "bf16", "fp16"}))
       precisions_.push_back(parse_precision(name).value());
+    for (Benchmark& benchmark : benchmarks_)
+      benchmark.precisions = precisions_.empty() ? benchmark.precisions : precisions_;
     if (precisions_.empty()) precisions_ = {device_->usual_precision()};
     for (const DType precision : precisions_) device_->require_precision(precision);
   }
@@ -111,8 +155,13 @@ class KernelBench {
     const std::string summary = fmt::format("{}; {} cache; a copy moves {:.1f} GB/s", device_->description(),
                                             flags_.cache, 1e-9 * report_.conditions.copy_bytes_per_second);
     console::info("Device: {}", summary);
+    if (!on_gpu_) console::info("No CUDA code runs here: a custom op is checked and timed as its formula");
+    if (device_->is_emulated())
+      console::info("This is the emulator: its checks hold, and its times mean nothing");
     if (report_.baseline) report_.baseline->compare_conditions(report_.conditions);
-    for (const DType precision : precisions_) time_cases(precision);
+    for (const Benchmark& benchmark : benchmarks_) time_cases(lab::benchmark_cases(benchmark, *device_));
+    for (const DType precision : benchmarks_.empty() ? precisions_ : std::vector<DType>())
+      time_cases(lab::choose_cases(lab_, precision, options_));
     if (rows_.empty()) {
       throw UsageError(fmt::format(
           "nothing to time: --filter '{}' and --variant select no kernel{}", flags_.filter,
@@ -125,9 +174,9 @@ class KernelBench {
   }
 
  private:
-  void time_cases(DType precision) {
+  void time_cases(const std::vector<lab::Case>& cases) {
     const bool prints_table = !flags_.json && !flags_.csv;
-    for (const lab::Case& chosen : lab::choose_cases(lab_, precision, options_)) {
+    for (const lab::Case& chosen : cases) {
       const std::vector<lab::Row> rows = lab::run_case(lab_, chosen, options_, timer_);
       if (prints_table && rows_.empty() && !rows.empty()) report_.print_heading();
       if (prints_table) report_.print_case(rows);
@@ -141,7 +190,7 @@ class KernelBench {
       if (row.flops == 0 || !row.time) continue;
       const DType precision = row.label.precision;
       if (!rates.contains(precision)) rates[precision] = timer_.product_rate(precision);
-      rates[precision] = std::max(rates[precision], row.flops / row.time->median);
+      rates[precision] = std::max(rates[precision], row.done_flops / row.time->median);
     }
     file.write(lab::roofline_svg(rows_, title, report_.conditions.copy_bytes_per_second, rates));
     file.commit();
@@ -158,6 +207,15 @@ class KernelBench {
       console::info("Against {}: {} slower, {} faster, {} within the noise, {} with nothing to compare",
                     flags_.baseline, counts["slower"], counts["faster"], counts["same"], counts["new"]);
     }
+    const auto throttled = std::ranges::count_if(
+        rows_, [](const lab::Row& row) { return row.time && !row.time->throttled_by.empty(); });
+    if (throttled > 0)
+      console::warn("the card was throttled while {} of {} rows were timed", throttled, rows_.size());
+    const auto noisy = std::ranges::count_if(
+        rows_, [&](const lab::Row& row) { return row.time && row.time->noise > flags_.max_noise / 100; });
+    if (noisy > 0 && flags_.samples == 0)
+      console::info("{} of {} rows were still over --max-noise when --max-seconds ran out", noisy,
+                    rows_.size());
     const auto wrong = std::ranges::find_if(rows_, [](const lab::Row& row) { return !row.failure.empty(); });
     if (wrong != rows_.end())
       fail("wrong results were not timed; the first is {}: {}", wrong->key(), wrong->failure);
@@ -179,10 +237,15 @@ class KernelBench {
   std::unique_ptr<Device> device_ = open(flags_.device, {.tune_seconds = INFINITY});
   bool on_gpu_ = device_->kind() == "cuda";
   lab::BenchOptions options_ = bench_options(flags_, on_gpu_);
+  std::vector<Benchmark> benchmarks_ = chosen_benchmarks(flags_, options_.shapes);
   std::unique_ptr<Device> checker_ = open(device_->kind(), harness::device_options());
   std::unique_ptr<Device> reference_ = open(lab::reference_kind(), harness::device_options());
   lab::Lab lab_{*device_, *checker_, *reference_};
-  lab::Timer timer_{*device_, {.cold = flags_.cache == "cold", .samples = flags_.samples}};
+  lab::Timer timer_{*device_,
+                    {.cold = flags_.cache == "cold",
+                     .samples = flags_.samples,
+                     .max_noise = flags_.max_noise / 100,
+                     .max_seconds = flags_.max_seconds}};
   std::vector<DType> precisions_;
   KernelReport report_;
   std::optional<AtomicFile> plot_;
@@ -206,37 +269,45 @@ Command bench_kernels_command() {
   const auto flags = std::make_shared<BenchKernelsFlags>();
   return {
       .name = "bench kernels",
-      .summary = "Check and time each kernel alone, beside its unfused sequence and the copy bandwidth",
+      .summary = "Check and time each kernel alone, beside its unfused sequence and its roof",
       .example = "kiln bench kernels --filter batch_norm --precision bf16,fp16 --plot roofline.svg",
-      .groups = {{"Cases (lists take commas)",
-                  {{"--filter", &flags->filter, "A regular expression, sought in '<kernel> <op> <shape>'"},
-                   {"--model", &flags->models, "Whose layers to time [resnet50's, and every other kernel]"},
-                   {"-b,--batch-size", &flags->batches, "Of those layers [128 on a GPU, 8 on the CPU]",
-                    kBatchRange},
-                   flags->image_size.side_flag("the input [the model's usual one]"),
-                   flags->image_size.shape_flag("the input"),
-                   {"--shape", &flags->shapes, "Time every op that takes this NxHxWxC input"},
-                   {"--precision", &flags->precisions, "fp32, bf16, fp16 [bf16 on a GPU, fp32 on the CPU]"},
-                   {"--variant", &flags->variants, "kiln, unfused, cudnn [all]"}}},
-                 {"Timing",
-                  {device_flag(flags->device),
-                   {"--threads", &flags->threads, "CPU back end's threads; 0 is all", {0, 4096}},
-                   {"--cache", &flags->cache, "cold flushes it before each sample", {}, {"cold", "warm"}},
-                   {"--samples",
-                    &flags->samples,
-                    "Of each row; 0 takes from 5 to 100, by their cost",
-                    {0, 1'000'000}}}},
-                 {"Output",
-                  {json_flag(flags->json),
-                   {"--csv", &flags->csv, "Print the result as CSV"},
-                   {"--plot", &flags->plot, "Draw the roofline to this SVG file"},
-                   {"--baseline", &flags->baseline, "Flag what has changed since this --json output"},
-                   {"--threshold",
-                    &flags->threshold,
-                    "Least change to flag, in percent, beyond both spreads",
-                    {0, 1e6}},
-                   {"--fail-if-slower", &flags->fail_if_slower,
-                    "Exit 1 if a row is slower than its baseline, or none has one"}}}},
+      .groups =
+          {{"Cases (lists take commas)",
+            {{"--filter", &flags->filter, "A regular expression, sought in '<kernel> <op> <shape>'"},
+             {"--model", &flags->models, "Whose layers to time [resnet50's, and every other kernel]"},
+             {"-b,--batch-size", &flags->batches, "Of those layers [128 on a GPU, 8 on the CPU]",
+              kBatchRange},
+             flags->image_size.side_flag("the input [the model's usual one]"),
+             flags->image_size.shape_flag("the input"),
+             {"--shape", &flags->shapes, "Time every op that takes this NxHxWxC input"},
+             {"--precision", &flags->precisions, "fp32, bf16, fp16 [bf16 on a GPU, fp32 on the CPU]"},
+             {"--variant", &flags->variants, "kiln, unfused, cudnn, or a benchmark's own [all]"},
+             {.names = "--benchmark",
+              .target = &flags->benchmark,
+              .help = "Run this one of the program's own benchmarks instead, or all",
+              .if_bare = "all"},
+             {"--axis", &flags->axes, "NAME=A,B,...: other values for one of its axes"}}},
+           {"Timing",
+            {device_flag(flags->device),
+             {"--threads", &flags->threads, "CPU back end's threads; 0 is all", {0, 4096}},
+             {"--cache", &flags->cache, "cold flushes it before each sample", {}, {"cold", "warm"}},
+             {"--samples", &flags->samples, "Of each row; 0 leaves it to the next two flags", {0, 1'000'000}},
+             {"--max-noise",
+              &flags->max_noise,
+              "Sample until each median is known to this many percent",
+              {0, 100}},
+             {"--max-seconds", &flags->max_seconds, "Or for this long a row", {0, 1e6}}}},
+           {"Output",
+            {json_flag(flags->json),
+             {"--csv", &flags->csv, "Print the result as CSV"},
+             {"--plot", &flags->plot, "Draw the roofline to this SVG file"},
+             {"--baseline", &flags->baseline, "Flag what has changed since this --json output"},
+             {"--threshold",
+              &flags->threshold,
+              "Least change to flag, in percent, beyond both runs' noise",
+              {0, 1e6}},
+             {"--fail-if-slower", &flags->fail_if_slower,
+              "Exit 1 if a row is slower than its baseline, or none has one"}}}},
       .run = [flags] { return bench_kernels(*flags); }};
 }
 

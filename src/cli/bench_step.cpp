@@ -9,6 +9,7 @@
 #include "cli/profile_report.h"
 #include "step/stepper.h"
 #include "step/synthetic.h"
+#include "step/update_cost.h"
 
 namespace kiln::cli {
 namespace {
@@ -86,7 +87,7 @@ int bench_step(const BenchStepFlags& flags) {
   }
   const double images_per_s = batch * execution.cluster.size() / timing.median;
   const size_t bytes_per_image = programs.update.bytes_moved() / batch;
-  const UpdateCost update = update_cost(programs.update, programs.layout, options.update);
+  const UpdateCost update = update_cost(programs, options.update);
   if (flags.json) {
     Json result{{"images_per_s", images_per_s},
                 {"peak_bytes", programs.device_bytes()},

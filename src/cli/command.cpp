@@ -132,12 +132,6 @@ std::string config_help(const Command& command) {
 
 using Keys = std::set<std::string>;
 
-std::vector<Flag> flags_of(const Command& command) {
-  std::vector<Flag> flags;
-  for (const FlagGroup& group : command.groups) std::ranges::copy(group.flags, std::back_inserter(flags));
-  return flags;
-}
-
 std::string long_name(const Flag& flag) {
   return flag.names.starts_with('-') ? "--" + key_of(flag) : flag.names;
 }
@@ -262,6 +256,12 @@ std::string as_typed(const std::string& message, const Arguments& arguments) {
 }
 
 }  // namespace
+
+std::vector<Flag> flags_of(const Command& command) {
+  std::vector<Flag> flags;
+  for (const FlagGroup& group : command.groups) std::ranges::copy(group.flags, std::back_inserter(flags));
+  return flags;
+}
 
 const Command* parse(std::span<const Command> commands, int argc, const char* const* argv) {
   CLI::App root("kiln trains convolutional image models, on CUDA or the CPU, on one rank or many.", "kiln");

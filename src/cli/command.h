@@ -50,6 +50,8 @@ struct Command {
   std::function<std::map<std::string, std::string>()> inherited = {};
 };
 
+std::vector<Flag> flags_of(const Command& command);
+
 /// Fills in the flags of the command that the arguments name, and returns it. Returns null after
 /// printing the help or the version. Throws UsageError for arguments that do not parse.
 const Command* parse(std::span<const Command> commands, int argc, const char* const* argv);

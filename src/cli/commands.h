@@ -6,6 +6,7 @@
 namespace kiln::cli {
 
 Command train_command();
+Command sweep_command();
 Command eval_command();
 Command predict_command();
 Command export_command();

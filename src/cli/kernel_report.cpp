@@ -20,31 +20,36 @@ Json json_of(const lab::Row& row, const KernelReport& report) {
   const bool timed = row.time.has_value();
   const lab::Measurement time = row.time.value_or(lab::Measurement{{1, 0}, 0});
   const double bytes_per_second = row.bytes / time.median;
-  Json json{{"key", row.key()},
-            {"kernel", row.kernel},
-            {"op", row.label.op},
-            {"shape", row.label.shape},
-            {"precision", name_of(row.label.precision)},
-            {"variant", row.variant},
-            {"layer", row.label.layer},
-            {"uses", row.label.uses},
-            {"launches", row.launches},
-            {"correct", row.failure.empty()},
-            {"checked_against", row.checked_against},
-            {"failure", given(!row.failure.empty(), row.failure)},
-            {"seconds", given(timed, time.median)},
-            {"spread", given(timed, time.spread)},
-            {"samples", time.samples},
-            {"bytes", static_cast<size_t>(row.bytes)},
-            {"gb_per_s", given(timed, 1e-9 * bytes_per_second)},
-            {"share_of_copy", given(timed, bytes_per_second / report.conditions.copy_bytes_per_second)},
-            {"gflop_per_s", given(timed && row.flops > 0, 1e-9 * row.flops / time.median)},
-            {"bytes_per_parameter",
-             given(row.label.parameters > 0, row.bytes / static_cast<double>(row.label.parameters))},
-            {"kiln_speedup", given(row.kiln_speedup.has_value(), row.kiln_speedup.value_or(0))},
-            {"copy_gb_per_s", 1e-9 * report.conditions.copy_bytes_per_second},
-            {"cache", report.conditions.cache},
-            {"device", report.conditions.device}};
+  Json json{
+      {"key", row.key()},
+      {"kernel", row.kernel},
+      {"op", row.label.op},
+      {"shape", row.label.shape},
+      {"precision", name_of(row.label.precision)},
+      {"variant", row.variant},
+      {"layer", row.label.layer},
+      {"uses", row.label.uses},
+      {"launches", row.launches},
+      {"correct", row.failure.empty()},
+      {"checked_against", row.checked_against},
+      {"failure", given(!row.failure.empty(), row.failure)},
+      {"seconds", given(timed, time.median)},
+      {"spread", given(timed, time.spread)},
+      {"noise", given(timed, time.noise)},
+      {"samples", time.samples},
+      {"throttled_by", given(!time.throttled_by.empty(), time.throttled_by)},
+      {"bytes", static_cast<size_t>(row.bytes)},
+      {"gb_per_s", given(timed, 1e-9 * bytes_per_second)},
+      {"share_of_copy", given(timed, bytes_per_second / report.conditions.copy_bytes_per_second)},
+      {"share_of_roof", given(row.roof_seconds.has_value(), row.roof_seconds.value_or(0) / time.median)},
+      {"streaming_gb_per_s", given(timed, 1e-9 * row.streaming_bytes_per_second)},
+      {"gflop_per_s", given(timed && row.flops > 0, 1e-9 * row.flops / time.median)},
+      {"bytes_per_parameter",
+       given(row.label.parameters > 0, row.bytes / static_cast<double>(row.label.parameters))},
+      {"kiln_speedup", given(row.kiln_speedup.has_value(), row.kiln_speedup.value_or(0))},
+      {"copy_gb_per_s", 1e-9 * report.conditions.copy_bytes_per_second},
+      {"cache", report.conditions.cache},
+      {"device", report.conditions.device}};
   if (report.baseline) {
     const std::optional<Change> change = report.change_of(row);
     json["baseline_ratio"] = change ? Json(change->ratio) : Json();
@@ -72,7 +77,9 @@ std::string remarks(const lab::Row& row, const std::optional<Change>& change) {
   if (row.label.parameters > 0)
     parts.push_back(
         fmt::format("{:.1f} bytes a parameter", row.bytes / static_cast<double>(row.label.parameters)));
-  if (row.kiln_speedup) parts.push_back(fmt::format("{:.2f}x kiln's time", *row.kiln_speedup));
+  if (row.kiln_speedup) parts.push_back(fmt::format("{:.2f}x {}'s time", *row.kiln_speedup, row.rival));
+  if (const std::string& reason = row.time.value().throttled_by; !reason.empty())
+    parts.push_back("THROTTLED by " + reason);
   if (row.launches.size() > 1) parts.push_back(fmt::format("{} launches", row.launches.size()));
   return parts.empty() ? "" : fmt::format("  {}", fmt::join(parts, "; "));
 }
@@ -85,9 +92,10 @@ Baseline::Baseline(const std::string& path, double threshold) : path_(path), thr
     for (const Json& row : parse_json(text).get<std::vector<Json>>()) {
       conditions_ = {row.at("device"), row.at("cache"), 1e9 * row.at("copy_gb_per_s").get<double>()};
       if (row.at("seconds").is_null()) continue;
-      const Timing time{row.at("seconds"), row.at("spread")};
-      require(time.median > 0 && time.spread >= 0, "--baseline {}: a row has a time of {} and a spread of {}",
-              path, time.median, time.spread);
+      const Before time{row.at("seconds"), row.value("noise", row.at("spread")),
+                        row.value("streaming_gb_per_s", 0.0)};
+      require(time.seconds > 0 && time.noise >= 0, "--baseline {}: a row has a time of {} and a noise of {}",
+              path, time.seconds, time.noise);
       times_[row.at("key")] = time;
     }
   } catch (const Json::exception& error) {
@@ -108,13 +116,16 @@ void Baseline::compare_conditions(const RunConditions& now) const {
 std::optional<Change> Baseline::change_of(const lab::Row& row) const {
   const auto found = times_.find(row.key());
   if (!row.time || found == times_.end()) return std::nullopt;
-  const Timing& before = found->second;
-  return Change{row.time->median / before.median, threshold_ + before.spread + row.time->spread};
+  const Before& before = found->second;
+  const double ratio = row.time->median / before.seconds;
+  const double pace =
+      before.streaming_gb_per_s > 0 ? 1e-9 * row.streaming_bytes_per_second / before.streaming_gb_per_s : 1;
+  return Change{ratio, ratio * pace, threshold_ + std::hypot(before.noise, row.time->noise)};
 }
 
 void KernelReport::print_heading() const {
-  fmt::print("{:<30}{:<9}{:>12}{:>8}{:>10}{:>9}{:>9}\n", "kernel", "variant", "median, us", "spread", "MB",
-             "GB/s", "of copy");
+  fmt::print("{:<30}{:<9}{:>12}{:>8}{:>10}{:>9}{:>9}\n", "kernel", "variant", "median, us", "noise", "MB",
+             "GB/s", "of roof");
 }
 
 void KernelReport::print_case(const std::vector<lab::Row>& rows) const {
@@ -128,13 +139,15 @@ void KernelReport::print_case(const std::vector<lab::Row>& rows) const {
   for (const lab::Row& row : rows) {
     fmt::print("  {:<27} {:<9}", row.kernel, row.variant);
     if (!row.time) {
-      fmt::print("WRONG: {}\n", row.failure);
+      fmt::print("{}\n",
+                 row.failure.empty() ? "right; the emulator cannot time it" : "WRONG: " + row.failure);
       continue;
     }
     const double bytes_per_second = row.bytes / row.time->median;
-    fmt::print("{:>12.1f}{:>7.0f}%{:>10.2f}{:>9.1f}{:>8.0f}%{}\n", 1e6 * row.time->median,
-               100 * row.time->spread, 1e-6 * row.bytes, 1e-9 * bytes_per_second,
-               100 * bytes_per_second / conditions.copy_bytes_per_second, remarks(row, change_of(row)));
+    const std::string share =
+        row.roof_seconds ? fmt::format("{:.0f}%", 100 * *row.roof_seconds / row.time->median) : "";
+    fmt::print("{:>12.1f}{:>7.1f}%{:>10.2f}{:>9.1f}{:>9}{}\n", 1e6 * row.time->median, 100 * row.time->noise,
+               1e-6 * row.bytes, 1e-9 * bytes_per_second, share, remarks(row, change_of(row)));
   }
   std::fflush(stdout);
 }

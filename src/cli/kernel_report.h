@@ -15,18 +15,20 @@ struct RunConditions {
 };
 
 struct Change {
-  double ratio;  ///< Of the time now to the time before.
+  double ratio;        ///< Of the time now to the time before.
+  double paced_ratio;  ///< The same, less what the machine's own pace has changed by.
   double noise;
 
   /// "slower", "faster" or "same".
   std::string_view verdict() const {
-    return ratio > 1 + noise ? "slower" : 1 / ratio > 1 + noise ? "faster" : "same";
+    if (std::min(ratio, paced_ratio) > 1 + noise) return "slower";
+    return 1 / std::max(ratio, paced_ratio) > 1 + noise ? "faster" : "same";
   }
 };
 
 class Baseline {
  public:
-  /// Reads what --json printed. A change must pass `threshold`, a share, as well as both runs' spreads.
+  /// Reads what --json printed. A change must pass `threshold`, a share, as well as both runs' noise.
   Baseline(const std::string& path, double threshold);
 
   /// Warns of what makes the two runs unlike.
@@ -35,10 +37,16 @@ class Baseline {
   std::optional<Change> change_of(const lab::Row& row) const;
 
  private:
+  struct Before {
+    double seconds;
+    double noise;
+    double streaming_gb_per_s;  ///< 0 if it is not known.
+  };
+
   std::string path_;
   double threshold_;
   RunConditions conditions_;
-  std::map<std::string, Timing> times_;
+  std::map<std::string, Before> times_;
 };
 
 struct KernelReport {

@@ -23,34 +23,66 @@ struct ShortForm {
   double value;
 };
 
-// Calls assign(name, value) for each of "name=value,name=value". Spaces may stand around any part.
-void for_assignments(std::string text, const std::function<void(const std::string&, double)>& assign) {
+using Assignments = std::vector<std::pair<std::string, std::string>>;
+
+// Of "name=value,name=value". Spaces may stand around any part.
+Assignments split_assignments(std::string text) {
   std::erase(text, ' ');
+  Assignments all;
   for (size_t begin = 0; begin <= text.size();) {
     const std::string item = text.substr(begin, text.find(',', begin) - begin);
     const size_t equals = item.find('=');
-    const char* end = item.data() + item.size();
-    double value = 0;
-    const auto parsed =
-        std::from_chars(equals == std::string::npos ? end : item.data() + equals + 1, end, value);
-    require(parsed.ec == std::errc() && parsed.ptr == end, "'{}' is not of the form name=number", item);
-    assign(item.substr(0, equals), value);
+    require(equals != std::string::npos, "'{}' is not of the form name=number", item);
+    all.emplace_back(item.substr(0, equals), item.substr(equals + 1));
     begin += item.size() + 1;
+  }
+  return all;
+}
+
+// Switches are 0 and 1, or as timm's users write them.
+double assigned_number(const std::string& name, const std::string& text) {
+  if (text == "True" || text == "true") return 1;
+  if (text == "False" || text == "false") return 0;
+  const char* end = text.data() + text.size();
+  double value = 0;
+  const auto parsed = std::from_chars(text.data(), end, value);
+  require(parsed.ec == std::errc() && parsed.ptr == end, "'{}={}' is not of the form name=number", name,
+          text);
+  return value;
+}
+
+void add_setting(ParameterGroup& group, const std::string& name, const std::string& text) {
+  if (name == "opt") {
+    group.rule = find_rule(text).name();
+    return;
+  }
+  const double value = assigned_number(name, text);
+  std::string key = name;
+  std::ranges::replace(key, '_', '-');
+  if (key != "lr-factor" && key != "weight-decay" && key != "sched-epochs")
+    return group.hyperparameters.push_back({name, value});
+  require(value >= 0 && value <= 1e30, "{} is {}, which is not between 0 and 1e+30", name, value);
+  if (key == "sched-epochs") {
+    group.schedule_epochs = value;
+  } else {
+    (key == "lr-factor" ? group.lr_factor : group.weight_decay) = static_cast<float>(value);
   }
 }
 
-// The settings follow the last colon, since a regular expression may hold one.
-ParameterGroup parse_group(const std::string& text) {
+// The settings follow the last colon, since a regular expression may hold one. `rules` are those that its
+// tensors may have so far.
+ParameterGroup parse_group(const std::string& text, std::vector<UpdateRule>& rules) {
   const size_t colon = text.rfind(':');
   require(colon != std::string::npos, "'{}' is not of the form REGEX:lr-factor=X,weight-decay=Y", text);
   ParameterGroup group{.pattern = text.substr(0, colon)};
-  for_assignments(text.substr(colon + 1), [&](const std::string& name, double value) {
-    const bool is_factor = name == "lr-factor" || name == "lr_factor";
-    require(is_factor || name == "weight-decay" || name == "weight_decay",
-            "a group has no setting '{}'; it has lr-factor, weight-decay", name);
-    require(value >= 0 && value <= 1e30, "{} is {}, which is not between 0 and 1e+30", name, value);
-    (is_factor ? group.lr_factor : group.weight_decay) = static_cast<float>(value);
-  });
+  for (const auto& [name, value] : split_assignments(text.substr(colon + 1))) add_setting(group, name, value);
+  if (!group.rule.empty()) rules.push_back(find_rule(group.rule));
+  for (const auto& assigned : group.hyperparameters) {
+    require(std::ranges::any_of(rules, [&](const UpdateRule& rule) { return rule.has(assigned.first); }),
+            "a group has no setting '{}'; it has lr-factor, weight-decay, sched-epochs, opt and its "
+            "optimizer's hyperparameters",
+            assigned.first);
+  }
   return group;
 }
 
@@ -75,15 +107,14 @@ FlagGroup OptimizerFlags::group() {
         {"--opt-betas", &betas_, "Its beta1 and beta2 [its own]", kFraction},
         {"--opt-kwargs", &assignments_, "Any of its hyperparameters, as name=value"},
         {"--weight-decay", &weight_decay_,
-         "Added to the gradient, times the weight; adamw, lamb and lion decouple it [the optimizer's own]",
-         kFloat},
+         "Added to the gradient, times the weight, or decoupled as in adamw [the optimizer's own]", kFloat},
         {"--decay-on",
          &decayed_,
          "Convolutions alone, dense layers too, or batch norm and biases too",
          {},
          {"all", "filters", "weights"}},
         {"--param-group", &groups_,
-         "REGEX:lr-factor=X,weight-decay=Y, for the tensors that match; repeatable"},
+         "REGEX:lr-factor=X,weight-decay=Y,opt=NAME,... for the tensors that match; repeatable"},
         {"--clip-grad", &max_norm_, "Largest norm of the gradient; 0 is off [1 for lamb, else 0]", kFloat},
         {"--bf16-moments", &bf16_moments_, "Keep the optimizer's state in bf16, rounded stochastically"},
         {"--half-gradients", &options_.half_gradients,
@@ -116,11 +147,14 @@ UpdateRule OptimizerFlags::resolve_rule() {
   }
   for (const std::string& text : assignments_) {
     blaming("--opt-kwargs", [&] {
-      for_assignments(text, [&](const std::string& name, double value) { rule.set(name, value); });
+      for (const auto& [name, value] : split_assignments(text)) rule.set(name, assigned_number(name, value));
     });
   }
-  // Through text, to record 0.9 and not its nearest float.
-  if (!momentum_ && rule.has("momentum")) momentum_ = std::stod(fmt::format("{}", rule.get("momentum")));
+  // Recorded through text, as 0.9 and not its nearest float. But not where a fallback has a momentum of its
+  // own, which a resumed run would then replace.
+  const bool is_shared = rule.fallback() != nullptr && rule.fallback()->has("momentum");
+  if (!momentum_ && rule.has("momentum") && !is_shared)
+    momentum_ = std::stod(fmt::format("{}", rule.get("momentum")));
   return rule;
 }
 
@@ -137,8 +171,9 @@ void OptimizerFlags::warn_of_idle_flags(const UpdateOptions& options) const {
   given_.warn_unless(options.weight_decay > 0, {"decay-on"}, "with --weight-decay 0");
   given_.warn_unless(options.average_decay > 0, {"model-ema-steps", "model-ema-live-bn"},
                      "without --model-ema-decay");
-  given_.warn_unless(options.rule.code().slots > 0, {"bf16-moments"},
-                     fmt::format("with --opt {}, which has no state", options.rule.name()));
+  given_.warn_unless(
+      options.rule.code().slots > 0 || options.rule.fallback() != nullptr || !options.groups.empty(),
+      {"bf16-moments"}, fmt::format("with --opt {}, which has no state", options.rule.name()));
 }
 
 UpdateOptions OptimizerFlags::resolve() {
@@ -149,8 +184,9 @@ UpdateOptions OptimizerFlags::resolve() {
   options.weight_decay = static_cast<float>(*weight_decay_);
   options.max_norm = static_cast<float>(*max_norm_);
   options.decayed = kDecayed.at(decayed_);
+  std::vector rules{options.rule};
   for (const std::string& text : groups_)
-    blaming("--param-group", [&] { options.groups.push_back(parse_group(text)); });
+    blaming("--param-group", [&] { options.groups.push_back(parse_group(text, rules)); });
   options.average_statistics = !live_statistics_;
   options.moment_dtype = bf16_moments_ ? DType::bf16 : DType::fp32;
   warn_of_idle_flags(options);

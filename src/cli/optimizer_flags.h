@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/given_flags.h"
-#include "step/update.h"
+#include "step/update_options.h"
 #include "train/settings.h"
 
 namespace kiln::cli {

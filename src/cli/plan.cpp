@@ -7,6 +7,7 @@
 #include "graph/print.h"
 #include "step/fit.h"
 #include "step/scaling.h"
+#include "step/update_cost.h"
 
 namespace kiln::cli {
 namespace {
@@ -97,6 +98,9 @@ class Planner {
       if (instruction.stream != Stream::compute) continue;
       seconds_ += card_.seconds(instruction, precision_);
       estimated_seconds_ += estimate(instruction);
+      if (instruction.layer != kUpdateLayer) continue;
+      update_seconds_ += card_.seconds(instruction, precision_);
+      estimated_update_seconds_ += estimate(instruction);
     }
   }
 
@@ -126,6 +130,8 @@ class Planner {
             {"fused_convolutions", convolutions_.fused_launches},
             {"update_launches", update_cost_.launches},
             {"update_bytes_per_parameter", update_cost_.bytes_moved},
+            {"update_share_of_roofline", update_seconds_ / seconds_},
+            {"update_share_of_estimate", estimated_update_seconds_ / estimated_seconds_},
             {"modelled_scaling", scaling()},
             {"steps", steps}};
   }
@@ -151,6 +157,8 @@ class Planner {
         "  with {} us a launch and {} an image through cuDNN's workspace, {:.2f} ms and {:.0f} images/s\n",
         1e6 * cuda::Card::kLaunchSeconds, bytes_text(workspace_traffic_ / batch), 1e3 * estimated_seconds_,
         batch / estimated_seconds_);
+    fmt::print("  the update is {:.1f}% of the roofline, and {:.1f}% of that estimate\n",
+               100 * update_seconds_ / seconds_, 100 * estimated_update_seconds_ / estimated_seconds_);
     fmt::print("  cuDNN has a plan for all {} distinct convolutions, within {} of workspace\n",
                convolutions_.distinct, bytes_text(convolutions_.workspace_bytes));
     if (convolutions_.without_tensor_cores > 0)
@@ -223,9 +231,11 @@ class Planner {
   TrainingPrograms programs_;
   const Program& program_;
   cuda::ConvolutionPlans convolutions_;
-  UpdateCost update_cost_ = update_cost(program_, programs_.layout, update_);
+  UpdateCost update_cost_ = update_cost(programs_, update_);
   double seconds_ = 0;
   double estimated_seconds_ = 0;
+  double update_seconds_ = 0;
+  double estimated_update_seconds_ = 0;
   double flops_ = 0;
   size_t workspace_traffic_ = 0;
   int own_products_ = 0;

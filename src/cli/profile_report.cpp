@@ -21,7 +21,7 @@ struct Cost {
     bytes += static_cast<double>(launch.bytes);
     flops += launch.flops;
     seconds += launch.seconds;
-    roofline_seconds += ceilings.seconds(launch.bytes, launch.flops);
+    roofline_seconds += ceilings.seconds(launch.bytes, launch.done_flops);
     return *this;
   }
 };
@@ -104,18 +104,19 @@ std::string trace_events(const lab::Profile& profile, const std::string& device)
       const double start = std::max(std::round(1e9 * launch.runs[step].start), track_ends[track]);
       const double nanoseconds = std::round(1e9 * launch.runs[step].seconds);
       track_ends[track] = start + nanoseconds + 1;
-      events.push_back({{"ph", "X"},
-                        {"name", launch.kernel},
-                        {"pid", 1},
-                        {"tid", track + 1},
-                        {"ts", start / 1e3},
-                        {"dur", nanoseconds / 1e3},
-                        {"args",
-                         {{"layer", launch.layer},
-                          {"step", step},
-                          {"bytes", launch.bytes},
-                          {"flops", launch.flops},
-                          {"roofline_us", 1e6 * profile.ceilings.seconds(launch.bytes, launch.flops)}}}});
+      events.push_back(
+          {{"ph", "X"},
+           {"name", launch.kernel},
+           {"pid", 1},
+           {"tid", track + 1},
+           {"ts", start / 1e3},
+           {"dur", nanoseconds / 1e3},
+           {"args",
+            {{"layer", launch.layer},
+             {"step", step},
+             {"bytes", launch.bytes},
+             {"flops", launch.flops},
+             {"roofline_us", 1e6 * profile.ceilings.seconds(launch.bytes, launch.done_flops)}}}});
     }
   }
   return text_of({{"traceEvents", events}, {"displayTimeUnit", "ms"}});

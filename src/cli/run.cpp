@@ -22,13 +22,11 @@ namespace {
 [[gnu::used, gnu::section(".preinit_array")]] const auto kBeforeLibraries = &restart_with_short_spins;
 
 std::vector<Command> all_commands() {
-  return {train_command(),       eval_command(),
-          predict_command(),     export_command(),
-          report_command(),      models_command(),
-          data_check_command(),  data_preview_command(),
-          data_pack_command(),   bench_step_command(),
-          bench_infer_command(), bench_kernels_command(),
-          bench_data_command(),  bench_allreduce_command(),
+  return {train_command(),         sweep_command(),      eval_command(),
+          predict_command(),       export_command(),     report_command(),
+          models_command(),        data_check_command(), data_preview_command(),
+          data_pack_command(),     bench_step_command(), bench_infer_command(),
+          bench_kernels_command(), bench_data_command(), bench_allreduce_command(),
 #ifdef KILN_CUDA
           plan_command(),
 #endif

@@ -14,7 +14,7 @@ constexpr Range kRate{0, 1e30};
 
 // The flags that only some kinds of schedule read.
 const std::map<std::string, std::vector<std::string>> kReaders{
-    {"min-lr", {"cosine", "cosine_restarts", "linear_tail", "poly"}},
+    {"min-lr", {"cosine", "cosine_restarts", "linear", "linear_tail", "poly"}},
     {"cosine-after-warmup", {"cosine"}},
     {"lr-cycle-epochs", {"cosine_restarts"}},
     {"lr-cycle-mul", {"cosine_restarts"}},
@@ -39,18 +39,22 @@ FlagGroup ScheduleFlags::group() {
         {"--lr-base-size", &options_.lr_base_size, "The global batch that --lr-base is for", {.min = 1}},
         {"--lr-base-scale",
          &lr_base_scale_,
-         "How the rate follows the batch [sqrt for adam, adamw, adadelta and lamb, else linear]",
+         "How the rate follows the batch [sqrt for the Adam family and muon, else linear]",
          {},
          {"linear", "sqrt"}},
         {"--lr-per-rank", &options_.lr_per_rank, "Multiply --lr and --min-lr by the number of ranks"},
-        {"--sched", &options_.kind, "What follows the warm-up", {}, train::schedule_kinds()},
+        {"--sched",
+         &options_.kind,
+         "What follows the warm-up [cosine, or the optimizer's own]",
+         {},
+         train::schedule_kinds()},
         {"--warmup-epochs", &options_.warmup_epochs, "Length of the linear warm-up", {0, 1e6}},
         {"--warmup-lr", &options_.warmup_lr, "Where it starts [0]", kNotNegative},
         {"--warmup-per-rank", &options_.warmup_per_rank, "Start it at the peak over the number of ranks"},
         {"--warmup-prefix", &options_.warmup_prefix, "Add it to --epochs, and start the schedule after it"},
         {"--cosine-after-warmup", &options_.cosine_after_warmup,
          "Fit the whole cosine into what the warm-up leaves of --epochs"},
-        {"--min-lr", &options_.min_lr, "Where a cosine, linear_tail or poly ends", kNotNegative},
+        {"--min-lr", &options_.min_lr, "Where a cosine, a line or poly ends", kNotNegative},
         {"--lr-cycle-epochs",
          &options_.cycle_epochs,
          "Length of the first of cosine_restarts",
@@ -103,6 +107,7 @@ void ScheduleFlags::take_defaults(const RuleDefaults& rule) {
 }
 
 train::ScheduleOptions ScheduleFlags::resolve(const UpdateRule& rule, int epochs) {
+  if (options_.kind.empty()) options_.kind = rule.defaults().schedule;
   check();
   take_defaults(rule.defaults());
   if (options_.warmup_epochs > run_epochs(epochs))

@@ -22,7 +22,7 @@ class ScheduleFlags {
   void take_defaults(const RuleDefaults& rule);
 
   GivenFlags given_;
-  train::ScheduleOptions options_;
+  train::ScheduleOptions options_{.kind = ""};
   std::optional<double> lr_base_;
   std::string lr_base_scale_;
   std::optional<double> power_;

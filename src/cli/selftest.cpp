@@ -99,7 +99,8 @@ int run_selftest(const SelftestFlags& flags) {
   if (const std::string engines = tuned ? tuned->describe_fused_engines() : ""; !engines.empty())
     print("\ncuDNN's fused engines, taken here whenever they are right, however slow:\n" + engines);
   if (device->kind() == "cuda" && cluster.size() == 1) print(kOneCardCannotShow);
-  print(fmt::format("\n{} of {} checks failed", failures.size(), checks.size()));
+  print(fmt::format("\nThe checks ran {}.\n{} of {} checks failed", where_it_ran(*device), failures.size(),
+                    checks.size()));
   std::ranges::for_each(failures, print);
   return failures.empty() ? 0 : 1;
 }

@@ -12,6 +12,7 @@
 #include "cli/optimizer_flags.h"
 #include "cli/recipes.h"
 #include "cli/schedule_flags.h"
+#include "data/subset.h"
 #include "train/start.h"
 
 namespace kiln::cli {
@@ -26,6 +27,8 @@ struct TrainFlags {
   AugmentationFlags augmentation;
   ExecutionFlags execution;
   int64_t seed = 42;
+  double validation_share = 0;
+  int64_t split_seed = 0;
   OptimizerFlags optimizer;
   ScheduleFlags schedule;
   FineTuningFlags fine_tuning;
@@ -52,6 +55,28 @@ FlagGroup run_flags(TrainFlags& flags) {
            {"-b,--batch-size", &train.loader.batch_size, "Images per rank", kBatchRange},
            {"--grad-accum-steps", &train.accumulation, "Batches to an update", {1, 65536}},
            {"--seed", &flags.seed, "Of the first weights, the order and the augmentation", kNotNegative}}};
+}
+
+FlagGroup data_flags(TrainFlags& flags) {
+  FlagGroup group = dataset_flags(flags.dataset, Splits::both);
+  group.flags.insert(group.flags.end(),
+                     {{"--val-fraction",
+                       &flags.validation_share,
+                       "Validate on this share of each class; other validation data is then the test",
+                       {0, 0.99}},
+                      {"--split-seed", &flags.split_seed, "Of that choice of images", kNotNegative}});
+  return group;
+}
+
+FlagGroup loading_flags(train::TrainOptions& train) {
+  FlagGroup group = loader_flags(train.loader);
+  group.flags.push_back(
+      {"--data-on-device",
+       &train.data_on_device,
+       "Keep the training images on the device, and augment there; auto is a small set on a GPU",
+       {},
+       {"auto", "always", "never"}});
+  return group;
 }
 
 FlagGroup transfer_flags(train::TrainOptions& train) {
@@ -104,12 +129,14 @@ FlagGroup logging_flags(train::TrainOptions& train) {
             kNotNegative},
            {"--histogram-interval", &train.histogram_interval,
             "Steps between histograms of the weights and gradients; 0 is off", kNotNegative},
+           {"--tensor-interval", &train.tensor_interval,
+            "Steps between each tensor's update-to-weight ratio and gradient norm; 0 is off", kNotNegative},
            {"--no-monitor", &train.no_monitor, "Write neither tensorboard/ nor report.html"}}};
 }
 
 std::vector<FlagGroup> all_flags(TrainFlags& flags) {
   return {run_flags(flags),
-          dataset_flags(flags.dataset, Splits::both),
+          data_flags(flags),
           flags.description.model_group(),
           transfer_flags(flags.train),
           flags.fine_tuning.group(),
@@ -117,7 +144,7 @@ std::vector<FlagGroup> all_flags(TrainFlags& flags) {
           flags.schedule.group(),
           preprocessing_flags(flags),
           flags.augmentation.group(),
-          loader_flags(flags.train.loader),
+          loading_flags(flags.train),
           flags.execution.group(),
           logging_flags(flags.train),
           cluster_flags(flags)};
@@ -216,6 +243,15 @@ train::Settings inherit(TrainFlags& flags) {
   return std::move(run->settings);
 }
 
+data::Dataset open_data(const TrainFlags& flags) {
+  Task& task = *flags.train.task;
+  if (flags.validation_share > 0 && task.as<OwnFormat>() != nullptr)
+    throw UsageError("--val-fraction cannot split this task's own format; name a --val-data");
+  data::Dataset dataset = task.open(flags.dataset);
+  if (flags.validation_share > 0) data::hold_out(dataset, flags.validation_share, flags.split_seed);
+  return dataset;
+}
+
 int run_training(TrainFlags& flags) {
   check_early(flags);
   check_output_is_no_data(flags);
@@ -227,7 +263,7 @@ int run_training(TrainFlags& flags) {
   flags.train.fine_tuning = flags.fine_tuning.choose_update(flags.train, execution.cluster);
   flags.train.update = flags.optimizer.resolve();
   flags.train.schedule = flags.schedule.resolve(flags.train.update.rule, flags.train.epochs);
-  const data::Dataset dataset = flags.train.task->open(flags.dataset);
+  const data::Dataset dataset = open_data(flags);
   train::train(resolve(flags, dataset, inherited, execution.cluster.size()), dataset, execution,
                flags.stop.value());
   return 0;

@@ -31,6 +31,17 @@ std::optional<int> task_count() {
 
 int launched_rank() { return mpi_rank().value_or(0); }
 
+LaunchedTask launched_task() {
+  const int count = task_count().value_or(1);
+  if (count == 1) return {};
+  return {
+      .rank = mpi_rank().value_or(first_of({"SLURM_PROCID"}).value_or(0)),
+      .count = count,
+      .local_rank = first_of({"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"}).value_or(0),
+      .local_count = first_of({"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE"})
+                         .value_or(1)};
+}
+
 bool launcher_offers_mpi() { return mpi_rank().has_value(); }
 
 bool is_srun_without_pmix() {

@@ -16,19 +16,35 @@ std::unique_ptr<Cluster> join([[maybe_unused]] double timeout_seconds) {
 #endif
 }
 
+class Alone : public Cluster {
+ public:
+  int local_rank() const override { return task_.local_rank; }
+  int local_size() const override { return task_.local_count; }
+
+ private:
+  LaunchedTask task_ = launched_task();
+};
+
 std::unique_ptr<Cluster> joined;
+bool is_alone = false;
 
 }  // namespace
 
 Cluster& world(double timeout_seconds) {
   if (!joined) joined = join(timeout_seconds);
-  require_whole_job(joined->size());
+  if (!is_alone) require_whole_job(joined->size());
   return *joined;
+}
+
+void work_alone() {
+  joined = std::make_unique<Alone>();
+  is_alone = true;
 }
 
 void leave_world(int status) {
   if (joined && status != 0) joined->abort(status);
   joined.reset();
+  is_alone = false;
 }
 
 std::optional<std::string> mpi_version() {

@@ -57,6 +57,10 @@ Launch prepare_with_rectifier(const Convolution& call, Workspace& workspace) {
 
 }  // namespace
 
+double flops_done(const Convolution& call) {
+  return own_method(call) && suits_winograd(call.shape) ? winograd_flops(call.shape) : call.flops();
+}
+
 // A method applies a rectifier as it writes. Any other activation follows in place.
 Launch prepare_convolution(const Convolution& call, Workspace& workspace) {
   Launch convolve = prepare_with_rectifier(call, workspace);

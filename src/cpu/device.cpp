@@ -97,6 +97,12 @@ class CpuDevice : public Device {
             .prefers_product = prefers_product};
   }
 
+  double flops_done(const KernelCall& call) const override {
+    if (const auto* convolution = call.as<kernels::Convolution>()) return cpu::flops_done(*convolution);
+    const auto* product = call.as<kernels::MatMul>();
+    return product != nullptr ? cpu::flops_done(*product) : call.flops();
+  }
+
   size_t free_bytes() const override { return available_host_bytes() / cluster_.local_size(); }
   size_t cache_bytes() const override { return host_cache_bytes(threads_); }
   Buffer allocate(size_t bytes, Memory) override { return allocate_host(bytes); }

@@ -37,6 +37,8 @@ Method method_of(DType activations, const auto&... arguments) {
 
 /// Whether winograd() can take this shape, and would save time.
 bool suits_winograd(const kernels::ConvShape& shape);
+/// Of its products, in any pass.
+double winograd_flops(const kernels::ConvShape& shape);
 /// The forward pass or data gradient of a 3 x 3 convolution, in a quarter of the multiplications, all in
 /// fp32.
 Method winograd(kernels::ConvPass pass, const kernels::ConvShape& shape);

@@ -166,7 +166,46 @@ ConvPrimitive make_transposed_primitive(kernels::Convolution call, DType dtype) 
   return conv;
 }
 
+constexpr int64_t kSymmetricBand = 64;
+
+// With too few bands to share, the threads do better on the whole product.
+bool is_symmetric(const kernels::MatMul& call) {
+  return call.b == nullptr && call.transpose_a != call.transpose_b && call.m >= 2 * kSymmetricBand &&
+         call.batch * call.m / kSymmetricBand >= omp_get_max_threads();
+}
+
+void require_success(dnnl::status status) {
+  require(status == dnnl::status::success, "oneDNN's sgemm failed with status {}", static_cast<int>(status));
+}
+
+// A matrix times its own transpose, in little over half the work: each band of rows is computed up to the
+// diagonal, and mirrored.
+void multiply_symmetric(const kernels::MatMul& call, const float* a, float* c) {
+  const int64_t bands = kernels::ceil_div(call.m, kSymmetricBand);
+  const int64_t stride = call.transpose_a ? call.m : call.k;
+  std::atomic failure = dnnl::status::success;
+#pragma omp parallel for schedule(dynamic)
+  for (int64_t item = 0; item < call.batch * bands; ++item) {
+    const int64_t top = (bands - 1 - item / call.batch) * kSymmetricBand;  // The longest first.
+    const int64_t end = std::min(top + kSymmetricBand, call.m);
+    const float* own = a + item % call.batch * call.a_stride();
+    float* result = c + item % call.batch * call.c_stride();
+    const auto status = dnnl::sgemm(call.transpose_a ? 'T' : 'N', call.transpose_b ? 'T' : 'N', end - top,
+                                    end, call.k, 1, own + top * (call.transpose_a ? 1 : call.k), stride, own,
+                                    stride, 0, result + top * call.m, call.m);
+    if (status != dnnl::status::success) failure = status;
+    for (int64_t first = 0; first < top; first += kLineFloats) {
+      for (int64_t row = top; row < end; ++row) {
+        for (int64_t column = first; column < first + kLineFloats; ++column)
+          result[column * call.m + row] = result[row * call.m + column];
+      }
+    }
+  }
+  require_success(failure);
+}
+
 void multiply(const kernels::MatMul& call, const float* a, const float* b, float* c) {
+  if (is_symmetric(call)) return multiply_symmetric(call, a, c);
   std::atomic failure = dnnl::status::success;  // An exception cannot leave a thread.
   const auto product = [&](int64_t i) {
     const auto status =
@@ -176,13 +215,14 @@ void multiply(const kernels::MatMul& call, const float* a, const float* b, float
     if (status != dnnl::status::success) failure = status;
   };
   // Called from one of several threads, oneDNN stays on it. Otherwise it shares each product among them all.
-  if (call.batch >= omp_get_max_threads()) {
+  const int threads = omp_get_max_threads();
+  const bool is_large = call.m * call.n * call.k >= (1 << 24);
+  if (call.batch >= threads && (call.batch % threads == 0 || !is_large)) {
     parallel_for(call.batch, product);
   } else {
     for (int64_t i = 0; i < call.batch; ++i) product(i);
   }
-  require(failure == dnnl::status::success, "oneDNN's sgemm failed with status {}",
-          static_cast<int>(failure.load()));
+  require_success(failure);
 }
 
 }  // namespace
@@ -247,6 +287,10 @@ Launch prepare_matmul(const kernels::MatMul& call, Workspace& workspace) {
     multiply(call, static_cast<float*>(at(a)), static_cast<float*>(at(b)), static_cast<float*>(at(c)));
   });
   return stages.build();
+}
+
+double flops_done(const kernels::MatMul& call) {
+  return call.flops() * (is_symmetric(call) ? (1 + kSymmetricBand / static_cast<double>(call.m)) / 2 : 1);
 }
 
 std::string onednn_version() { return fmt::format("{}.{}", dnnl::version()->major, dnnl::version()->minor); }

@@ -6,35 +6,16 @@
 
 namespace kiln::cpu {
 
-template <class Rule>
-void apply_to_run(const kernels::ErasedRule& erased, kernels::RuleRun shared_run, TensorNorms shared_norms,
-                  float* weights, float* const* slots) {
+/// Calls each(calls, run, i, slot_at) for every element i.
+template <class Rule, class Each>
+void for_elements(const kernels::ErasedRule& erased, const kernels::RuleRun& shared_run, const Each& each) {
   vectorized([&](int64_t) {
     // Copies that no store can reach, so that work on them alone leaves the loop.
-    const Rule rule = erased.as<Rule>();
     const kernels::RuleRun run = shared_run;
-    const TensorNorms norms = shared_norms;
+    const kernels::RuleCalls<Rule> calls(erased.as<Rule>(), run.context);
 #pragma GCC ivdep
-    for (int i = 0; i < run.count; ++i) {
-      const auto slot_at = [&](int slot) -> float& { return slots[slot][i]; };
-      float weight = weights[i];
-      kernels::apply_rule(rule, weight, slot_at, run.gradients[i] * run.gradient_factor, run.step, norms);
-      weights[i] = weight;
-    }
-  });
-}
-
-template <class Rule>
-void direct_run(const kernels::ErasedRule& erased, kernels::RuleRun shared_run, const float* weights,
-                const float* const* slots, float* directions) {
-  vectorized([&](int64_t) {
-    const Rule rule = erased.as<Rule>();
-    const kernels::RuleRun run = shared_run;
-#pragma GCC ivdep
-    for (int i = 0; i < run.count; ++i) {
-      auto state = kernels::gather_state<Rule>([&](int slot) -> const float& { return slots[slot][i]; });
-      directions[i] = rule.direction(weights[i], state, run.gradients[i] * run.gradient_factor, run.step);
-    }
+    for (int i = 0; i < run.count; ++i)
+      each(calls, run, i, [&](int slot) -> float& { return run.slots[slot][i]; });
   });
 }
 
@@ -42,7 +23,44 @@ void direct_run(const kernels::ErasedRule& erased, kernels::RuleRun shared_run, 
 
 template <class Rule>
 kiln::kernels::CpuRule kiln::kernels::cpu_rule() {
-  CpuRule code{.apply = cpu::apply_to_run<Rule>};
-  if constexpr (HasDirection<Rule>) code.direct = cpu::direct_run<Rule>;
+  using Calls = RuleCalls<Rule>;
+  CpuRule code;
+  code.apply = [](const ErasedRule& rule, const RuleRun& elements) {
+    cpu::for_elements<Rule>(rule, elements, [](const Calls& calls, const RuleRun& run, int i, auto slot_at) {
+      float weight = run.weights[i];
+      calls.apply(weight, slot_at, run.gradients[i] * run.gradient_factor);
+      run.weights[i] = weight;
+    });
+  };
+  if constexpr (HasSums<Rule> || TakesNorms<Rule>) {
+    code.measure = [](const ErasedRule& rule, const RuleRun& elements, float* const* terms) {
+      cpu::for_elements<Rule>(
+          rule, elements, [=](const Calls& calls, const RuleRun& run, int i, auto slot_at) {
+            scatter_floats(calls.measure(run.weights[i], slot_at, run.gradients[i] * run.gradient_factor),
+                           [&](int sum) -> float& { return terms[sum][i]; });
+          });
+    };
+  }
+  if constexpr (HasScalars<Rule>) {
+    code.advance = [](const ErasedRule& rule, const RuleContext& context, float* scalars) {
+      Calls(rule.as<Rule>(), context).advance(scalars);
+    };
+  }
+  if constexpr (OnMatrices<Rule>) {
+    code.prepare = [](const ErasedRule& rule, const RuleRun& elements, float* directions) {
+      cpu::for_elements<Rule>(
+          rule, elements, [=](const Calls& calls, const RuleRun& run, int i, auto slot_at) {
+            directions[i] = calls.prepare(slot_at, run.gradients[i] * run.gradient_factor);
+          });
+    };
+  }
+  if constexpr (requires { &Rule::evaluated; }) {
+    code.evaluate = [](const ErasedRule& rule, const RuleRun& elements) {
+      cpu::for_elements<Rule>(rule, elements,
+                              [](const Calls& calls, const RuleRun& run, int i, auto slot_at) {
+                                run.weights[i] = calls.evaluated(run.weights[i], slot_at);
+                              });
+    };
+  }
   return code;
 }

@@ -1,7 +1,6 @@
 // The loops of the rules that kiln ships.
-#include "kiln/rules.h"
-
 #include "cpu/rule_loops.h"
+#include "kernels/built_in_rules.h"
 
 namespace kiln::kernels {
 
@@ -14,5 +13,13 @@ template CpuRule cpu_rule<Adadelta>();
 template CpuRule cpu_rule<Lion>();
 template CpuRule cpu_rule<Lars>();
 template CpuRule cpu_rule<Lamb>();
+template CpuRule cpu_rule<CautiousAdamW>();
+template CpuRule cpu_rule<ScheduleFree>();
+template CpuRule cpu_rule<Prodigy>();
+template CpuRule cpu_rule<AdEMAMix>();
+template CpuRule cpu_rule<Adopt>();
+template CpuRule cpu_rule<Muon>();
+template CpuRule cpu_rule<NormedMuon>();
+template CpuRule cpu_rule<Soap>();
 
 }  // namespace kiln::kernels

@@ -23,64 +23,127 @@ const float* gradients_at(const Kernel& k, int64_t offset, int count, float* scr
   return scratch;
 }
 
-// A run's operands in fp32. `Float` is const where the moments are only read.
-template <class Float>
-struct RunOperands {
-  template <class Kernel>
-  RunOperands(const Kernel& k, int64_t offset, int count)
-      : run{count, k.chunk_settings[offset / kChunkSize].scalars(*k.lr, *k.state), k.state->gradient_factor,
-            gradients_at(k, offset, count, widened_gradients)} {
-    for (int slot = 0; k.moments != nullptr && slot < k.rule.code->slots; ++slot) {
-      const int64_t at = slot * k.count + offset;
-      slots[slot] = k.moment_dtype == DType::fp32 ? static_cast<Float*>(k.moments) + at : widened_slots[slot];
-      if (k.moment_dtype != DType::fp32)
-        widen(k.moment_dtype, static_cast<const uint16_t*>(k.moments) + at, widened_slots[slot], count);
+// A run's operands in fp32. It stops short of the padding after a tensor, if the rule knows its tensor.
+class Operands {
+ public:
+  Operands(const RuleOperands& k, int64_t offset, int count) : k_(k), offset_(offset) {
+    const int64_t chunk = offset / kChunkSize;
+    run = {.count = count,
+           .context = {.step = k.chunk_settings[chunk].scalars(*k.lr, *k.state), .scalars = k.scalars},
+           .weights = k.weights != nullptr ? k.weights + offset : nullptr};
+    if (k.tensors != nullptr) {
+      const int64_t index = k.chunk_tensors[chunk];
+      tensor = k.tensors + index;
+      run.count =
+          static_cast<int>(std::min<int64_t>(count, tensor->begin + tensor->shape.elements() - offset));
+      run.context.tensor = tensor->shape;
+      if (k.sums != nullptr) run.context.sums = k.sums + index * k.rule.code->sums;
+    }
+    for (int slot = 0; slot < kMaxSlots && k.moments[slot] != nullptr; ++slot) {
+      const bool is_fp32 = k.moment_dtype == DType::fp32;
+      run.slots[slot] = is_fp32 ? static_cast<float*>(k.moments[slot]) + offset : widened_slots_[slot];
+      if (!is_fp32) widen(k.moment_dtype, narrow_slot(slot), widened_slots_[slot], run.count);
     }
   }
 
-  alignas(64) float widened_gradients[kMaxRun];
-  alignas(64) float widened_slots[kMaxSlots][kMaxRun];
+  const RuleRun& with_gradients() {
+    run.gradient_factor = k_.state->gradient_factor;
+    run.gradients = gradients_at(k_, offset_, run.count, values_);
+    return run;
+  }
+
+  const RuleRun& with_transformed() {
+    for_rows(tensor->transformed, [&](void* row, int first, int length) {
+      if (k_.matrix_dtype == DType::fp32)
+        std::copy_n(static_cast<float*>(row), length, values_ + first);
+      else
+        widen(k_.matrix_dtype, static_cast<uint16_t*>(row), values_ + first, length);
+    });
+    run.gradients = values_;
+    return run;
+  }
+
+  void store_directions(const float* directions) const {
+    if (tensor->direction == RuleTensor::kElsewhere) return;
+    for_rows(tensor->direction, [&](void* row, int first, int length) {
+      if (k_.matrix_dtype == DType::fp32)
+        std::copy_n(directions + first, length, static_cast<float*>(row));
+      else
+        narrow(k_.matrix_dtype, directions + first, static_cast<uint16_t*>(row), length);
+    });
+  }
+
+  void store_slots() const {
+    for (int slot = 0; k_.moment_dtype != DType::fp32 && slot < kMaxSlots && run.slots[slot] != nullptr;
+         ++slot) {
+      const StochasticRounding round(k_.state->updates, slot);
+      const float* exact = run.slots[slot];
+      uint16_t* stored = narrow_slot(slot);
+      const auto first = static_cast<uint32_t>(k_.first + offset_);
+      const int count = run.count;
+      for (int i = 0; i < count; ++i) stored[i] = round(exact[i], first + i);
+    }
+  }
+
   RuleRun run;
-  Float* slots[kMaxSlots] = {};
+  const RuleTensor* tensor = nullptr;
+
+ private:
+  uint16_t* narrow_slot(int slot) const { return static_cast<uint16_t*>(k_.moments[slot]) + offset_; }
+
+  // Calls visit(address, first, length) for each part of the run that is one row of the matrix at `start`.
+  template <class Visit>
+  void for_rows(int64_t start, const Visit& visit) const {
+    const int32_t columns = tensor->shape.columns;
+    for (int first = 0; first < run.count;) {
+      const auto element = static_cast<int32_t>(offset_ - tensor->begin) + first;
+      const int length = std::min(run.count - first, columns - element % columns);
+      visit(static_cast<std::byte*>(k_.matrices) +
+                (start + tensor->place_of(element)) * size_of(k_.matrix_dtype),
+            first, length);
+      first += length;
+    }
+  }
+
+  const RuleOperands& k_;
+  int64_t offset_;
+  alignas(64) float values_[kMaxRun];
+  alignas(64) float widened_slots_[kMaxSlots][kMaxRun];
 };
 
-// Calls body(offset, count) for the runs of chunks, from `begin` on, that can be treated as one.
-template <class Kernel, class Body>
-void for_runs(const Kernel& k, int64_t begin, const TensorNorms* norms, const Body& body) {
+// Calls body(offset, count) for the runs of the rule's chunks, from `begin` on, that can be treated as one.
+template <class Body>
+void for_runs(const RuleOperands& k, int64_t begin, const Body& body) {
+  if (k.state->skip != 0) return;
   const auto continues = [&](int64_t offset) {
     const int64_t chunk = offset / kChunkSize;
     if (offset == k.trainable_begin || offset == k.half_begin) return false;
     if (k.chunk_settings[chunk] != k.chunk_settings[chunk - 1]) return false;
-    return norms == nullptr || offset < k.trainable_begin || norms[chunk] == norms[chunk - 1];
+    return k.tensors == nullptr || k.chunk_tensors[chunk] == k.chunk_tensors[chunk - 1];
   };
   for_tiles(k.count - begin, [&](int64_t tile, int length) {
     const int64_t end = begin + tile + length;
     for (int64_t offset = begin + tile; offset < end;) {
       int count = kChunkSize;
       while (count < kMaxRun && offset + count < end && continues(offset + count)) count += kChunkSize;
-      body(offset, count);
+      if (k.chunk_settings[offset / kChunkSize].rate != 0) body(offset, count);
       offset += count;
     }
   });
 }
 
-float sum_of_squares(const float* values, int count, float factor = 1) {
+float sum_of(const float* values, int count) {
   float sum = 0;
 #pragma omp simd reduction(+ : sum)
-  for (int i = 0; i < count; ++i) sum += (values[i] * factor) * (values[i] * factor);
+  for (int i = 0; i < count; ++i) sum += values[i];
   return sum;
 }
 
-void apply_rule(const Update& k, int64_t offset, int count) {
-  const RunOperands<float> operands(k, offset, count);
-  const TensorNorms norms = k.norms != nullptr ? k.norms[offset / kChunkSize] : TensorNorms{};
-  k.rule.code->cpu.apply(k.rule, operands.run, norms, k.weights + offset, operands.slots);
-  for (int slot = 0; k.moment_dtype != DType::fp32 && slot < k.rule.code->slots; ++slot) {
-    const StochasticRounding round(k.state->updates, slot);
-    const float* exact = operands.slots[slot];
-    uint16_t* stored = static_cast<uint16_t*>(k.moments) + slot * k.count + offset;
-    for (int i = 0; i < count; ++i) stored[i] = round(exact[i], static_cast<uint32_t>(offset) + i);
-  }
+// Of column `which` of a table `width` wide.
+float column_sum(const float* table, int64_t begin, int64_t end, int width, int which) {
+  double sum = 0;
+  for (int64_t row = begin; row < end; ++row) sum += table[row * width + which];
+  return static_cast<float>(sum);
 }
 
 }  // namespace
@@ -103,46 +166,63 @@ void run(const CheckGradients& k) {
 }
 
 void run(const MeasureChunks& k) {
-  if (k.state->skip != 0) return;
-  const RuleCode& code = *k.rule.code;
-  for_runs(k, k.trainable_begin, nullptr, [&](int64_t offset, int count) {
-    const RunOperands<const float> operands(k, offset, count);
-    alignas(64) float directions[kMaxRun];
-    if (code.has_direction)
-      code.cpu.direct(k.rule, operands.run, k.weights + offset, operands.slots, directions);
+  const int width = k.rule.code->sums;
+  for_runs(k, k.trainable_begin, [&](int64_t offset, int count) {
+    Operands operands(k, offset, count);
+    alignas(64) float terms[kMaxSums][kMaxRun];
+    float* const rows[kMaxSums] = {terms[0], terms[1], terms[2], terms[3]};
+    k.rule.code->cpu.measure(k.rule, operands.with_gradients(), rows);
     for (int first = 0; first < count; first += kChunkSize) {
-      const int64_t chunk = (offset + first) / kChunkSize;
-      const int length = k.chunk_lengths[chunk];
-      k.squares[chunk] = {sum_of_squares(k.weights + offset + first, length),
-                          sum_of_squares(operands.run.gradients + first, length, k.state->gradient_factor),
-                          code.has_direction ? sum_of_squares(directions + first, length) : 0};
+      float* sums = k.chunk_sums + (offset + first) / kChunkSize * width;
+      const int length = std::min(kChunkSize, operands.run.count - first);
+      for (int sum = 0; sum < width; ++sum) sums[sum] = sum_of(terms[sum] + first, length);
     }
   });
 }
 
-void run(const TotalNorms& k) {
+void run(const TotalSums& k) {
   if (k.state->skip != 0) return;
-  parallel_for(k.tensors, [&](int64_t tensor) {
-    TensorNorms* const first = k.norms + k.first_chunks[tensor];
-    TensorNorms* const end = k.norms + k.first_chunks[tensor + 1];
-    const auto norm = [&](float TensorNorms::*member) {
-      const auto add = [=](double sum, const TensorNorms& squares) { return sum + squares.*member; };
-      return static_cast<float>(std::sqrt(std::accumulate(first, end, 0.0, add)));
-    };
-    std::fill(
-        first, end,
-        TensorNorms{norm(&TensorNorms::weight), norm(&TensorNorms::gradient), norm(&TensorNorms::direction)});
+  parallel_for(k.tensor_count, [&](int64_t index) {
+    const RuleTensor& tensor = k.tensors[index];
+    for (int sum = 0; sum < k.width; ++sum)
+      k.sums[index * k.width + sum] =
+          column_sum(k.chunk_sums, tensor.first_chunk(), tensor.end_chunk(), k.width, sum);
   });
 }
 
-void run(const Update& k) {
+void run(const AdvanceScalars& k) {
   if (k.state->skip != 0) return;
-  for_runs(k, 0, k.norms, [&](int64_t offset, int count) {
+  const int width = k.rule.code->sums;
+  float totals[kMaxSums] = {};
+  for (int sum = 0; sum < width; ++sum) totals[sum] = column_sum(k.sums, 0, k.tensor_count, width, sum);
+  k.rule.code->cpu.advance(k.rule, {TensorSettings{1, 0}.scalars(*k.lr, *k.state), {}, totals, k.scalars},
+                           k.scalars);
+}
+
+void run(const PrepareMatrices& k) {
+  for_runs(k, k.trainable_begin, [&](int64_t offset, int count) {
+    Operands operands(k, offset, count);
+    alignas(64) float directions[kMaxRun];
+    k.rule.code->cpu.prepare(k.rule, operands.with_gradients(), directions);
+    operands.store_slots();
+    operands.store_directions(directions);
+  });
+}
+
+void run(const KeepState& k) {
+  if (k.update->skip != 0) return;
+  for_tiles(k.count, [&](int64_t tile, int length) { std::copy_n(k.value + tile, length, k.state + tile); });
+}
+
+void run(const Update& k) {
+  for_runs(k, 0, [&](int64_t offset, int count) {
     const float rate = k.chunk_settings[offset / kChunkSize].rate;
-    if (rate == 0) return;
     float* weights = k.weights + offset;
     if (offset >= k.trainable_begin) {
-      apply_rule(k, offset, count);
+      Operands operands(k, offset, count);
+      k.rule.code->cpu.apply(k.rule,
+                             k.matrices != nullptr ? operands.with_transformed() : operands.with_gradients());
+      operands.store_slots();
     } else {
       for (int i = 0; i < count; ++i) weights[i] = k.follow(weights[i], k.gradients[offset + i], rate);
     }

@@ -162,6 +162,10 @@ bool suits_winograd(const ConvShape& s) {
   return kPlanes * (count_tiles(s) + kFilterCost) < kTaps * s.in_pixels();
 }
 
+double winograd_flops(const ConvShape& s) {
+  return 2.0 * kPlanes * static_cast<double>(count_tiles(s) * s.in_channels * s.out_channels);
+}
+
 Method winograd(ConvPass pass, const ConvShape& shape) {
   return method_of<Correlation>(shape.dtype, pass, shape);
 }

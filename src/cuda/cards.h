@@ -32,6 +32,7 @@ struct Card {
 
   /// The roofline: a launch takes the longer of its time in memory and its time in arithmetic.
   double seconds(const Instruction& instruction, DType precision) const {
+    if (const auto* product = instruction.call.as<kernels::MatMul>()) precision = product->dtype;
     const double flops_per_second =
         precision == DType::fp32 ? single_flops_per_second : half_flops_per_second;
     return std::max(static_cast<double>(instruction.bytes()) / bytes_per_second,

@@ -157,6 +157,8 @@ class CudaDevice final : public Device {
   }
 
   std::optional<DeviceUsage> usage() const override { return nvml_.usage(); }
+  std::string throttling() const override { return nvml_.throttling(); }
+  bool is_emulated() const override { return std::string_view(properties_.name) == "Stand-in GPU"; }
 
   size_t cache_bytes() const override { return properties_.l2CacheSize; }
 
@@ -307,7 +309,8 @@ Target target_for(int major, EngineAdvisor* engines, ProductTest prefers_product
                            .bytes_per_exact_flop = kCard.bytes_per_second / kExactFlopsPerSecond,
                            .bytes_per_launch = kCard.bytes_per_second * Card::kLaunchSeconds},
           .runs_product = major >= 8 ? kernels::suits_tensor_cores : ProductTest(),
-          .prefers_product = std::move(prefers_product)};
+          .prefers_product = std::move(prefers_product),
+          .pads_batches = true};
 }
 
 std::unique_ptr<Device> open_device(const DeviceOptions& options, Cluster& cluster) {

@@ -33,4 +33,16 @@ std::optional<DeviceUsage> Nvml::usage() const {
   return known ? std::optional(DeviceUsage{static_cast<double>(percent.gpu), bytes.used}) : std::nullopt;
 }
 
+std::string Nvml::throttling() const {
+  // The other bits are for idleness, and for clocks that someone has set.
+  constexpr std::pair<uint64_t, const char*> kReasons[] = {
+      {0x20 | 0x40, "heat"}, {0x4 | 0x80, "power cap"}, {0x8, "hardware slowdown"}};
+  uint64_t bits = 0;
+  if (card_ == nullptr || !call("nvmlDeviceGetCurrentClocksThrottleReasons", card_, &bits)) return "";
+  for (const auto& [mask, reason] : kReasons) {
+    if ((bits & mask) != 0) return reason;
+  }
+  return "";
+}
+
 }  // namespace kiln::cuda

@@ -17,6 +17,7 @@ class Nvml {
   ~Nvml();
 
   std::optional<DeviceUsage> usage() const;
+  std::string throttling() const;
 
  private:
   /// Whether the function exists, and succeeded.

@@ -84,12 +84,31 @@ Rect random_crop_of_object(Size image, std::span<const ObjectBox> boxes, Interva
   return {0, 0, image.width, image.height};
 }
 
-void random_shift(ImageView from, MutableView to, int padding, Color background, bool flip, Random& random) {
-  const int right = static_cast<int>(random.below(2 * padding + 1)) - padding;
-  const int down = static_cast<int>(random.below(2 * padding + 1)) - padding;
+std::optional<Color> padding_color(const Augmentation& augmentation) {
+  if (augmentation.pad_by_reflection) return std::nullopt;
+  return augmentation.pad_with_mean ? augmentation.mean_color : Color{};
+}
+
+ImagePlacement random_shift(int padding, bool flip, Random& random) {
+  const auto draw = [&] { return static_cast<int>(random.below(2 * padding + 1)) - padding; };
+  return {.right = draw(), .down = draw(), .flip = flip ? 1 : 0};
+}
+
+void place(ImageView from, MutableView to, const ImagePlacement& placement, std::optional<Color> background) {
+  const int right = placement.right;
+  const int down = placement.down;
+  const bool flip = placement.flip != 0;
+  if (!background) {
+    for (int x = 0; x < to.width; ++x) {
+      const int column = reflected(flip ? to.width - 1 - (x - right) : x - right, to.width);
+      for (int y = 0; y < to.height; ++y)
+        std::copy_n(from.at(column, reflected(y - down, to.height)), to.channels, to.at(x, y));
+    }
+    return;
+  }
   const int width = to.width - std::abs(right);
   const int height = to.height - std::abs(down);
-  paint(to, background);
+  paint(to, *background);
   if (width <= 0 || height <= 0) return;
   copy(from.crop({std::max(flip ? right : -right, 0), std::max(-down, 0), width, height}),
        to.crop({std::max(right, 0), std::max(down, 0), width, height}), flip);

@@ -24,8 +24,14 @@ Rect random_crop(Size image, Interval scale, Interval ratio, Random& random);
 Rect random_crop_of_object(Size image, std::span<const ObjectBox> boxes, Interval scale, Interval ratio,
                            Random& random);
 
-/// Copies `from` moved by up to `padding` pixels along each axis, and paints what that leaves bare.
-void random_shift(ImageView from, MutableView to, int padding, Color background, bool flip, Random& random);
+/// What a padded crop shows beyond the image: a colour, or nothing for a reflection.
+std::optional<Color> padding_color(const Augmentation& augmentation);
+
+/// A move of up to `padding` pixels along each axis.
+ImagePlacement random_shift(int padding, bool flip, Random& random);
+
+/// Copies `from`, placed so, and fills what that leaves bare with the colour or with a reflection.
+void place(ImageView from, MutableView to, const ImagePlacement& placement, std::optional<Color> background);
 
 /// Each is Pillow's ImageEnhance of the same name (Color for saturation); a factor of 1 changes nothing.
 void adjust_brightness(MutableView image, float factor);

@@ -5,7 +5,7 @@
 namespace kiln::data {
 
 BatchBuffer::BatchBuffer(int count, ImageShape shape, std::span<const Field> fields,
-                         const Allocator& allocate)
+                         const Allocator& allocate, bool is_placed)
     : shape_(shape), field_count_(fields.size()) {
   constexpr size_t kAlignment = 256;
   std::vector<size_t> item_bytes{static_cast<size_t>(shape.bytes())};
@@ -14,10 +14,14 @@ BatchBuffer::BatchBuffer(int count, ImageShape shape, std::span<const Field> fie
   for (const size_t bytes : item_bytes)
     starts.push_back(starts.back() + (count * bytes + kAlignment - 1) / kAlignment * kAlignment);
 
-  memory_ = allocate(starts.back());
+  memory_ = allocate(starts.back() + (is_placed ? count * sizeof(ImagePlacement) : 0));
   const auto array = [&](size_t part) { return memory_.get() + starts[part]; };
   for (size_t part = 0; part < item_bytes.size(); ++part) addresses_.push_back(array(part));
   pixels = {reinterpret_cast<uint8_t*>(array(0)), count * item_bytes[0]};
+  if (is_placed) {
+    placements = {reinterpret_cast<ImagePlacement*>(array(item_bytes.size())), static_cast<size_t>(count)};
+    addresses_[0] = placements.data();
+  }
   for (int sample = 0; sample < count; ++sample) {
     for (size_t part = 1; part < item_bytes.size(); ++part)
       fields_.emplace_back(array(part) + sample * item_bytes[part], item_bytes[part]);

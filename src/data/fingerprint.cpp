@@ -8,6 +8,7 @@
 #include "base/check.h"
 #include "data/bytes.h"
 #include "data/split.h"
+#include "data/subset.h"
 #include "data/text.h"
 #include "data/workers.h"
 #include "kiln/dataset.h"
@@ -40,6 +41,8 @@ std::string_view name_apart_from(std::string_view name, std::string_view other) 
 
 // 0 for a missing file, and for an image in a user's own store.
 uint64_t stored_bytes(const Source& source, int64_t index, const std::string& name) {
+  if (const auto* subset = dynamic_cast<const Subset*>(&source))
+    return stored_bytes(subset->whole(), subset->in_whole(index), name);
   const auto* split = dynamic_cast<const Split*>(&source);
   if (const std::optional<uint64_t> bytes = split != nullptr ? split->record_bytes(index) : std::nullopt)
     return *bytes;

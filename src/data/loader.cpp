@@ -6,6 +6,7 @@
 
 #include "base/check.h"
 #include "base/console.h"
+#include "data/augment.h"
 #include "data/permutation.h"
 #include "data/transform.h"
 #include "data/workers.h"
@@ -35,7 +36,8 @@ int samples_per_chunk(ImageShape sample) {
 
 struct Loader::Slot {
   explicit Slot(const LoaderOptions& options)
-      : buffer(options.batch_size, options.preprocessing.shape(), options.fields, options.allocate),
+      : buffer(options.batch_size, options.preprocessing.shape(), options.fields, options.allocate,
+               !options.resident.empty()),
         samples(options.batch_size),
         was_bad(options.batch_size) {}
 
@@ -50,13 +52,25 @@ class Loader::Worker : public Original {
   Worker(const Source& source, const LoaderOptions& options)
       : source_(source),
         augmentation_(options.mode == Mode::training ? &options.augmentation : nullptr),
+        seed_(options.seed),
         decoder_(options.preprocessing),
         transform_(options.preprocessing) {}
 
-  void open(ImageCache& images, int64_t index, const Random& random) {
-    images.open(index, decoder_);
+  void turn_to(int64_t index, int64_t epoch, const Random& random) {
     index_ = index;
+    epoch_ = epoch;
     random_ = random;
+  }
+
+  void open(ImageCache& images) { images.open(index_, decoder_); }
+
+  // It draws the same numbers as `crop`.
+  ImagePlacement placement() {
+    const bool flip = draw_flip();
+    ImagePlacement placed =
+        random_shift(augmentation_->crop == Crop::padded ? augmentation_->padding : 0, flip, random_);
+    placed.index = static_cast<int32_t>(index_);
+    return placed;
   }
 
   const Source& source() const override { return source_; }
@@ -66,18 +80,25 @@ class Loader::Worker : public Original {
 
   void crop(MutableView to) override {
     if (augmentation_ == nullptr) return transform_.centre_crop(decoder_, to);
-    transform_.augment(decoder_, *augmentation_, random_, to,
+    transform_.augment(decoder_, *augmentation_, random_, draw_flip(), to,
                        augmentation_->crop == Crop::boxes ? source_.boxes(index_) : std::vector<ObjectBox>());
   }
 
   ImageView resized(Size size) override { return transform_.resized(decoder_, size); }
 
  private:
+  bool draw_flip() {
+    if (!augmentation_->alternates_flips) return random_.chance(augmentation_->hflip);
+    return Random(seed_, RandomUse::flip, 0, index_).chance(augmentation_->hflip) != (epoch_ % 2 == 1);
+  }
+
   const Source& source_;
   const Augmentation* augmentation_;
+  uint64_t seed_;
   Decoder decoder_;
   Transform transform_;
   int64_t index_ = 0;
+  int64_t epoch_ = 0;
   Random random_{0, RandomUse::augment};
 };
 
@@ -138,6 +159,15 @@ Batch Loader::next() {
           .lease = std::move(lease)};
 }
 
+void Loader::draw(const Batch& batch) const {
+  const ImageShape shape = options_.preprocessing.shape();
+  for (size_t i = 0; i < batch.buffer->placements.size(); ++i) {
+    const ImagePlacement& placement = batch.buffer->placements[i];
+    place(ImageView::packed(&options_.resident[placement.index * shape.bytes()], shape),
+          batch.samples[i].pixels, placement, padding_color(options_.augmentation));
+  }
+}
+
 BatchPosition Loader::position_of(int64_t batch) const {
   return {.seed = options_.seed,
           .epoch = batch / steps_per_epoch_,
@@ -149,8 +179,13 @@ bool Loader::try_sample(const Prefetcher::Chunk& chunk, int number, int64_t inde
   Slot& slot = slots_[chunk.slot];
   const Sample& sample = slot.samples[number] = slot.buffer.sample(number, index, source_.label(index));
   clear_fields(sample);
+  worker.turn_to(index, chunk.batch / steps_per_epoch_, random);
+  if (!options_.resident.empty()) {
+    slot.buffer.placements[number] = worker.placement();
+    return true;
+  }
   try {
-    worker.open(images_, index, random);
+    worker.open(images_);
     options_.prepare(worker, sample);
     return true;
   } catch (const Error& error) {

@@ -42,6 +42,10 @@ struct LoaderOptions {
   int cache_mb = 1024;          ///< For keeping small images decoded.
   Allocator allocate;           ///< Called by the constructor only, once a slot. Empty means the heap.
 
+  /// If the device holds the images, as `decode_all` returned them. A batch's first input is then an
+  /// ImagePlacement for each sample, and its pixels are not written.
+  std::span<const uint8_t> resident = {};
+
   // As in Task. Without them, a sample is `Original::crop` alone.
   std::vector<Field> fields;
   std::function<void(Original&, const Sample&)> prepare;
@@ -82,6 +86,9 @@ class Loader {
 
   /// Waits for the next batch, and rethrows what went wrong while it was made.
   Batch next();
+
+  /// Writes the pixels of a batch that left them to the device, for people to look at.
+  void draw(const Batch& batch) const;
 
   /// In `next`, since construction.
   double seconds_waited() const { return prefetcher_.seconds_waited(); }

@@ -80,9 +80,9 @@ void Transform::shrunk_view(Decoder& image, MutableView to, bool flip, Random& r
   const auto shrunk = [&](int outputs) {
     return static_cast<int>(std::lround(outputs * random.uniform(kLeastShare, 1)));
   };
-  const Rect place = random_place({shrunk(x.outputs), shrunk(y.outputs)}, to.size(), random);
+  const Rect part = random_place({shrunk(x.outputs), shrunk(y.outputs)}, to.size(), random);
   paint(to, options_.border_color);
-  resized_crop(image, {x.first, y.first, x.count, y.count}, to.crop(place), flip);
+  resized_crop(image, {x.first, y.first, x.count, y.count}, to.crop(part), flip);
 }
 
 void Transform::resized_crop(Decoder& image, Rect crop, MutableView to, bool flip) {
@@ -90,9 +90,8 @@ void Transform::resized_crop(Decoder& image, Rect crop, MutableView to, bool fli
   resizer_.resize(window.view, window.box, to, flip);
 }
 
-void Transform::augment(Decoder& image, const Augmentation& augmentation, Random& random, MutableView to,
-                        std::span<const ObjectBox> boxes) {
-  const bool flip = random.chance(augmentation.hflip);
+void Transform::augment(Decoder& image, const Augmentation& augmentation, Random& random, bool flip,
+                        MutableView to, std::span<const ObjectBox> boxes) {
   switch (augmentation.crop) {
     case Crop::resized:
       resized_crop(image, random_crop(image.size(), augmentation.scale, augmentation.ratio, random), to,
@@ -105,8 +104,8 @@ void Transform::augment(Decoder& image, const Augmentation& augmentation, Random
       break;
     case Crop::padded:
       centre_crop(image, scratch_.reset(to.shape()));
-      random_shift(scratch_.view(), to, augmentation.padding,
-                   augmentation.pad_with_mean ? augmentation.mean_color : Color{}, flip, random);
+      place(scratch_.view(), to, random_shift(augmentation.padding, flip, random),
+            padding_color(augmentation));
       break;
     case Crop::centre:
       centre_crop(image, to, flip);

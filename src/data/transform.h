@@ -19,7 +19,7 @@ class Transform {
   void centre_crop(Decoder& image, MutableView to, bool flip = false);
 
   /// Everything but the mixing, which is done on the device.
-  void augment(Decoder& image, const Augmentation& augmentation, Random& random, MutableView to,
+  void augment(Decoder& image, const Augmentation& augmentation, Random& random, bool flip, MutableView to,
                std::span<const ObjectBox> boxes = {});
 
   /// The whole image at `size`, valid until the next call.

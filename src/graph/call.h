@@ -55,6 +55,14 @@ class Call {
     return set(field_of(member), tensor, Access::update);
   }
 
+  /// For a pointer anywhere in this call's kernel: in a base, or in an array.
+  template <class T>
+  const Call& uses(T*& pointer, Tensor tensor, Access access) const {
+    return set(
+        reinterpret_cast<const std::byte*>(&pointer) - reinterpret_cast<const std::byte*>(operator->()),
+        tensor, access);
+  }
+
   /// Makes a new tensor for an output. The call must have an operand already.
   template <class T>
   Tensor writes(T* Kernel::*member, TensorType type) const {

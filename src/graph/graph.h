@@ -130,6 +130,10 @@ class Graph {
   void output(Tensor tensor);
   /// A tensor whose content is known now.
   Tensor constant(TensorType type, std::span<const std::byte> content);
+  template <class Record>
+  Tensor table(const std::vector<Record>& items) {
+    return constant(records<Record>(std::ssize(items)), std::as_bytes(std::span(items)));
+  }
   /// The kernels::NoiseKey of a run. Whoever compiles a graph that draws noise gives this a home.
   Tensor noise_key();
   /// A new number for each op that draws noise.

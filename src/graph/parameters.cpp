@@ -9,10 +9,18 @@
 namespace kiln {
 namespace {
 
-float draw(const Init& init, Random& random) {
-  if (init.kind == Init::Kind::normal) return static_cast<float>(init.scale * random.normal());
-  if (init.kind == Init::Kind::uniform) return static_cast<float>(random.uniform(-init.scale, init.scale));
-  return static_cast<float>(init.scale);
+float draw(const Parameter& parameter, int64_t element, Random& random) {
+  const auto [kind, scale] = parameter.init;
+  if (kind == Init::Kind::constant) return static_cast<float>(scale);
+  if (kind == Init::Kind::normal) return static_cast<float>(scale * random.normal());
+  const Shape& shape = parameter.shape;
+  const int64_t patch = shape.empty() ? 1 : parameter.count() / shape[0];
+  if (kind == Init::Kind::whitening) return static_cast<float>(random.normal() / std::sqrt(patch));
+  if (kind == Init::Kind::identity && shape.size() >= 2 && element / patch < shape.back()) {
+    const int64_t centre = shape.size() == 4 ? shape[1] / 2 * shape[2] + shape[2] / 2 : 0;
+    return element % patch == centre * shape.back() + element / patch ? 1 : 0;
+  }
+  return static_cast<float>(random.uniform(-scale, scale));
 }
 
 }  // namespace
@@ -48,8 +56,8 @@ std::vector<float> ParameterLayout::initial_values(uint64_t seed) const {
   std::vector<float> values(size_);
   for (const Parameter& parameter : parameters_) {
     Random random(seed, RandomUse::weights, checksum(std::as_bytes(std::span(parameter.name))));
-    std::generate_n(values.begin() + parameter.offset, parameter.count(),
-                    [&] { return draw(parameter.init, random); });
+    for (int64_t i = 0, count = parameter.count(); i < count; ++i)
+      values[parameter.offset + i] = draw(parameter, i, random);
   }
   return values;
 }

@@ -46,18 +46,12 @@ class RowMaker {
     }
   }
 
-  std::vector<Row> rows(Timer& timer) {
+  std::vector<Row> rows(Timer& timer, bool is_timed) {
     std::set<std::string> passes;
     for (const Timeable& launch : variants_[0].launches) {
       if (passes.insert(launch.pass).second) add_pass(launch.pass);
     }
-    std::vector<Launch> runs(pending_.size());
-    std::ranges::transform(pending_, runs.begin(), &Pending::run);
-    const std::vector<Measurement> times = timer.time(runs);
-    for (size_t i = 0; i < pending_.size(); ++i) {
-      Measurement& time = rows_[pending_[i].row].time.emplace(times[i]);
-      time.median /= pending_[i].repeats;
-    }
+    if (is_timed && !pending_.empty()) time_pending(timer);
     for (const auto& [other, own] : rivalries_) {
       if (rows_[other].time && rows_[own].time)
         rows_[other].kiln_speedup = rows_[other].time->median / rows_[own].time->median;
@@ -70,7 +64,28 @@ class RowMaker {
     size_t row;
     Launch run;
     int repeats;
+    Work work;
   };
+
+  void time_pending(Timer& timer) {
+    std::vector<Launch> runs(pending_.size());
+    std::ranges::transform(pending_, runs.begin(), &Pending::run);
+    std::vector<double> streamed;
+    for (const Pending& pending : pending_) {
+      const Streaming like = timer.streaming_like(pending.work);
+      runs.push_back(like.run);
+      streamed.push_back(like.bytes);
+    }
+    const std::vector<Measurement> times = timer.time(runs, pending_.size());
+    for (size_t i = 0; i < pending_.size(); ++i) {
+      Row& row = rows_[pending_[i].row];
+      row.time.emplace(times[i]).median /= pending_[i].repeats;
+      row.streaming_bytes_per_second = streamed[i] / times[pending_.size() + i].median;
+      if (row.launches.size() > 1) continue;
+      const double arithmetic = row.flops > 0 ? row.done_flops / timer.product_rate(label_.precision) : 0;
+      row.roof_seconds = std::max(row.bytes / row.streaming_bytes_per_second, arithmetic);
+    }
+  }
 
   static std::vector<Timeable> launches_of(const Variant& variant, const std::string& pass) {
     std::vector<Timeable> launches = variant.launches;
@@ -88,7 +103,7 @@ class RowMaker {
 
   void add_pass(const std::string& pass) {
     const std::vector<Timeable> own = launches_of(variants_[0], pass);
-    const bool with_own = lab_.variants.contains(kKiln);
+    const bool with_own = lab_.variants.contains(variants_[0].name);
     bool any = false;
     for (const Timeable& launch : own) {
       if (!selects(options_, launch.kernel, label_)) continue;
@@ -111,16 +126,20 @@ class RowMaker {
   }
 
   void add_row(const std::string& kernel, const Variant& variant, const std::vector<Timeable>& launches) {
-    Row row{kernel, label_, variant.name, {}, 0, 0, variant.checked_against, variant.failure};
+    Work work;
+    std::vector<std::string> names;
     for (const Timeable& launch : launches) {
-      row.launches.push_back(launch.kernel.substr(0, launch.kernel.find('#')));
-      row.bytes += launch.bytes;
-      row.flops += launch.flops;
+      names.push_back(launch.kernel.substr(0, launch.kernel.find('#')));
+      work += launch.work;
     }
+    Row row{kernel,         label_, variant.name, names, work.bytes(), work.flops, variant.checked_against,
+            variant.failure};
+    row.rival = variants_[0].name;
+    row.done_flops = work.done_flops;
     const auto run = [launches] {
       for (const Timeable& launch : launches) launch.run();
     };
-    if (variant.failure.empty()) pending_.push_back({rows_.size(), run, launches[0].repeats});
+    if (variant.failure.empty()) pending_.push_back({rows_.size(), run, launches[0].repeats, work});
     rows_.push_back(std::move(row));
   }
 
@@ -179,7 +198,8 @@ std::vector<Row> run_case(const Lab& lab, const Case& chosen, const BenchOptions
   chosen.run(lab, [&](Device& device, const std::vector<Variant>& variants) {
     RowMaker maker(lab, chosen.label, options, variants);
     std::optional<Timer> other;
-    rows = maker.rows(&device == &lab.device ? timer : other.emplace(device, timer.options()));
+    rows =
+        maker.rows(&device == &lab.device ? timer : other.emplace(device, timer.options()), chosen.is_timed);
   });
   return rows;
 }

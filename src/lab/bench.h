@@ -26,8 +26,15 @@ struct Row {
   double flops;
   std::vector<std::string> checked_against;
   std::string failure;
-  std::optional<Measurement> time = {};     ///< None for a wrong result.
-  std::optional<double> kiln_speedup = {};  ///< Over this variant.
+  std::optional<Measurement> time = {};     ///< None for a wrong result, or in a case that is not timed.
+  std::optional<double> kiln_speedup = {};  ///< Over this variant, of the one that is named next.
+  std::string rival = kKiln;
+  double done_flops = flops;
+  /// Of a launch that only reads and writes as this row does, and took turns with it.
+  double streaming_bytes_per_second = 0;
+  /// The longer of its time at that rate and at the library's rate of products. Several launches have none,
+  /// since they pass data through the caches.
+  std::optional<double> roof_seconds = {};
 
   /// The same from run to run, and unique in one.
   std::string key() const;

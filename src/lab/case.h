@@ -5,6 +5,7 @@
 #include <set>
 
 #include "lab/piece.h"
+#include "lab/work.h"
 
 namespace kiln::lab {
 
@@ -16,8 +17,7 @@ inline constexpr const char* kCudnn = "cudnn";      ///< The same, by cuDNN wher
 struct Timeable {
   std::string kernel;
   std::string pass;  ///< Variants are compared a pass at a time.
-  double bytes;
-  double flops;
+  Work work;
   Launch run;
   int repeats = 1;  ///< How many times `run` does the work.
 };
@@ -45,7 +45,7 @@ struct Lab {
   std::set<std::string> selftested = {};
 };
 
-/// Is called while the variants' memory lives. kKiln comes first.
+/// Is called while the variants' memory lives. The first is the one that the others are compared with.
 using TimeVariants = std::function<void(Device&, const std::vector<Variant>&)>;
 
 struct CaseLabel {
@@ -62,6 +62,7 @@ struct Case {
   std::set<std::string> kernels;  ///< Those of kKiln.
   std::function<void(const Lab&, const TimeVariants&)> run;
   size_t bytes = 0;  ///< That a piece moves.
+  bool is_timed = true;
 };
 
 /// Says which pieces to make cases of, given their kernels.

@@ -91,7 +91,10 @@ class InputProbe {
     const auto accepts = [&](const WeightedChange& quotient) {
       const double gap = std::abs(quotient.sum - gradient) - quotient.rounding;
       const double error = gap <= 0 ? 0 : gap / std::max(largest_, std::abs(quotient.sum));
-      if (error < found.error) found = {error, input_, element, gradient, quotient.sum};
+      const double whole = gap + quotient.rounding == 0
+                               ? 0
+                               : (gap + quotient.rounding) / std::max(largest_, std::abs(quotient.sum));
+      if (error < found.error) found = {error, input_, element, gradient, quotient.sum, whole};
       return found.error <= tolerance;
     };
     for (const float step : kSteps) {
@@ -176,7 +179,9 @@ Disagreement compare_with_differences(PieceRig& rig, int64_t samples, double tol
     InputProbe probe(rig, i, std::move(values.gradients[i]), seeds);
     const auto compare = [&](int64_t element) {
       const Disagreement found = probe.compare(element, tolerance);
+      const double largest_gap = std::max(worst.largest_gap, found.largest_gap);
       if (found.error > worst.error) worst = found;
+      worst.largest_gap = largest_gap;
     };
     Random random(0, RandomUse::synthetic, i);
     std::ranges::for_each(probe.sampled(samples, random), compare);

@@ -6,11 +6,12 @@
 namespace kiln::lab {
 
 struct Disagreement {
-  double error = 0;  ///< As a share of the input's largest gradient.
+  double error = 0;  ///< As a share of the input's largest gradient, less what rounding could explain.
   size_t input = 0;
   int64_t element = 0;
   double gradient = 0;
   double difference_quotient = 0;
+  double largest_gap = 0;  ///< The same share with nothing taken off, at whichever element that is worst.
 
   std::string description() const {
     return fmt::format("element {} of input {} has a gradient of {:.4g}, and finite differences give {:.4g}",

@@ -31,8 +31,12 @@ GradientCheck check_gradient(const std::function<Tensor(const std::vector<Tensor
   lab::PieceRig rig(*device, piece, compiled);
   rig.fill({options.low, options.high}, compiled);
   const lab::Disagreement worst = lab::compare_with_differences(rig, options.samples, options.tolerance);
-  if (worst.error > options.tolerance) return {false, worst.error, worst.description()};
-  return {true, worst.error, fmt::format("the gradient matches finite differences to {:.1e}", worst.error)};
+  const bool passed = worst.error <= options.tolerance;
+  const std::string verdict =
+      passed ? fmt::format("the gradient matches finite differences to {:.1e}", worst.largest_gap)
+             : worst.description();
+  return {passed, std::max(worst.error, worst.largest_gap),
+          fmt::format("{} ({})", verdict, where_it_ran(*device)), device->kind() == "cuda"};
 }
 
 }  // namespace kiln

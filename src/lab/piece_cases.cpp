@@ -148,8 +148,7 @@ std::vector<Timeable> timeables(Rig& rig) {
   std::vector<Timeable> launches;
   for (const Instruction& instruction : rig.program().instructions) {
     launches.push_back({std::string(instruction.call.name()), instruction.layer,
-                        static_cast<double>(instruction.bytes()), instruction.call.flops(),
-                        rig.launches()[launches.size()]});
+                        Work::of(instruction, rig.device()), rig.launches()[launches.size()]});
   }
   return launches;
 }

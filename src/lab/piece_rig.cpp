@@ -8,6 +8,7 @@ namespace {
 Interval around(const Init& init) {
   // Clear of 0: such a scale would round a channel to one value, and leave a max pool nothing but ties.
   if (init.kind == Init::Kind::constant) return {init.scale + 0.25, init.scale + 0.75};
+  if (init.kind == Init::Kind::whitening) return {-0.5, 0.5};
   const double bound = init.scale * (init.kind == Init::Kind::normal ? kUnitInterval.high : 1);
   return {-bound, bound};
 }

@@ -26,9 +26,9 @@ Profiler::Profiler(Device& device, DType precision, int steps)
 
 Launch Profiler::probe(const Instruction& instruction, Launch launch) {
   if (instruction.operands.empty()) return launch;  // Set-up, which is no part of a plan.
-  Probe& probe =
-      probes_.emplace_back(Probe{{instruction.layer, std::string(instruction.call.name()), instruction.stream,
-                                  instruction.bytes(), instruction.call.flops()}});
+  Probe& probe = probes_.emplace_back(
+      Probe{{instruction.layer, std::string(instruction.call.name()), instruction.stream, instruction.bytes(),
+             instruction.call.flops(), device_.flops_done(instruction.call)}});
   for (size_t i = 0; i < kept_; ++i) {
     probe.starts.push_back(device_.make_timestamp());
     probe.stops.push_back(device_.make_timestamp());
@@ -58,7 +58,7 @@ Profile Profiler::profile() const {
     launch.seconds = summarize(seconds).median;
     // A launch that beats a ceiling shows that it is higher, unless its operands came from the cache.
     Ceilings& ceilings = profile.ceilings;
-    ceilings.flops_per_second = std::max(ceilings.flops_per_second, launch.flops / launch.seconds);
+    ceilings.flops_per_second = std::max(ceilings.flops_per_second, launch.done_flops / launch.seconds);
     if (launch.bytes > 4 * device_.cache_bytes())
       ceilings.bytes_per_second =
           std::max(ceilings.bytes_per_second, static_cast<double>(launch.bytes) / launch.seconds);

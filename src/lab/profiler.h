@@ -18,6 +18,7 @@ struct ProfiledLaunch {
   Stream stream;
   size_t bytes;
   double flops;
+  double done_flops = flops;   ///< By the device's own method, which is what a roofline counts.
   std::vector<Run> runs = {};  ///< One for each step that was kept, in order.
   double seconds = 0;          ///< Their median.
 };

@@ -115,7 +115,8 @@ std::string roofline_svg(const std::vector<Row>& rows, const std::string& title,
     const std::string& kernel = row.launches.size() > 1 ? "whole pass" : row.launches[0];
     const std::string series = row.variant == kKiln ? kernel : row.variant + " pass";
     if (row.flops > 0) {
-      arithmetic.add_point(series, row.flops / row.bytes, 1e-9 * row.flops / row.time->median, row.key());
+      arithmetic.add_point(series, row.done_flops / row.bytes, 1e-9 * row.done_flops / row.time->median,
+                           row.key());
     } else {
       memory.add_point(series, 1e-6 * row.bytes, 1e-9 * row.bytes / row.time->median, row.key());
     }

@@ -24,10 +24,9 @@ Case in_place_case(const Check& check, const Instruction& chosen) {
     const Interception interception(
         lab.checker, [&](const Instruction& instruction, const Launch& launch) -> Launch {
           if (instruction.call.name() != kernel || instruction.bytes() != bytes) return launch;
-          return [&, launch, flops = instruction.call.flops()] {
+          return [&, launch, work = Work::of(instruction, lab.checker)] {
             launch();
-            time(lab.checker,
-                 {{kKiln, {{kernel, kForward, static_cast<double>(bytes), flops, launch}}, {"selftest"}}});
+            time(lab.checker, {{kKiln, {{kernel, kForward, work, launch}}, {"selftest"}}});
             throw Enough();
           };
         });

@@ -1,11 +1,14 @@
 #include "lab/timer.h"
 
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 #include "base/stopwatch.h"
 #include "harness/numbers.h"
 #include "kernels/elementwise.h"
 #include "kernels/library.h"
+#include "kernels/stream.h"
 
 namespace kiln::lab {
 namespace {
@@ -50,24 +53,62 @@ double Timer::sample(const Launch& launch) {
   return stop_->seconds_since(*start_);
 }
 
-std::vector<Measurement> Timer::time(const std::vector<Launch>& launches) {
+Measurement measurement_of(std::vector<double> seconds) {
+  std::ranges::sort(seconds);
+  const auto count = static_cast<double>(seconds.size());
+  // The number of samples below the true median is binomial, with a deviation of half the count's root.
+  const auto outside = static_cast<size_t>(std::max(0.0, count / 2 - 0.98 * std::sqrt(count)));
+  const Timing timing = summarize(seconds);
+  return {timing, static_cast<int>(seconds.size()), seconds[0],
+          (seconds[seconds.size() - 1 - outside] - seconds[outside]) / 2 / timing.median};
+}
+
+std::vector<Measurement> Timer::time(const std::vector<Launch>& launches, size_t companions) {
   constexpr int kFewest = 5;
-  constexpr int kMost = 100;
-  const double allowance = 0.1 * static_cast<double>(launches.size());
+  constexpr int kFewestForNoise = 10;
+  const size_t judged = launches.size() - companions;
+  std::vector<std::vector<double>> seconds(launches.size());
   const Stopwatch watch;
+  const auto is_quiet = [&](const std::vector<double>& samples) {
+    return measurement_of(samples).noise <= options_.max_noise;
+  };
   const auto enough = [&](int rounds) {
     if (options_.samples > 0) return rounds == options_.samples;
-    return rounds == kMost || (rounds >= kFewest && watch.seconds() > allowance);
+    if (rounds >= kFewest && watch.seconds() >= options_.max_seconds * static_cast<double>(judged))
+      return true;
+    // Ever less often, since a look sorts all the samples.
+    const bool looks = rounds >= kFewestForNoise && rounds % (rounds / kFewestForNoise) == 0;
+    return looks && std::ranges::all_of(std::span(seconds).first(judged), is_quiet);
   };
-  std::vector<std::vector<double>> seconds(launches.size());
-  int rounds = 0;
-  for (; !enough(rounds); ++rounds) {
+  std::string throttled_by;
+  for (int rounds = 0; !enough(rounds); ++rounds) {
     for (size_t i = 0; i < launches.size(); ++i) seconds[i].push_back(sample(launches[i]));
+    if (throttled_by.empty()) throttled_by = device_.throttling();
   }
   std::vector<Measurement> measurements(launches.size());
-  for (size_t i = 0; i < launches.size(); ++i)
-    measurements[i] = {summarize(seconds[i]), rounds, std::ranges::min(seconds[i])};
+  std::ranges::transform(seconds, measurements.begin(), measurement_of);
+  for (Measurement& measurement : measurements) measurement.throttled_by = throttled_by;
   return measurements;
+}
+
+Streaming Timer::streaming_like(const Work& work) {
+  constexpr int64_t kVector = 16;
+  const size_t most = 8 * device_.cache_bytes();
+  if (!streamed_) streamed_ = device_.allocate_zeros(most + 4 * kAlignment);
+  const double share = std::min(1.0, static_cast<double>(most) / (work.read + work.written + work.updated));
+  const auto vectors = [&](double bytes) { return static_cast<int64_t>(share * bytes) / kVector; };
+  kernels::StreamBytes kernel{vectors(work.read), vectors(work.written), vectors(work.updated)};
+  std::byte* next = streamed_.get();
+  const auto take = [&](int64_t count) {
+    return reinterpret_cast<uint32_t*>(std::exchange(next, next + align_up(count * kVector)));
+  };
+  kernel.read = take(kernel.read_count);
+  kernel.written = take(kernel.written_count);
+  kernel.updated = take(kernel.updated_count);
+  kernel.seen = take(1);
+  const Launch launch = device_.prepare(KernelCall(kernel), Stream::compute);
+  launch();
+  return {launch, share * work.bytes()};
 }
 
 double Timer::copy_bandwidth() {
@@ -79,6 +120,11 @@ double Timer::copy_bandwidth() {
 }
 
 double Timer::product_rate(DType precision) {
+  if (!product_rates_.contains(precision)) product_rates_[precision] = measure_product_rate(precision);
+  return product_rates_.at(precision);
+}
+
+double Timer::measure_product_rate(DType precision) {
   constexpr double kLongEnough = 0.01;
   constexpr int kTries = 3;
   double best = 0;

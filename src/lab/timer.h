@@ -3,17 +3,32 @@
 
 #include "base/timing.h"
 #include "harness/interception.h"
+#include "lab/work.h"
 
 namespace kiln::lab {
 
 struct TimerOptions {
   bool cold = true;  ///< Whether the caches are flushed before each sample.
-  int samples = 0;   ///< 0 takes from 5 to 100, as many as fit in a tenth of a second a launch.
+  int samples = 0;   ///< 0 takes at least 5, and goes on until one of the next two is met.
+  double max_noise = 0.01;
+  double max_seconds = 0.1;  ///< For each launch.
 };
 
 struct Measurement : Timing {
   int samples;
   double fastest = median;
+  /// Half the width of the 95% confidence interval of the median, as a share of it.
+  double noise = 0;
+  std::string throttled_by = {};  ///< See Device::throttling; after any of its rounds.
+};
+
+/// From the order of the samples alone, so it assumes nothing of their distribution.
+Measurement measurement_of(std::vector<double> seconds);
+
+/// A launch that only moves bytes.
+struct Streaming {
+  Launch run;
+  double bytes;
 };
 
 /// The roofline of a device, as measured.
@@ -35,7 +50,12 @@ class Timer {
 
   /// The launches take turns, so that a change in the machine's pace touches all alike. They run on the
   /// compute stream, and must have run before, so that nothing is left to load.
-  std::vector<Measurement> time(const std::vector<Launch>& launches);
+  /// The last `companions` of them are sampled along, however noisy they are.
+  std::vector<Measurement> time(const std::vector<Launch>& launches, size_t companions = 0);
+
+  /// With the reads and writes of `work`: as many, or fewer in the same proportions once they dwarf the
+  /// caches.
+  Streaming streaming_like(const Work& work);
 
   // These are peaks, so each is its best sample's.
 
@@ -47,10 +67,13 @@ class Timer {
 
  private:
   double sample(const Launch& launch);
+  double measure_product_rate(DType precision);
 
   Device& device_;
   TimerOptions options_;
   Launch flush_;
+  Buffer streamed_;
+  std::map<DType, double> product_rates_;
   std::unique_ptr<Timestamp> start_ = device_.make_timestamp();
   std::unique_ptr<Timestamp> stop_ = device_.make_timestamp();
 };

@@ -2,11 +2,12 @@
 #include <array>
 #include <cmath>
 
+#include "harness/plain_update.h"
 #include "kernels/channelwise.h"
 #include "lab/case.h"
 #include "ops/internal.h"
 #include "passes/pipeline.h"
-#include "step/update.h"
+#include "step/update_cost.h"
 
 namespace kiln::lab {
 namespace {
@@ -24,10 +25,15 @@ struct UpdateSetup {
   std::shared_ptr<const ParameterLayout> layout;
   DType precision;
   UpdateOptions options;
+  Target target;
+
+  UpdateLayout kept() const {
+    return {*layout, options, [](const std::string&) { return true; }};
+  }
 };
 
 // The passes that a framework without a fused update makes around its rule.
-void emit_unfused(Graph& graph, const UpdateSetup& setup, Tensor lr) {
+void emit_unfused(Graph& graph, const UpdateSetup& setup, UpdateLayout& kept, Tensor lr) {
   const int64_t count = setup.layout->size();
   const auto flat = [&](Region region, DType dtype = DType::fp32) {
     return graph.at(region, 0, {dtype, {count}});
@@ -38,7 +44,7 @@ void emit_unfused(Graph& graph, const UpdateSetup& setup, Tensor lr) {
   UpdateOptions bare = setup.options;
   bare.average_decay = 0;
   bare.loss_scale = {};
-  emit_update(graph, *setup.layout, bare, 1, lr);
+  emit_update(graph, *setup.layout, bare, kept, {{lr}});
   if (setup.precision != DType::fp32)
     copy_into(flat(Region::half_weights, setup.precision), flat(Region::weights));
   // The EMA in one pass, as decay * sum + weight, where the sum is the average over 1 - decay.
@@ -54,10 +60,11 @@ void emit_unfused(Graph& graph, const UpdateSetup& setup, Tensor lr) {
       .writes(&ChannelAffine::y, flat(Region::average));
 }
 
-Program compile_update(const UpdateSetup& setup, bool fused) {
-  Graph graph({.precision = fused ? setup.precision : DType::fp32});
+Program compile_update(const UpdateSetup& setup, UpdateLayout& kept, bool fused) {
+  Graph graph({.precision = fused ? setup.precision : DType::fp32, .target = setup.target});
   const Tensor lr = graph.constant({DType::fp32, {}}, std::as_bytes(std::span(&kLr, 1)));
-  fused ? emit_update(graph, *setup.layout, setup.options, 1, lr) : emit_unfused(graph, setup, lr);
+  fused ? emit_update(graph, *setup.layout, setup.options, kept, {{lr}})
+        : emit_unfused(graph, setup, kept, lr);
   return kiln::compile(graph, {});
 }
 
@@ -67,40 +74,25 @@ float norm_of(const std::vector<float>& values) {
   return static_cast<float>(std::sqrt(sum));
 }
 
-// The first update of one tensor, by the rule's functor alone.
-std::vector<float> first_update(const UpdateRule& rule, std::vector<float> weights,
-                                std::vector<float> gradients) {
-  for (float& gradient : gradients) gradient /= kLossScale;
-  const kernels::RuleCode& code = rule.code();
-  const kernels::RuleRun run{static_cast<int>(weights.size()), {kLr, kWeightDecay, 1}, 1, gradients.data()};
-  std::vector<float> state(code.slots * weights.size());
-  std::array<float*, kernels::kMaxSlots> slots{};
-  for (int slot = 0; slot < code.slots; ++slot) slots[slot] = state.data() + slot * weights.size();
-  std::vector<float> directions(weights.size());
-  if (code.has_direction) code.cpu.direct(erase(rule), run, weights.data(), slots.data(), directions.data());
-  code.cpu.apply(erase(rule), run, {norm_of(weights), norm_of(gradients), norm_of(directions)},
-                 weights.data(), slots.data());
-  return weights;
-}
-
 class UpdateRig {
  public:
   UpdateRig(Device& device, const UpdateSetup& setup, bool fused)
-      : setup_(setup), fused_(fused), rig_(device, compile_update(setup, fused)) {
+      : setup_(setup), fused_(fused), kept_(setup.kept()), rig_(device, compile_update(setup, kept_, fused)) {
     const int64_t count = setup.layout->size();
     const int64_t split = setup.options.half_gradients ? setup.layout->begin(Role::weight) : count;
     slice(Region::weights, 0, count).fill_random(-0.1, 0.1, 1);
     slice(Region::average, 0, count).fill_random(-0.1, 0.1, 2);
     gradients(0, split).fill_random(-1, 1, 3);
     if (split < count) gradients(split, count - split).fill_random(-1, 1, 4);
-    const std::vector settings(count / kChunkSize, kernels::TensorSettings{1, kWeightDecay});
-    device.copy_now(rig_.address({Region::chunk_settings}), settings.data(),
-                    std::span(settings).size_bytes());
+    device.copy_now(rig_.address({Region::chunk_settings}), kept_.chunk_settings.data(),
+                    rig_.program().extent(Region::chunk_settings));
+    if (const std::vector<float> kept = kept_.state.pack({}); !kept.empty())
+      device.copy_now(rig_.address({Region::rule_state}), kept.data(), kept.size() * sizeof(float));
     const kernels::UpdateState state{.loss_scale = fused ? kLossScale : 1};
     device.copy_now(rig_.address({Region::update_state}), &state, sizeof state);
   }
 
-  Variant run() {
+  Variant run(Device& reference) {
     // The first trainable tensor, the largest and the last.
     const std::vector<Parameter>& all = setup_.layout->parameters();
     const std::array watched{
@@ -108,23 +100,44 @@ class UpdateRig {
         &*std::ranges::max_element(
             all, {}, [](const Parameter& p) { return p.role != Role::statistic ? p.count() : 0; }),
         &all.back()};
+    const std::vector<float> expected = first_update(reference, watched);
     std::vector<Before> before;
     before.reserve(watched.size());
-    for (const Parameter* p : watched)
-      before.push_back(
-          {read(Region::weights, *p), read(Region::average, *p), gradients(p->offset, p->count()).read()});
+    for (const Parameter* p : watched) {
+      const auto first = expected.begin() + p->offset;
+      before.push_back({read(Region::weights, *p), read(Region::average, *p), {first, first + p->count()}});
+    }
     rig_.run();
     Variant variant{fused_ ? kKiln : kUnfused, timeables(rig_), {"the rule on the host"}};
     for (size_t i = 0; i < watched.size() && variant.failure.empty(); ++i)
       variant.failure = compare(*watched[i], before[i]);
-    if (setup_.options.average_interval > 1) variant.launches = {whole_interval()};
+    if (setup_.options.average_interval > 1 || setup_.options.rule.code().is_on_matrices())
+      variant.launches = {whole_interval()};
     return variant;
   }
 
  private:
   struct Before {
-    std::vector<float> weights, average, gradients;
+    std::vector<float> weights, average, expected;
   };
+
+  // A rule with scalars needs all the tensors. For any other, the watched ones will do.
+  std::vector<float> first_update(Device& reference, std::span<const Parameter* const> watched) const {
+    const ParameterLayout& layout = *setup_.layout;
+    std::vector<float> unscaled(layout.size());
+    UpdateOptions options = setup_.options;
+    if (options.rule.code().scalars == 0) options.groups.push_back({".", 0});
+    for (const Parameter& p : layout.parameters()) {
+      const bool is_watched = std::ranges::count(watched, &p) > 0;
+      if (is_watched) options.groups.push_back({"^" + p.name + "$", 1});
+      if (!is_watched && options.rule.code().scalars == 0) continue;
+      std::ranges::transform(gradients(p.offset, p.count()).read(), &unscaled[p.offset],
+                             [](float g) { return g / kLossScale; });
+    }
+    harness::PlainUpdate plain(reference, layout, options, slice(Region::weights, 0, layout.size()).read());
+    plain.step(unscaled, kLr);
+    return plain.weights();
+  }
 
   DeviceArray slice(Region region, int64_t offset, int64_t count, DType dtype = DType::fp32) const {
     return rig_[{{region, offset * size_of(dtype), count * size_of(dtype)}, dtype}];
@@ -143,7 +156,7 @@ class UpdateRig {
   std::string compare(const Parameter& parameter, const Before& before) const {
     const std::vector<float> weights = read(Region::weights, parameter);
     std::vector<float> change = weights;
-    std::vector<float> expected_change = first_update(setup_.options.rule, before.weights, before.gradients);
+    std::vector<float> expected_change = before.expected;
     std::vector<float> copy = weights;
     std::vector<float> average = before.average;
     for (size_t i = 0; i < weights.size(); ++i) {
@@ -155,7 +168,11 @@ class UpdateRig {
     }
     // A step that is small beside the weight keeps few of its bits.
     const double rounding = 0x1p-23 * norm_of(weights) / std::max(norm_of(expected_change), 1e-30F);
-    if (!(norm_error(change, expected_change) <= 1e-3 + rounding))
+    const UpdateRule& rule = setup_.options.rule;
+    // A GPU's products may round to TF32, as coarsely as to fp16.
+    const DType coarsest = setup_.precision == DType::bf16 ? DType::bf16 : DType::fp16;
+    const double allowed = rule.code().is_on_matrices() ? harness::rule_tolerance(rule, coarsest) : 1e-3;
+    if (!(norm_error(change, expected_change) <= allowed + rounding))
       return "the rule moved " + parameter.name + " wrongly";
     if (!(relative_error(read(Region::average, parameter), average) <= 1e-5))
       return "the EMA of " + parameter.name + " is wrong";
@@ -165,6 +182,7 @@ class UpdateRig {
   }
 
   // Updates differ in cost when the EMA follows only some, so those of a whole interval are timed together.
+  // So are a matrix rule's hundreds of launches.
   Timeable whole_interval() {
     const int interval = setup_.options.average_interval;
     const UpdateCost cost = update_cost(rig_.program(), *setup_.layout, setup_.options);
@@ -173,11 +191,17 @@ class UpdateRig {
         for (const Launch& launch : launches) launch();
       }
     };
-    return {kPass, kPass, cost.bytes_moved * static_cast<double>(setup_.layout->size()), 0, run, interval};
+    const double bytes = cost.bytes_moved * static_cast<double>(setup_.layout->size());
+    return {.kernel = kPass,
+            .pass = kPass,
+            .work = {.updated = bytes / 2, .flops = cost.flops, .done_flops = cost.flops},
+            .run = run,
+            .repeats = interval};
   }
 
   const UpdateSetup& setup_;
   bool fused_;
+  UpdateLayout kept_;
   Rig rig_;
 };
 
@@ -186,14 +210,16 @@ Case update_case(const std::string& op, const UpdateSetup& setup, bool beside_un
              .shape = std::to_string(setup.layout->size()),
              .precision = setup.precision,
              .parameters = setup.layout->size()}};
-  for (const Instruction& instruction : compile_update(setup, true).instructions)
+  UpdateLayout kept = setup.kept();
+  for (const Instruction& instruction : compile_update(setup, kept, true).instructions)
     made.kernels.emplace(instruction.call.name());
+  if (setup.options.rule.code().is_on_matrices()) made.kernels = {};  // Its one row is the whole pass.
   made.run = [setup, beside_unfused](const Lab& lab, const TimeVariants& time) {
     UpdateRig fused(lab.device, setup, true);
-    std::vector variants{fused.run()};
+    std::vector variants{fused.run(lab.reference)};
     std::optional<UpdateRig> unfused;
     if (beside_unfused && lab.variants.contains(kUnfused))
-      variants.push_back(unfused.emplace(lab.device, setup, false).run());
+      variants.push_back(unfused.emplace(lab.device, setup, false).run(lab.reference));
     time(lab.device, variants);
   };
   return made;
@@ -206,12 +232,16 @@ std::vector<Case> optimizer_cases(const Workload& workload) {
   workload.trace(graph);
   const UpdateSetup usual{std::make_shared<const ParameterLayout>(graph),
                           workload.options.precision,
-                          {.average_decay = kAverageDecay, .loss_scale = {kLossScale, kLossScale}}};
+                          {.weight_decay = kWeightDecay,
+                           .decayed = Decayed::all,
+                           .average_decay = kAverageDecay,
+                           .loss_scale = {kLossScale, kLossScale}},
+                          workload.options.target};
   std::vector<Case> cases;
   for (const std::string& name : rule_names()) {
     UpdateSetup setup = usual;
     setup.options.rule = find_rule(name);
-    cases.push_back(update_case(name, setup, true));
+    cases.push_back(update_case(name, setup, !setup.options.rule.code().is_on_matrices()));
   }
   const auto add_switch = [&](const char* name, const std::function<void(UpdateOptions&)>& turn_on) {
     UpdateSetup setup = usual;

@@ -190,6 +190,8 @@ Tensor cast(Tensor x, DType dtype) {
   return y;
 }
 
+Tensor in_precision(Tensor x) { return cast(x, x.graph().options().precision); }
+
 Tensor sum(Tensor x, const std::vector<int>& axes, bool keep) {
   return scaled_sum("sum", x, axes, keep, false);
 }

@@ -22,6 +22,18 @@ void record_copy(Tensor destination, Tensor source) {
       Draft(conversion(destination, source, 1)).reads(&Convert::x, source).writes(&Convert::y, destination));
 }
 
+void deliver(Tensor value, Region region, int64_t element) {
+  Graph& graph = value.graph();
+  require(graph.value(value).home || graph.ops().producer(value) != nullptr, "{}: nothing computes its value",
+          graph.layer());
+  const Tensor place = graph.at(region, element * size_of(value.dtype()), type_of(value));
+  if (graph.value(value).home) {
+    record_copy(place, value);
+  } else {
+    graph.value(value).home = graph.value(place).home;
+  }
+}
+
 LaunchNode& copy_into(Tensor destination, Tensor source, float factor) {
   const auto call = emit(source.graph(), conversion(destination, source, factor));
   return call.reads(&Convert::x, source).writes(&Convert::y, destination).node();

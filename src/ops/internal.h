@@ -21,6 +21,9 @@ Shape broadcast_shape(const char* op, const Graph& graph, const Shape& a, const 
 /// Records a copy of `source` to a tensor that exists already, and so may have a home.
 void record_copy(Tensor destination, Tensor source);
 
+/// Has whatever computes `value` write it straight to its place in a region.
+void deliver(Tensor value, Region region, int64_t element);
+
 // These emit launches, and are for lowering and what follows it.
 
 /// Lets `view` share the elements of `source`. That takes no launch, unless each has a home of its own.

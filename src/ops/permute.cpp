@@ -1,78 +1,59 @@
 // Ops that put the axes in another order.
 #include <fmt/ranges.h>
 
-#include "kernels/rearrange.h"
-#include "ops/internal.h"
+#include "ops/rearrange.h"
 
 namespace kiln {
-namespace {
 
-// Axes that are adjacent in both tensors, as one.
-struct AxisRun {
-  int64_t extent;
-  int64_t stride;  // In x.
-};
+std::string ops::Permute::attributes() const { return fmt::format("{}", fmt::join(axes, ", ")); }
 
-struct PermuteOp {
-  static constexpr const char* kName = "permute";
-  Tensor x, y;
-  std::vector<int> axes;
+void ops::Permute::gradient(Gradients& gradients) const {
+  std::vector<int> inverse(axes.size());
+  for (int place = 0; place < std::ssize(axes); ++place) inverse[axes[place]] = place;
+  gradients.add(x, permute(gradients.of(y), inverse));
+}
 
-  std::string attributes() const { return fmt::format("{}", fmt::join(axes, ", ")); }
-  Tensors inputs() const { return {x}; }
-  Tensors outputs() const { return {y}; }
-
-  void gradient(Gradients& gradients) const {
-    std::vector<int> inverse(axes.size());
-    for (int place = 0; place < std::ssize(axes); ++place) inverse[axes[place]] = place;
-    gradients.add(x, permute(gradients.of(y), inverse));
+std::vector<ops::Permute::AxisRun> ops::Permute::runs() const {
+  std::vector<AxisRun> found;
+  for (const int axis : axes) {
+    const AxisRun own{x.shape()[axis], elements(Shape(x.shape().begin() + axis + 1, x.shape().end()))};
+    if (own.extent == 1) continue;
+    if (!found.empty() && found.back().stride == own.extent * own.stride) {
+      found.back() = {found.back().extent * own.extent, own.stride};
+    } else {
+      found.push_back(own);
+    }
   }
+  return found;
+}
 
-  // In the order of y.
-  std::vector<AxisRun> runs() const {
-    std::vector<AxisRun> found;
-    for (const int axis : axes) {
-      const AxisRun own{x.shape()[axis], elements(Shape(x.shape().begin() + axis + 1, x.shape().end()))};
-      if (own.extent == 1) continue;
-      if (!found.empty() && found.back().stride == own.extent * own.stride) {
-        found.back() = {found.back().extent * own.extent, own.stride};
-      } else {
-        found.push_back(own);
-      }
-    }
-    return found;
-  }
-
-  void lower() const {
-    const std::vector<AxisRun> moved = runs();
-    const int64_t count = elements(x.shape());
-    const bool swaps_last_two =
-        moved.size() == 2 || (moved.size() == 3 && moved[0].extent * moved[0].stride == count);
-    if (swaps_last_two) {
-      using K = kernels::Transpose;
-      const int64_t rows = moved.back().extent;
-      const int64_t columns = moved.back().stride;
-      const K kernel{
-          .dtype = x.dtype(), .matrices = count / (rows * columns), .rows = rows, .columns = columns};
-      emit(x.graph(), kernel).reads(&K::x, x).writes(&K::y, y);
-      return;
-    }
-    using K = kernels::Permute;
-    K kernel{.dtype = x.dtype(), .count = static_cast<uint32_t>(count)};
-    std::ranges::fill(kernel.extents, 1);
-    for (size_t i = 0, place = K::kAxes - moved.size(); i < moved.size(); ++i, ++place) {
-      kernel.extents[place] = static_cast<uint32_t>(moved[i].extent);
-      kernel.strides[place] = static_cast<uint32_t>(moved[i].stride);
-    }
+void ops::Permute::lower() const {
+  const std::vector<AxisRun> moved = runs();
+  const int64_t count = elements(x.shape());
+  const bool swaps_last_two =
+      moved.size() == 2 || (moved.size() == 3 && moved[0].extent * moved[0].stride == count);
+  if (swaps_last_two) {
+    using K = kernels::Transpose;
+    const int64_t rows = moved.back().extent;
+    const int64_t columns = moved.back().stride;
+    const K kernel{
+        .dtype = x.dtype(), .matrices = count / (rows * columns), .rows = rows, .columns = columns};
     emit(x.graph(), kernel).reads(&K::x, x).writes(&K::y, y);
+    return;
   }
-};
-
-}  // namespace
+  using K = kernels::Permute;
+  K kernel{.dtype = x.dtype(), .count = static_cast<uint32_t>(count)};
+  std::ranges::fill(kernel.extents, 1);
+  for (size_t i = 0, place = K::kAxes - moved.size(); i < moved.size(); ++i, ++place) {
+    kernel.extents[place] = static_cast<uint32_t>(moved[i].extent);
+    kernel.strides[place] = static_cast<uint32_t>(moved[i].stride);
+  }
+  emit(x.graph(), kernel).reads(&K::x, x).writes(&K::y, y);
+}
 
 Tensor permute(Tensor x, const std::vector<int>& axes) {
   check_floating("permute", x);
-  PermuteOp op{x, {}, axes};
+  ops::Permute op{x, {}, axes};
   for (int& axis : op.axes) axis = checked_axis("permute", x, axis);
   x.graph().check(std::ranges::is_permutation(op.axes, all_axes(x)),
                   "permute needs each axis of {} once, not {{{}}}", to_string(x.shape()),

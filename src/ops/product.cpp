@@ -1,51 +1,12 @@
 // Matrix products.
-#include "kernels/library.h"
+#include "ops/product.h"
+
 #include "ops/chain.h"
 
 namespace kiln {
 namespace {
 
 using kernels::MatMul;
-
-// The tensors are taken as the matrices that `form` describes, whatever their shapes. Only b may be
-// transposed, and only a shared: a shared b makes one product of the whole batch.
-struct Product {
-  const char* label;
-  Tensor a, b, c;
-  MatMul form;
-
-  std::string name() const { return label; }
-  Tensors inputs() const { return {a, b}; }
-  Tensors outputs() const { return {c}; }
-  double flops() const { return form.flops(); }
-
-  void gradient(Gradients& gradients) const {
-    const Tensor dc = gradients.of(c);
-    const auto multiply = [&](Tensor left, Tensor right, MatMul product, const Shape& shape) {
-      product.dtype = form.dtype;
-      product.batch = form.batch;
-      const Tensor result = c.graph().temporary({form.dtype, shape});
-      record_launch(
-          Draft(product).reads(&MatMul::a, left).reads(&MatMul::b, right).writes(&MatMul::c, result));
-      return result;
-    };
-    const auto [m, n, k] = std::tuple(form.m, form.n, form.k);
-    if (gradients.wanted(b) && form.transpose_b) {
-      gradients.add(b, multiply(dc, a, {.m = n, .n = k, .k = m, .transpose_a = true}, b.shape()));
-    } else if (gradients.wanted(b)) {
-      const MatMul product{.m = k, .n = n, .k = m, .transpose_a = true, .shared_a = form.shared_a};
-      gradients.add(b, multiply(a, dc, product, b.shape()));
-    }
-    if (!gradients.wanted(a)) return;
-    const Tensor da = multiply(dc, b, {.m = m, .n = k, .k = n, .transpose_b = !form.transpose_b},
-                               form.shared_a ? Shape{form.batch, m, k} : a.shape());
-    gradients.add(a, form.shared_a ? reshape(sum(da, {0}), a.shape()) : da);
-  }
-
-  void lower() const {
-    emit(c.graph(), form).reads(&MatMul::a, a).reads(&MatMul::b, b).writes(&MatMul::c, c);
-  }
-};
 
 Shape batch_of(Tensor matrices) { return {matrices.shape().begin(), matrices.shape().end() - 2}; }
 
@@ -61,6 +22,32 @@ Tensor repeated(Tensor matrices, Shape batch) {
 
 }  // namespace
 
+void ops::Product::gradient(Gradients& gradients) const {
+  const Tensor dc = gradients.of(c);
+  const auto multiply = [&](Tensor left, Tensor right, MatMul product, const Shape& shape) {
+    product.dtype = form.dtype;
+    product.batch = form.batch;
+    const Tensor result = c.graph().temporary({form.dtype, shape});
+    record_launch(Draft(product).reads(&MatMul::a, left).reads(&MatMul::b, right).writes(&MatMul::c, result));
+    return result;
+  };
+  const auto [m, n, k] = std::tuple(form.m, form.n, form.k);
+  if (gradients.wanted(b) && form.transpose_b) {
+    gradients.add(b, multiply(dc, a, {.m = n, .n = k, .k = m, .transpose_a = true}, b.shape()));
+  } else if (gradients.wanted(b)) {
+    const MatMul product{.m = k, .n = n, .k = m, .transpose_a = true, .shared_a = form.shared_a};
+    gradients.add(b, multiply(a, dc, product, b.shape()));
+  }
+  if (!gradients.wanted(a)) return;
+  const Tensor da = multiply(dc, b, {.m = m, .n = k, .k = n, .transpose_b = !form.transpose_b},
+                             form.shared_a ? Shape{form.batch, m, k} : a.shape());
+  gradients.add(a, form.shared_a ? reshape(sum(da, {0}), a.shape()) : da);
+}
+
+void ops::Product::lower() const {
+  emit(c.graph(), form).reads(&MatMul::a, a).reads(&MatMul::b, b).writes(&MatMul::c, c);
+}
+
 Tensor linear(Tensor x, Tensor weight) {
   check_floating("linear", x);
   check_floating("linear", weight);
@@ -72,7 +59,8 @@ Tensor linear(Tensor x, Tensor weight) {
                   "linear of {} {} needs a weight [out, {}] of that type, not {} {}", name_of(x.dtype()),
                   to_string(x.shape()), in, name_of(weight.dtype()), to_string(weight.shape()));
   const MatMul form{.dtype = x.dtype(), .m = batch, .n = weight.shape()[0], .k = in, .transpose_b = true};
-  return record(Product{"linear", x, weight, x.graph().temporary({x.dtype(), {form.m, form.n}}), form}).c;
+  return record(ops::Product{"linear", x, weight, x.graph().temporary({x.dtype(), {form.m, form.n}}), form})
+      .c;
 }
 
 Tensor matmul(Tensor a, Tensor b) {
@@ -101,7 +89,7 @@ Tensor matmul(Tensor a, Tensor b) {
     if (!form.shared_a) a = repeated(a, batch);
     b = repeated(b, batch);
   }
-  return record(Product{"matmul", a, b, a.graph().temporary({dtype, shape}), form}).c;
+  return record(ops::Product{"matmul", a, b, a.graph().temporary({dtype, shape}), form}).c;
 }
 
 }  // namespace kiln

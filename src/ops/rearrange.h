@@ -33,6 +33,27 @@ struct Slice {
   void lower() const;
 };
 
+struct Permute {
+  static constexpr const char* kName = "permute";
+  Tensor x, y;
+  std::vector<int> axes;
+
+  /// Axes that are adjacent in both tensors, as one.
+  struct AxisRun {
+    int64_t extent;
+    int64_t stride;  ///< In x.
+  };
+
+  /// In the order of y.
+  std::vector<AxisRun> runs() const;
+
+  std::string attributes() const;
+  Tensors inputs() const { return {x}; }
+  Tensors outputs() const { return {y}; }
+  void gradient(Gradients& gradients) const;
+  void lower() const;
+};
+
 struct Upsample {
   static constexpr const char* kName = "upsample";
   Tensor x, y;

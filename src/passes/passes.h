@@ -26,6 +26,8 @@ void fold_into_convolutions(Graph& graph);
 void join_chains(Graph& graph, bool will_differentiate);
 void fuse_loss_gradients(Graph& graph);
 void skip_zero_pixels(Graph& graph);
+/// Has a product read an operand the other way round, in place of a transpose. It follows the gradients.
+void fold_transposes(Graph& graph);
 /// Turns each op into its launches, and drops those whose results are never used.
 void lower_ops(Graph& graph);
 

@@ -87,6 +87,7 @@ std::vector<Pass> pipeline(const CompileOptions& options, const Purpose& purpose
           {"loss-gradients", fuse, fuse_loss_gradients},
           {"zero-pixels", fuse, skip_zero_pixels},
           {"gradient-chains", fuse, [](Graph& graph) { join_chains(graph, false); }},
+          {"transposes", fuse, fold_transposes},
           {"lower", true, lower_ops},
           {"announce", purpose.kind != Purpose::Kind::check, announce_convolutions},
           {"own-products", fuse && options.own_products != Choice::never, own_products},
@@ -103,6 +104,14 @@ std::vector<Pass> pipeline(const CompileOptions& options, const Purpose& purpose
           {"arena", true, [reuse = options.reuse_memory](Graph& graph) { place_in_arena(graph, reuse); }},
       });
   return passes;
+}
+
+void lower_late_ops(Graph& graph, const CompileOptions& options) {
+  if (options.fuse) {
+    join_chains(graph, false);
+    fold_transposes(graph);
+  }
+  lower_ops(graph);
 }
 
 void verify(Graph& graph) {

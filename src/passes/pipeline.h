@@ -51,6 +51,9 @@ std::vector<Pass> pipeline(const CompileOptions& options, const Purpose& purpose
 /// Runs the pipeline. Parameters and results must have their homes by now.
 Program compile(Graph& graph, const CompileOptions& options, const Purpose& purpose = {});
 
+/// For a Purpose::update that records ops of the algebra: fuses and lowers them.
+void lower_late_ops(Graph& graph, const CompileOptions& options);
+
 /// Throws if an op or a launch reads a tensor before it is written.
 void verify(Graph& graph);
 

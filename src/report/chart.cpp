@@ -8,7 +8,8 @@
 namespace kiln::report {
 namespace {
 
-Axis axis_over(std::span<const Series> all, double Series::Point::*coordinate, double least_step) {
+Axis axis_over(std::span<const Series> all, double Series::Point::*coordinate, double least_step,
+               bool is_logarithmic = false) {
   double low = INFINITY;
   double high = -INFINITY;
   for (const Series& series : all) {
@@ -17,7 +18,7 @@ Axis axis_over(std::span<const Series> all, double Series::Point::*coordinate, d
       high = std::max(high, point.*coordinate);
     }
   }
-  return Axis::linear(low, high, least_step);
+  return is_logarithmic ? Axis::logarithmic(low, high) : Axis::linear(low, high, least_step);
 }
 
 Html legend_entry(size_t color, std::string_view name, std::string_view value) {
@@ -26,22 +27,25 @@ Html legend_entry(size_t color, std::string_view name, std::string_view value) {
 
 }  // namespace
 
-Html line_chart(std::span<const Series> series) {
+Html line_chart(std::span<const Series> series, const Across& across) {
   constexpr size_t kMostMarkers = 40;
-  Plot plot(axis_over(series, &Series::Point::epoch, 1), axis_over(series, &Series::Point::value, 0),
+  Plot plot(axis_over(series, &Series::Point::x, across.least_step, across.is_logarithmic),
+            axis_over(series, &Series::Point::value, 0),
             /*width=*/332, /*height=*/186);
   Html legend;
   for (const Series& line : series) {
     std::vector<Plot::Point> points;
     points.reserve(line.points.size());
-    for (const auto& [epoch, value] : line.points) points.push_back({epoch, value});
+    for (const auto& [x, value] : line.points) points.push_back({x, value});
     plot.add_line(points, line.color);
     for (const Plot::Point& point :
          std::span(points).last(points.size() > kMostMarkers ? 1 : points.size())) {
-      plot.add_marker(point, line.color,
-                      fmt::format("{}, epoch {}: {}", line.name, point.x, format_number(point.y)));
+      plot.add_marker(
+          point, line.color,
+          fmt::format("{}, {} {:.7g}: {}", line.name, across.name, point.x, format_number(point.y)));
     }
-    legend += legend_entry(line.color, line.name, format_number(points.back().y));
+    legend +=
+        legend_entry(line.color, line.name, across.is_logarithmic ? "" : format_number(points.back().y));
   }
   // The view takes in the labels around the plot.
   return Html(R"(<svg viewBox="-54 -10 400 220" role="img">{}</svg><div class="legend">{}</div>)", plot.svg(),

@@ -9,7 +9,7 @@ namespace kiln::report {
 
 struct Series {
   struct Point {
-    double epoch;
+    double x;
     double value;
   };
 
@@ -18,8 +18,15 @@ struct Series {
   std::vector<Point> points;  ///< Finite, and at least one.
 };
 
-/// Lines over the epochs, as SVG, and their legend.
-Html line_chart(std::span<const Series> series);
+/// What a chart's lines run over.
+struct Across {
+  std::string name = "epoch";
+  double least_step = 1;
+  bool is_logarithmic = false;
+};
+
+/// Lines as SVG, and their legend. That gives each line's last value, unless the axis is logarithmic.
+Html line_chart(std::span<const Series> series, const Across& across = {});
 
 struct Share {
   std::string name;

@@ -22,6 +22,7 @@ namespace fs = std::filesystem;
 constexpr const char* kLog = "log.csv";
 constexpr const char* kSettings = "args.json";
 constexpr const char* kFacts = "summary.txt";
+constexpr const char* kTest = "test_scores.csv";
 
 // A spreadsheet that saves the log again may change the separator, and with semicolons the decimal mark.
 char separator_in(std::string_view header) {
@@ -82,6 +83,15 @@ std::map<std::string, std::string> read_settings(const fs::path& path) {
   return settings;
 }
 
+void write_rows(const fs::path& path, const std::vector<LogRow>& rows) {
+  Table table{columns_of(rows)};
+  for (const LogRow& row : rows) {
+    std::vector<Cell>& cells = table.rows.emplace_back();
+    for (const std::string& column : table.columns) cells.emplace_back(figure(row, column));
+  }
+  write_file(path, csv_of(table));
+}
+
 Facts read_facts(const fs::path& path) {
   const std::string text = read_text(path);
   Facts facts;
@@ -116,14 +126,21 @@ std::string text_of(const Facts& facts) {
   return text;
 }
 
-void write_log(const fs::path& folder, const std::vector<LogRow>& history) {
-  Table table{columns_of(history)};
-  for (const LogRow& row : history) {
-    std::vector<Cell>& cells = table.rows.emplace_back();
-    for (const std::string& column : table.columns) cells.emplace_back(figure(row, column));
-  }
-  write_file(folder / kLog, csv_of(table));
+Facts::value_type RunGoal::as_fact() const {
+  return {"Goal", (higher_is_better ? "the highest " : "the lowest ") + column};
 }
+
+RunGoal RunGoal::among(const Facts& facts) {
+  const auto fact = std::ranges::find(facts, "Goal", &Facts::value_type::first);
+  if (fact == facts.end()) return {};
+  return {fact->second.substr(fact->second.rfind(' ') + 1), fact->second.starts_with("the highest")};
+}
+
+void write_log(const fs::path& folder, const std::vector<LogRow>& history) {
+  write_rows(folder / kLog, history);
+}
+
+void write_test(const fs::path& folder, const LogRow& scores) { write_rows(folder / kTest, {scores}); }
 
 void write_record(const fs::path& folder, const RunRecord& record) {
   std::vector<std::string> entries;
@@ -145,6 +162,7 @@ RunRecord read_record(const fs::path& folder) {
   RunRecord record{.name = folder.string(), .history = read_log(folder / kLog)};
   if (fs::exists(folder / kSettings)) record.settings = read_settings(folder / kSettings);
   if (fs::exists(folder / kFacts)) record.facts = read_facts(folder / kFacts);
+  if (fs::exists(folder / kTest)) record.test = read_log(folder / kTest).back();
   return record;
 }
 

@@ -116,6 +116,8 @@ struct Target {
   /// Asking the second may put the problem before the next Device::tune. Empty means never.
   ProductTest runs_product = {};
   ProductTest prefers_product = {};
+  /// Whether launches cost so much that matrices of different shapes gain from being padded into one batch.
+  bool pads_batches = false;
 };
 
 struct DeviceUsage {
@@ -149,6 +151,12 @@ class Device {
   virtual size_t free_bytes() const = 0;
   /// What the driver reports, if it does. May be called from any thread, and may take milliseconds.
   virtual std::optional<DeviceUsage> usage() const { return std::nullopt; }
+  /// Why its clocks are held down just now, such as "power cap"; empty if they are not.
+  virtual std::string throttling() const { return ""; }
+  /// Whether it is the emulator, whose times mean nothing.
+  virtual bool is_emulated() const { return false; }
+  /// The arithmetic that it really does for a call, which may be less than the call's own count.
+  virtual double flops_done(const KernelCall& call) const { return call.flops(); }
   /// How much data can stay in its caches.
   virtual size_t cache_bytes() const = 0;
 

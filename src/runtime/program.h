@@ -17,7 +17,7 @@ enum class Region {
   outputs,
   ticket,
   constants,
-  derived,  ///< What the set-up instructions leave for the others.
+  derived,  ///< What the set-up instructions leave for the others, or one run for the next.
   // Temporaries. Plans never run at the same time, so they can share one arena.
   arena,
   // The flat buffers; a parameter has the same element offset in each.
@@ -31,12 +31,19 @@ enum class Region {
   // The update's state and settings.
   update_state,
   chunk_settings,
+  rule_state,  ///< Scalars and matrices.
+  // What matrix rules work on, in batches.
+  directions,
+  transformed,
+  images,  ///< The training set, if it is kept on the device.
 };
 
 /// Those that a plan is given.
 inline constexpr Region kSharedRegions[] = {
-    Region::arena,       Region::weights, Region::half_weights, Region::gradients,    Region::half_gradients,
-    Region::accumulated, Region::moments, Region::average,      Region::update_state, Region::chunk_settings};
+    Region::arena,          Region::weights,        Region::half_weights, Region::gradients,
+    Region::half_gradients, Region::accumulated,    Region::moments,      Region::average,
+    Region::update_state,   Region::chunk_settings, Region::rule_state,   Region::directions,
+    Region::transformed,    Region::images};
 
 using Regions = std::map<Region, Buffer>;
 

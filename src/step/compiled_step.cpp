@@ -31,12 +31,26 @@ CompiledStep::CompiledStep(TrainingState& state, const TrainingPrograms& program
       regions_(with_working_memory(state, programs)),
       update_(state.device(), programs.update, regions_, capture) {
   Device& device = state.device();
-  require(device.kind() != "cuda" || options.update.rule.code().cuda.update != nullptr,
-          "--opt {} was compiled without nvcc; list its source in kiln_kernel_sources(), or use --device cpu",
-          options.update.rule.name());
+  for (const RuleUse& use : programs.kept.uses) {
+    require(
+        device.kind() != "cuda" || use.rule.code().cuda.update != nullptr,
+        "--opt {} was compiled without nvcc; list its source in kiln_kernel_sources(), or use --device cpu",
+        use.rule.name());
+  }
   if (programs.accumulate) accumulate_.emplace(device, *programs.accumulate, regions_, capture);
-  device.copy_now(regions_.at(Region::chunk_settings).get(), programs.chunk_settings.data(),
-                  std::span(programs.chunk_settings).size_bytes());
+  for (const auto& [interval, program] : programs.refreshes)
+    refreshes_.emplace_back(interval, std::make_unique<Plan>(device, program, regions_, capture));
+  device.copy_now(regions_.at(Region::chunk_settings).get(), programs.kept.chunk_settings.data(),
+                  programs.update.extent(Region::chunk_settings));
+}
+
+void CompiledStep::submit_refreshes(int64_t update) {
+  for (const auto& [interval, plan] : refreshes_) {
+    if ((update - 1) % interval != 0) continue;
+    // The oldest came before an update that has been collected, so this does not wait.
+    if (plan->in_flight() == Plan::kMaxInFlight) plan->collect();
+    plan->submit({});
+  }
 }
 
 std::vector<float> CompiledStep::gradients() const {
@@ -51,6 +65,7 @@ std::vector<float> CompiledStep::gradients() const {
 std::unique_ptr<Plan> CompiledStep::inference_plan(Program program, const Weights& weights) const {
   Device& device = state_.device();
   Regions regions = weights.regions();
+  if (regions_.contains(Region::images)) regions[Region::images] = regions_.at(Region::images);
   const size_t arena = program.extent(Region::arena);
   regions[Region::arena] =
       arena <= arena_bytes_ ? regions_.at(Region::arena) : device.allocate(arena, Memory::device);

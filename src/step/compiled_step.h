@@ -18,6 +18,14 @@ class CompiledStep {
   bool ends_update(size_t batch) const { return (batch + 1) % accumulation_ == 0; }
   Plan& plan_for(size_t batch) { return ends_update(batch) ? update_ : *accumulate_; }
 
+  /// For a step that was traced with a ResidentSet.
+  void upload_images(std::span<const uint8_t> pixels) {
+    state_.device().copy_now(regions_.at(Region::images).get(), pixels.data(), pixels.size());
+  }
+
+  /// Enqueues the refreshes that follow the update of this number. They keep nothing if it was skipped.
+  void submit_refreshes(int64_t update);
+
   /// The latest update's gradients: summed over ranks and batches, and still scaled.
   std::vector<float> gradients() const;
 
@@ -39,6 +47,7 @@ class CompiledStep {
   Regions regions_;
   Plan update_;
   std::optional<Plan> accumulate_;
+  std::vector<std::pair<int, std::unique_ptr<Plan>>> refreshes_;  ///< With their intervals.
 };
 
 }  // namespace kiln

@@ -55,6 +55,11 @@ std::unique_ptr<Device> open_device(std::string_view kind, [[maybe_unused]] cons
 #endif
 }
 
+std::string where_it_ran(const Device& device) {
+  if (device.kind() != "cuda") return "on the CPU, so no CUDA code ran";
+  return device.is_emulated() ? "on the emulator" : "on the GPU";
+}
+
 std::optional<std::string> library_versions([[maybe_unused]] std::string_view kind) {
 #ifdef KILN_CUDA
   if (kind == "cuda") return cuda::library_versions();

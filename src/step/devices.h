@@ -12,4 +12,7 @@ std::unique_ptr<Device> open_device(std::string_view kind, const DeviceOptions& 
 /// Of the libraries that the back end "cuda" or "cpu" uses; nothing if it was not built.
 std::optional<std::string> library_versions(std::string_view kind);
 
+/// Ends a check's message: "on the CPU, so no CUDA code ran", "on the emulator" or "on the GPU".
+std::string where_it_ran(const Device& device);
+
 }  // namespace kiln

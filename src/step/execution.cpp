@@ -39,8 +39,10 @@ bool Execution::fit_and_tune(const StepOptions& step, int batch,
 }
 
 StepOptions Execution::step_options() const {
-  StepOptions options{
-      .trace = trace_options(), .compile = compile, .ranks = cluster.size() > 1 ? cluster.size() : 0};
+  StepOptions options{.trace = trace_options(),
+                      .compile = compile,
+                      .ranks = cluster.size() > 1 ? cluster.size() : 0,
+                      .rank = cluster.rank()};
   if (precision == DType::fp16) options.update.loss_scale = kernels::kDynamicLossScale;
   return options;
 }

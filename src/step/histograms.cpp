@@ -13,9 +13,8 @@ HistogramPlan::HistogramPlan(const CompiledStep& step, const TrainingPrograms& p
   const auto add_group = [&](Region region, DType dtype, int64_t begin, int64_t end) {
     Group group{.is_gradient = region != Region::weights};
     std::vector<kernels::Stretch> stretches;
-    for (const Parameter& parameter : layout.parameters()) {
-      const bool is_trained = programs.chunk_settings[parameter.offset / kernels::kChunkSize].rate > 0;
-      if (!is_trained || parameter.offset < begin || parameter.offset >= end) continue;
+    for (const Parameter& parameter : programs.kept.trained()) {
+      if (parameter.offset < begin || parameter.offset >= end) continue;
       group.names.push_back((group.is_gradient ? "gradients/" : "weights/") + parameter.name);
       stretches.push_back({parameter.offset, parameter.count()});
     }
@@ -23,8 +22,7 @@ HistogramPlan::HistogramPlan(const CompiledStep& step, const TrainingPrograms& p
     if (count == 0) return;
     groups_.push_back(std::move(group));
     graph.output(emit(graph, Histograms{.dtype = dtype, .tensors = count})
-                     .reads(&Histograms::stretches, graph.constant(records<kernels::Stretch>(count),
-                                                                   std::as_bytes(std::span(stretches))))
+                     .reads(&Histograms::stretches, graph.table(stretches))
                      .reads(&Histograms::values, graph.at(region, 0, {dtype, {end}}))
                      .writes(&Histograms::histograms, records<kernels::Histogram>(count)));
   };

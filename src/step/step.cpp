@@ -1,6 +1,7 @@
 #include "step/step.h"
 
 #include <cstddef>
+#include <set>
 
 #include "ops/internal.h"
 #include "runtime/plan.h"
@@ -8,22 +9,6 @@
 
 namespace kiln {
 namespace {
-
-using kernels::kChunkSize;
-using kernels::TensorSettings;
-
-// Has whatever computes `value` write it straight to its place in a flat buffer.
-void deliver(Tensor value, Region region, int64_t element) {
-  Graph& graph = value.graph();
-  require(graph.value(value).home || graph.ops().producer(value) != nullptr, "{}: nothing computes its value",
-          graph.layer());
-  const Tensor place = graph.at(region, element * size_of(value.dtype()), type_of(value));
-  if (graph.value(value).home) {
-    record_copy(place, value);
-  } else {
-    graph.value(value).home = graph.value(place).home;
-  }
-}
 
 Tensor mean_of(const std::vector<Tensor>& terms) {
   if (terms.size() <= 1) return terms.empty() ? Tensor() : terms[0];
@@ -41,18 +26,23 @@ class BatchGraph {
     control_ = graph_.value(graph_.input(records<StepControl>(1))).home->offset;
     graph_.value(graph_.noise_key()).home =
         Span{Region::inputs, control_ + offsetof(StepControl, noise), sizeof(kernels::NoiseKey)};
-    std::vector<Tensor> reported{objective_.loss, control(offsetof(StepControl, stop)),
-                                 control(offsetof(StepControl, save))};
-    reported.insert(reported.end(), objective_.metrics.begin(), objective_.metrics.end());
-    check_reported(reported);
-    graph_.set_layer("report");
-    for (size_t slot = 0; slot < reported.size(); ++slot)
-      deliver(reported[slot], Region::gradients, static_cast<int64_t>(slot));
   }
 
   const ParameterLayout& layout() const { return layout_; }
-  /// Once it is compiled.
-  const std::vector<TensorSettings>& chunk_settings() const { return chunk_settings_; }
+  /// Once it is compiled with the update.
+  UpdateLayout& kept() { return kept_.value(); }
+
+  Program compile_statistics() {
+    const Tensor all = graph_.at(Region::outputs, 0, {DType::fp32, {layout_.begin(Role::affine)}});
+    emit(graph_, kernels::Fill{.bytes = type_of(all).bytes(), .byte = 0xFF})
+        .writes(&kernels::Fill::data, all);
+    for (const TracedParameter& traced : graph_.parameters()) {
+      if (const Tensor value = mean_of(traced.observations))
+        deliver(value, Region::outputs, layout_.at(traced.spec.name).offset);
+    }
+    graph_.output(all);
+    return compile(graph_, options_.compile);
+  }
 
   Program compile_accumulating() {
     return compile_then([&](Graph&) { emit_accumulation(graph_, layout_); });
@@ -61,8 +51,16 @@ class BatchGraph {
   Program compile_with_update() {
     return compile_then([&](Graph&) {
       emit_buckets(graph_, layout_, options_);
-      emit_update(graph_, layout_, options_.update, std::max(1, options_.ranks) * options_.accumulation,
-                  control(offsetof(StepControl, lr)));
+      Tensors rates{control(offsetof(StepControl, lr))};
+      for (size_t i = 0; i < kMaxShortSchedules; ++i)
+        rates.push_back(control(offsetof(StepControl, short_lr) + i * sizeof(float)));
+      kept_.emplace(layout_, options_.update,
+                    [&](const std::string& name) { return trained_.contains(name); });
+      emit_update(graph_, layout_, options_.update, *kept_,
+                  {.rates = rates,
+                   .batches = std::max(1, options_.ranks) * options_.accumulation,
+                   .share = {options_.rank, options_.ranks},
+                   .compile = options_.compile});
       graph_.output(graph_.at(Region::gradients, 0, {DType::fp32, {ParameterLayout::kReportSlots}}));
       graph_.output(graph_.at(Region::update_state, 0, records<kernels::UpdateState>(1)));
     });
@@ -70,6 +68,7 @@ class BatchGraph {
 
  private:
   Program compile_then(const std::function<void(Graph&)>& update) {
+    deliver_report();
     return compile(graph_, options_.compile,
                    {.kind = Purpose::Kind::training,
                     .differentiate = [&](Graph&) { deliver_gradients(); },
@@ -93,6 +92,16 @@ class BatchGraph {
 
   Tensor control(size_t field) { return graph_.at(Region::inputs, control_ + field, {DType::fp32, {}}); }
 
+  void deliver_report() {
+    std::vector<Tensor> reported{objective_.loss, control(offsetof(StepControl, stop)),
+                                 control(offsetof(StepControl, save))};
+    reported.insert(reported.end(), objective_.metrics.begin(), objective_.metrics.end());
+    check_reported(reported);
+    graph_.set_layer("report");
+    for (size_t slot = 0; slot < reported.size(); ++slot)
+      deliver(reported[slot], Region::gradients, static_cast<int64_t>(slot));
+  }
+
   void deliver_gradients() {
     std::vector<Tensor> trainable;
     for (const TracedParameter& parameter : graph_.parameters()) {
@@ -104,8 +113,6 @@ class BatchGraph {
     const Gradients::Seed seed{objective_.loss, loss_scale};
     Gradients gradients({&seed, 1}, trainable);
 
-    const std::map<std::string, TensorSettings> settings = tensor_settings(layout_, options_.update);
-    chunk_settings_.resize(layout_.size() / kChunkSize);
     for (const TracedParameter& traced : graph_.parameters()) {
       const Parameter& parameter = layout_.at(traced.spec.name);
       graph_.set_layer(parameter.name);
@@ -114,8 +121,7 @@ class BatchGraph {
       if (!value) continue;  // Frozen or unused; its rate stays 0.
       deliver(value, value.dtype() == DType::fp32 ? Region::gradients : Region::half_gradients,
               parameter.offset);
-      std::fill_n(chunk_settings_.begin() + parameter.offset / kChunkSize,
-                  kernels::ceil_div(parameter.count(), kChunkSize), settings.at(parameter.name));
+      trained_.insert(parameter.name);
     }
   }
 
@@ -124,7 +130,8 @@ class BatchGraph {
   Objective objective_;
   ParameterLayout layout_;
   size_t control_ = 0;
-  std::vector<TensorSettings> chunk_settings_;
+  std::set<std::string> trained_;
+  std::optional<UpdateLayout> kept_;
 };
 
 }  // namespace
@@ -132,7 +139,10 @@ class BatchGraph {
 TrainingPrograms compile_training(const TraceObjective& trace, const StepOptions& options) {
   BatchGraph last(trace, options);
   Program update = last.compile_with_update();
-  TrainingPrograms programs{last.layout(), last.chunk_settings(), std::move(update), std::nullopt};
+  std::vector<Refresh> refreshes =
+      compile_refreshes(last.kept(), options.trace, {options.rank, options.ranks}, options.compile);
+  TrainingPrograms programs{last.layout(), std::move(last.kept()), std::move(update), std::nullopt,
+                            std::move(refreshes)};
   if (options.accumulation > 1) programs.accumulate = BatchGraph(trace, options).compile_accumulating();
   return programs;
 }
@@ -140,7 +150,8 @@ TrainingPrograms compile_training(const TraceObjective& trace, const StepOptions
 std::map<Region, size_t> TrainingPrograms::shared_regions() const {
   std::map<Region, size_t> sizes;
   for (const Region region : kSharedRegions) {
-    const size_t bytes = std::max(update.extent(region), accumulate ? accumulate->extent(region) : 0);
+    size_t bytes = std::max(update.extent(region), accumulate ? accumulate->extent(region) : 0);
+    for (const Refresh& refresh : refreshes) bytes = std::max(bytes, refresh.program.extent(region));
     if (bytes > 0) sizes[region] = bytes;
   }
   return sizes;
@@ -150,6 +161,10 @@ size_t TrainingPrograms::device_bytes() const {
   size_t total = Plan::own_bytes(update) + (accumulate ? Plan::own_bytes(*accumulate) : 0);
   for (const auto& [region, bytes] : shared_regions()) total += bytes;
   return total;
+}
+
+Program compile_statistics(const TraceObjective& trace, const StepOptions& options) {
+  return BatchGraph(trace, options).compile_statistics();
 }
 
 Program compile_inference(const TraceOutputs& trace, const ParameterLayout& layout,

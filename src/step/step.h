@@ -23,6 +23,7 @@ struct StepOptions {
   UpdateOptions update;
   /// How many ranks sum their gradients; 0 for no collectives.
   int ranks = 0;
+  int rank = 0;
   int accumulation = 1;   ///< Batches to an update.
   bool compress = false;  ///< Whether weight gradients cross the network as bf16.
   size_t bucket_bytes = size_t{25} << 20;
@@ -38,15 +39,18 @@ struct StepControl {
   float stop = 0;
   float save = 0;
   kernels::NoiseKey noise = {};
+  /// On each of UpdateOptions::short_schedules. One that is left negative follows `lr`.
+  float short_lr[kMaxShortSchedules] = {-1, -1, -1};
 };
 
 struct TrainingPrograms {
   ParameterLayout layout;
-  std::vector<kernels::TensorSettings> chunk_settings;
+  UpdateLayout kept;
   /// Its outputs are the report and the kernels::UpdateState.
   Program update;
   /// For all but the last batch of an update, when there are several.
   std::optional<Program> accumulate;
+  std::vector<Refresh> refreshes;
 
   /// The buffers that the programs share, and their sizes.
   std::map<Region, size_t> shared_regions() const;
@@ -55,6 +59,10 @@ struct TrainingPrograms {
 };
 
 TrainingPrograms compile_training(const TraceObjective& trace, const StepOptions& options);
+
+/// A forward pass as in training, with the same inputs. Its output is the start of a flat buffer, with the
+/// batch's value for each running statistic that it observes, and NaN for the others.
+Program compile_statistics(const TraceObjective& trace, const StepOptions& options);
 
 /// Records a forward pass, and returns the tensors to read back.
 using TraceOutputs = std::function<std::vector<Tensor>(Graph&)>;

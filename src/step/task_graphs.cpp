@@ -2,22 +2,30 @@
 
 #include <algorithm>
 
+#include "ops/place_images.h"
 #include "task/batches.h"
 
 namespace kiln {
 namespace {
 
-Tensor begin_with_images(Graph& graph, const TaskSetup& setup, int batch, ImageSize size) {
+Tensor begin_with_images(Graph& graph, const TaskSetup& setup, int batch, ImageSize size,
+                         std::optional<ResidentSet> resident = {}) {
   graph.options().bn_epsilon = setup.bn_epsilon;
   graph.set_layer("input");
-  return graph.input({DType::uint8, {batch, size.height, size.width, setup.preprocessing.channels}});
+  const TensorType images{
+      DType::uint8,
+      {resident ? resident->size : batch, size.height, size.width, setup.preprocessing.channels}};
+  if (!resident) return graph.input(images);
+  return place_images(graph.at(Region::images, 0, images), graph.input(records<ImagePlacement>(batch)),
+                      resident->padding);
 }
 
-Loss trace_loss(Graph& graph, const Task& task, int batch) {
+Loss trace_loss(Graph& graph, const Task& task, int batch, std::optional<ResidentSet> resident = {}) {
   graph.options().frozen = [&task, by_flag = graph.options().frozen](const std::string& name) {
     return task.traits().is_frozen(name) || (by_flag && by_flag(name));
   };
-  const Tensor images = begin_with_images(graph, task.setup(), batch, task.setup().preprocessing.size);
+  const Tensor images =
+      begin_with_images(graph, task.setup(), batch, task.setup().preprocessing.size, resident);
   std::vector<Tensor> fields;
   for (data::Field field : training_fields(task)) {
     field.shape.insert(field.shape.begin(), batch);
@@ -28,9 +36,9 @@ Loss trace_loss(Graph& graph, const Task& task, int batch) {
 
 }  // namespace
 
-TraceObjective objective_of(const Task& task, int batch) {
-  return [&task, batch](Graph& graph) {
-    const Loss loss = trace_loss(graph, task, batch);
+TraceObjective objective_of(const Task& task, int batch, std::optional<ResidentSet> resident) {
+  return [&task, batch, resident](Graph& graph) {
+    const Loss loss = trace_loss(graph, task, batch, resident);
     Objective objective{loss.total};
     for (const Term& term : loss.terms) objective.metrics.push_back(term.value);
     return objective;

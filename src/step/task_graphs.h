@@ -6,8 +6,15 @@
 
 namespace kiln {
 
-/// Inputs: uint8 images, and then the `training_fields`. The task's terms are the metrics, in order.
-TraceObjective objective_of(const Task& task, int batch);
+/// A training set that lies on the device, in Region::images.
+struct ResidentSet {
+  int64_t size;
+  std::optional<data::Color> padding;  ///< Nothing for a reflection.
+};
+
+/// Inputs: uint8 images, or for a `resident` set their placements, and then the `training_fields`. The task's
+/// terms are the metrics, in order.
+TraceObjective objective_of(const Task& task, int batch, std::optional<ResidentSet> resident = {});
 
 /// Input: uint8 images of the setup's `validation_size`. Outputs: the task's, in fp32.
 TraceOutputs outputs_of(const Task& task, int batch);

@@ -1,194 +1,272 @@
 #include "step/update.h"
 
+#include <fmt/ranges.h>
+
 #include "graph/call.h"
-#include "step/name_pattern.h"
+#include "step/update_cost.h"
 
 namespace kiln {
 namespace {
 
-using kernels::CheckGradients;
 using kernels::kChunkSize;
-using kernels::MeasureChunks;
-using kernels::TensorSettings;
-using kernels::TotalNorms;
-using kernels::Update;
+using kernels::RuleOperands;
 
-constexpr const char* kLayer = "optimizer";
+// The elements that a use's launches cover.
+struct Stretch {
+  explicit Stretch(const RuleUse& use, bool is_first)
+      : begin(is_first ? 0 : use.members.front().offset), end(use.members.back().end()) {}
+  Stretch(int64_t first, int64_t last) : begin(first), end(last) {}
 
-TensorSettings usual_settings(const Parameter& parameter, const UpdateOptions& options) {
-  if (parameter.role == Role::statistic) return {.rate = options.bn_momentum};
-  const Decayed needed = parameter.role == Role::affine ? Decayed::all
-                         : parameter.shape.size() < 4   ? Decayed::weights
-                                                        : Decayed::filters;
-  return {.rate = 1, .weight_decay = options.decayed >= needed ? options.weight_decay : 0};
-}
+  int64_t count() const { return end - begin; }
+  int64_t chunks() const { return count() / kChunkSize; }
+  int64_t clamped(int64_t element) const { return std::clamp(element, begin, end); }
 
-class UpdateEmitter {
+  Tensor in(Graph& graph, Region region, DType dtype = DType::fp32, int64_t shift = 0) const {
+    return count() > 0 ? graph.at(region, (shift + begin) * size_of(dtype), {dtype, {count()}}) : Tensor();
+  }
+
+  int64_t begin;
+  int64_t end;
+};
+
+// What the launches of all rules share.
+struct UpdateGraph {
+  Graph& graph;
+  const ParameterLayout& layout;
+  const UpdateOptions& options;
+  const UpdateInputs& inputs;
+  DType precision = graph.options().precision;
+  float mean_factor = 1.0F / static_cast<float>(inputs.batches);
+  Tensor state = graph.at(Region::update_state, 0, records<kernels::UpdateState>(1));
+
+  template <class Kernel>
+  void read_gradients(const Call<Kernel>& call, Stretch stretch) const {
+    const int64_t split = options.half_gradients ? stretch.clamped(layout.begin(Role::weight)) : stretch.end;
+    call->half_begin = split - stretch.begin;
+    call.uses(call->gradients, Stretch(stretch.begin, split).in(graph, Region::gradients), Access::read)
+        .uses(call->half_gradients, Stretch(split, stretch.end).in(graph, Region::half_gradients, precision),
+              Access::read);
+  }
+
+  void emit_check() const {
+    using K = kernels::CheckGradients;
+    const auto call = emit(graph, K{.count = layout.size(),
+                                    .trainable_begin = layout.begin(Role::affine),
+                                    .mean_factor = mean_factor,
+                                    .max_norm = options.max_norm,
+                                    .average_decay = options.average_decay,
+                                    .average_interval = options.average_interval,
+                                    .policy = options.loss_scale,
+                                    .half_dtype = precision});
+    read_gradients(call, {0, layout.size()});
+    call.updates(&K::ticket, graph.ticket())
+        .updates(&K::state, state)
+        .writes(&K::partials, {DType::fp32, {K::kMaxPartials}});
+  }
+};
+
+// The launches of one use.
+class RuleEmitter : private UpdateGraph {
  public:
-  UpdateEmitter(Graph& graph, const ParameterLayout& layout, const UpdateOptions& options, int batches,
-                Tensor lr)
-      : graph_(graph),
-        layout_(layout),
-        options_(options),
-        mean_factor_(1.0F / static_cast<float>(batches)),
-        lr_(lr) {}
+  RuleEmitter(const UpdateGraph& shared, const RuleUse& use, Stretch stretch, Tensor settings)
+      : UpdateGraph(shared), use_(use), code_(use.rule.code()), stretch_(stretch), settings_(settings) {}
 
-  void emit_check() {
-    reading_gradients(CheckGradients{.mean_factor = mean_factor_,
-                                     .max_norm = options_.max_norm,
-                                     .average_decay = options_.average_decay,
-                                     .average_interval = options_.average_interval,
-                                     .policy = options_.loss_scale})
-        .updates(&CheckGradients::ticket, graph_.ticket())
-        .updates(&CheckGradients::state, state_)
-        .writes(&CheckGradients::partials, {DType::fp32, {CheckGradients::kMaxPartials}});
-  }
+  void emit_all(RuleStateLayout& kept, StagingEnds& ends) {
+    const std::vector<RuleUse::Member> trained = use_.trained();
+    if (code_.scalars > 0)
+      scalars_ = kept.declare(graph, {scalars_name(use_)}, {code_.scalars}, MatrixStep::Start::zeros);
+    // It may still have statistics to move.
+    if (trained.empty()) return stretch_.begin == 0 ? emit_rule({}) : void();
 
-  Tensor emit_norms() {
-    std::vector<int32_t> first_chunks;
-    std::vector<uint8_t> lengths(count_ / kChunkSize, kChunkSize);
-    for (const Parameter& parameter : layout_.parameters()) {
-      if (parameter.role == Role::statistic) continue;
-      first_chunks.push_back(static_cast<int32_t>(parameter.offset / kChunkSize));
-      const int64_t end = parameter.offset + parameter.count();
-      if (end % kChunkSize != 0) lengths[end / kChunkSize] = end % kChunkSize;
+    std::vector<kernels::RuleTensor> tensors;
+    std::vector<int32_t> chunk_tensors(stretch_.chunks());
+    for (const RuleUse::Member& member : trained) {
+      const kernels::RuleTensor tensor{member.as_matrix(),
+                                       static_cast<int32_t>(member.offset - stretch_.begin)};
+      std::fill(chunk_tensors.begin() + tensor.first_chunk(), chunk_tensors.begin() + tensor.end_chunk(),
+                tensors.size());
+      tensors.push_back(tensor);
     }
-    const auto tensors = static_cast<int>(first_chunks.size());
-    first_chunks.push_back(static_cast<int32_t>(count_ / kChunkSize));
+    std::optional<MatrixStage> stage;
+    if (code_.is_on_matrices())
+      stage.emplace(graph, use_, inputs.share, kept).record_transforms(tensors, ends);
+    tensor_count_ = static_cast<int32_t>(tensors.size());
+    if (code_.knows_tensor) {
+      tensors_ = graph.table(tensors);
+      chunk_tensors_ = graph.table(chunk_tensors);
+    }
 
-    const Tensor norms =
-        calling_rule(MeasureChunks{})
-            .reads(&MeasureChunks::chunk_lengths, table(lengths))
-            .reads(&MeasureChunks::weights, flat(Region::weights))
-            .reads(&MeasureChunks::moments, options_.rule.code().has_direction ? moments() : Tensor())
-            .writes(&MeasureChunks::squares, records<TensorNorms>(count_ / kChunkSize));
-    emit(graph_, TotalNorms{.tensors = tensors})
-        .reads(&TotalNorms::state, state_)
-        .reads(&TotalNorms::first_chunks, table(first_chunks))
-        .updates(&TotalNorms::norms, norms);
-    return norms;
-  }
-
-  void emit_rule(Tensor norms) {
-    calling_rule(Update{.mean_factor = mean_factor_, .average_statistics = options_.average_statistics})
-        .reads(&Update::norms, norms)
-        .updates(&Update::weights, flat(Region::weights))
-        .updates(&Update::moments, moments())
-        .writes(&Update::half_weights,
-                precision_ != DType::fp32 ? flat(Region::half_weights, precision_) : Tensor())
-        .updates(&Update::average, options_.average_decay > 0 ? flat(Region::average) : Tensor());
+    if (code_.sums > 0) emit_sums();
+    if (code_.scalars > 0) calling_rule<kernels::AdvanceScalars>(Access::update);
+    if (stage) emit_prepare(stage->directions());
+    emit_rule(stage ? stage->emit_transforms(inputs.compile) : Tensor());
   }
 
  private:
-  Tensor flat(Region region, DType dtype = DType::fp32) { return graph_.at(region, 0, {dtype, {count_}}); }
-
-  Tensor moments() {
-    const int slots = options_.rule.code().slots;
-    return slots > 0 ? graph_.at(Region::moments, 0, {options_.moment_dtype, {slots, count_}}) : Tensor();
-  }
-
-  template <class T>
-  Tensor table(const std::vector<T>& items) {
-    return graph_.constant(records<T>(std::ssize(items)), std::as_bytes(std::span(items)));
+  template <class Kernel>
+  Call<Kernel> calling_rule(Access of_scalars = Access::read) const {
+    const RuleOperands operands{.rule = erase(use_.rule),
+                                .first = stretch_.begin,
+                                .count = stretch_.count(),
+                                .trainable_begin = statistics().count(),
+                                .mean_factor = mean_factor,
+                                .average_statistics = options.average_statistics,
+                                .half_dtype = precision,
+                                .moment_dtype = options.moment_dtype,
+                                .tensor_count = tensor_count_};
+    const Call<Kernel> call = emit(graph, Kernel{operands});
+    return call.uses(call->lr, inputs.rates.at(use_.schedule), Access::read)
+        .uses(call->state, state, Access::read)
+        .uses(call->sums, sums_, Access::read)
+        .uses(call->scalars, scalars_, of_scalars);
   }
 
   template <class Kernel>
-  Call<Kernel> reading_gradients(Kernel kernel) {
-    const int64_t split = options_.half_gradients ? layout_.begin(Role::weight) : count_;
-    kernel.count = count_;
-    kernel.trainable_begin = layout_.begin(Role::affine);
-    kernel.half_begin = split;
-    kernel.half_dtype = precision_;
-    const Tensor half = split < count_ ? graph_.at(Region::half_gradients, split * size_of(precision_),
-                                                   {precision_, {count_ - split}})
-                                       : Tensor();
-    return emit(graph_, kernel)
-        .reads(&Kernel::gradients, graph_.at(Region::gradients, 0, {DType::fp32, {split}}))
-        .reads(&Kernel::half_gradients, half);
+  Call<Kernel> over_elements(std::optional<Access> of_moments) const {
+    const Call<Kernel> call = calling_rule<Kernel>();
+    for (int slot = 0; of_moments && slot < code_.slots; ++slot)
+      call.uses(call->moments[slot],
+                stretch_.in(graph, Region::moments, options.moment_dtype, slot * layout.size()), *of_moments);
+    return call.uses(call->chunk_settings, settings_, Access::read)
+        .uses(call->chunk_tensors, chunk_tensors_, Access::read)
+        .uses(call->tensors, tensors_, Access::read);
   }
 
-  template <class Kernel>
-  Call<Kernel> calling_rule(Kernel kernel) {
-    kernel.rule = erase(options_.rule);
-    kernel.moment_dtype = options_.moment_dtype;
-    return reading_gradients(kernel)
-        .reads(&Kernel::lr, lr_)
-        .reads(&Kernel::state, state_)
-        .reads(&Kernel::chunk_settings,
-               graph_.at(Region::chunk_settings, 0, records<TensorSettings>(count_ / kChunkSize)));
+  Stretch statistics() const { return {stretch_.begin, stretch_.clamped(layout.begin(Role::affine))}; }
+
+  void emit_sums() {
+    const auto call = over_elements<kernels::MeasureChunks>(code_.measures_state ? std::optional(Access::read)
+                                                                                 : std::nullopt);
+    const Tensor chunk_sums = graph.temporary({DType::fp32, {stretch_.chunks(), code_.sums}});
+    read_gradients(call, stretch_);
+    call.uses(call->weights, stretch_.in(graph, Region::weights), Access::read)
+        .uses(call->chunk_sums, chunk_sums, Access::write);
+    using K = kernels::TotalSums;
+    sums_ = emit(graph, K{.tensor_count = tensor_count_, .width = code_.sums})
+                .reads(&K::state, state)
+                .reads(&K::tensors, tensors_)
+                .reads(&K::chunk_sums, chunk_sums)
+                .writes(&K::sums, {DType::fp32, {tensor_count_, code_.sums}});
   }
 
-  Graph& graph_;
-  const ParameterLayout& layout_;
-  const UpdateOptions& options_;
-  float mean_factor_;
-  Tensor lr_;
-  int64_t count_ = layout_.size();
-  DType precision_ = graph_.options().precision;
-  Tensor state_ = graph_.at(Region::update_state, 0, records<kernels::UpdateState>(1));
+  void emit_prepare(Tensor directions) const {
+    const auto call = over_elements<kernels::PrepareMatrices>(Access::update);
+    read_gradients(call, stretch_);
+    call.uses(call->matrices, directions, Access::write);
+    if (directions) call->matrix_dtype = directions.dtype();
+  }
+
+  void emit_rule(Tensor transformed) const {
+    const auto call =
+        over_elements<kernels::Update>(code_.applies_state ? std::optional(Access::update) : std::nullopt);
+    read_gradients(call, transformed ? statistics() : stretch_);
+    if (transformed) call->matrix_dtype = transformed.dtype();
+    const Tensor half =
+        precision != DType::fp32 ? stretch_.in(graph, Region::half_weights, precision) : Tensor();
+    call.uses(call->matrices, transformed, Access::read)
+        .uses(call->weights, stretch_.in(graph, Region::weights), Access::update)
+        .uses(call->half_weights, half, Access::write)
+        .uses(call->average, options.average_decay > 0 ? stretch_.in(graph, Region::average) : Tensor(),
+              Access::update);
+  }
+
+  const RuleUse& use_;
+  const kernels::RuleCode& code_;
+  Stretch stretch_;
+  Tensor settings_;
+  int32_t tensor_count_ = 0;
+  Tensor tensors_, chunk_tensors_, sums_, scalars_;
 };
 
 }  // namespace
 
-kernels::ErasedRule erase(const UpdateRule& rule) {
-  kernels::ErasedRule erased{.code = &rule.code()};
-  std::ranges::copy(rule.functor(), erased.functor);
-  return erased;
+UpdateLayout::UpdateLayout(const ParameterLayout& layout, const UpdateOptions& options,
+                           const NameFilter& is_trained)
+    : uses(assign_rules(layout, options, is_trained)) {
+  for (const RuleUse& use : uses) {
+    const Stretch stretch(use, &use == uses.data());
+    const auto table = chunk_settings.insert(chunk_settings.end(), stretch.chunks(), {});
+    for (const RuleUse::Member& member : use.members) {
+      std::fill(table + (member.offset - stretch.begin) / kChunkSize,
+                table + (member.end() - stretch.begin) / kChunkSize, member.settings);
+    }
+    if (const int slots = use.rule.code().slots; slots > 0)
+      moment_count = std::max(moment_count, (slots - 1) * layout.size() + stretch.end);
+  }
 }
 
-std::map<std::string, TensorSettings> tensor_settings(const ParameterLayout& layout,
-                                                      const UpdateOptions& options) {
-  std::map<std::string, TensorSettings> all;
-  for (const Parameter& parameter : layout.parameters())
-    all[parameter.name] = usual_settings(parameter, options);
-  for (const ParameterGroup& group : options.groups) {
-    const NameFilter matches = names_matching(group.pattern, layout, "--param-group");
-    bool any = false;
-    for (const Parameter& parameter : layout.parameters()) {
-      if (parameter.role == Role::statistic || !matches(parameter.name)) continue;
-      TensorSettings& settings = all[parameter.name];
-      settings = {group.lr_factor.value_or(settings.rate),
-                  group.weight_decay.value_or(settings.weight_decay)};
-      any = true;
-    }
-    require(any, "--param-group '{}' matches only running statistics, which no optimizer trains",
-            group.pattern);
-  }
+std::vector<Parameter> UpdateLayout::trained() const {
+  std::vector<Parameter> all;
+  for (const RuleUse& use : uses) std::ranges::copy(use.trained(), std::back_inserter(all));
+  std::ranges::sort(all, {}, &Parameter::offset);
   return all;
 }
 
-void emit_update(Graph& graph, const ParameterLayout& layout, const UpdateOptions& options, int batches,
-                 Tensor lr) {
+bool UpdateLayout::evaluates_other_weights() const {
+  return std::ranges::any_of(uses,
+                             [](const RuleUse& use) { return use.rule.code().cpu.evaluate != nullptr; });
+}
+
+std::map<std::string, std::string> UpdateLayout::rules_other_than(const std::string& usual) const {
+  std::map<std::string, std::string> rules;
+  for (const RuleUse& use : uses) {
+    for (const RuleUse::Member& member : use.members) {
+      if (member.role != Role::statistic && use.rule.name() != usual) rules[member.name] = use.rule.name();
+    }
+  }
+  return rules;
+}
+
+std::string UpdateLayout::description() const {
+  if (uses.size() == 1) return uses[0].rule.description();
+  std::vector<std::string> parts;
+  for (const RuleUse& use : uses) {
+    const size_t count = use.trained().size();
+    if (count > 0)
+      parts.push_back(
+          fmt::format("{} for {} tensor{}", use.rule.description(), count, count == 1 ? "" : "s"));
+  }
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+void emit_update(Graph& graph, const ParameterLayout& layout, const UpdateOptions& options,
+                 UpdateLayout& kept, const UpdateInputs& inputs) {
   require(!options.half_gradients || graph.options().precision != DType::fp32,
           "--half-gradients needs --precision bf16 or fp16");
   require(options.moment_dtype == DType::fp32 || options.moment_dtype == DType::bf16,
           "an optimizer's moments are fp32 or bf16");
   require(options.average_interval >= 1, "the EMA's interval is at least one update");
-  graph.set_layer(kLayer);
-  UpdateEmitter emitter(graph, layout, options, batches, lr);
-  emitter.emit_check();
-  emitter.emit_rule(options.rule.code().takes_norms ? emitter.emit_norms() : Tensor());
-}
-
-std::string UpdateCost::description() const {
-  return fmt::format("{} launches, {:.1f} bytes moved and {:.0f} of state a parameter", launches, bytes_moved,
-                     state_bytes);
-}
-
-UpdateCost update_cost(const Program& step, const ParameterLayout& layout, const UpdateOptions& options) {
-  UpdateCost cost;
-  for (const Instruction& launch : step.instructions) {
-    if (launch.layer != kLayer) continue;
-    ++cost.launches;
-    cost.bytes_moved += static_cast<double>(launch.bytes()) / static_cast<double>(layout.size());
-    for (const Instruction::Operand& operand : launch.operands) {
-      const double bytes = static_cast<double>(operand.span.bytes) / static_cast<double>(layout.size());
-      if (operand.span.region == Region::moments) cost.state_bytes = bytes;
-      if (operand.span.region == Region::average)
-        cost.bytes_moved -= 2 * bytes * (1 - 1.0 / options.average_interval);
-    }
+  graph.set_layer(kUpdateLayer);
+  const UpdateGraph shared{graph, layout, options, inputs};
+  shared.emit_check();
+  StagingEnds ends;
+  size_t table = 0;
+  for (const RuleUse& use : kept.uses) {
+    const Stretch stretch(use, &use == kept.uses.data());
+    const TensorType settings = records<kernels::TensorSettings>(stretch.chunks());
+    RuleEmitter(shared, use, stretch, graph.at(Region::chunk_settings, table, settings))
+        .emit_all(kept.state, ends);
+    table += settings.bytes();
   }
-  return cost;
+}
+
+std::vector<Refresh> compile_refreshes(UpdateLayout& kept, const TraceOptions& trace, RankShare share,
+                                       const CompileOptions& options) {
+  std::vector<Refresh> refreshes;
+  for (const RuleUse& use : kept.uses) {
+    const kernels::MatrixCode& code = use.rule.code().matrices;
+    if (code.refresh == nullptr) continue;
+    const int interval = code.interval(erase(use.rule));
+    require(interval >= 1, "the interval of {} is {}, which is less than 1", use.rule.name(), interval);
+    Graph graph(trace);
+    graph.set_layer(kUpdateLayer);
+    MatrixStage(graph, use, share, kept.state).record_refresh();
+    if (graph.ops().empty()) continue;
+    const CompileOptions unobserved{
+        .fuse = options.fuse, .reuse_memory = options.reuse_memory, .poison = options.poison};
+    refreshes.push_back({interval, compile(graph, unobserved)});
+  }
+  return refreshes;
 }
 
 }  // namespace kiln

@@ -1,6 +1,7 @@
 #include "train/checkpoint.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/json.h"
 #include "train/flat_tensors.h"
@@ -35,7 +36,10 @@ constexpr const char* kModelKey = "kiln.model";
 constexpr const char* kProgressKey = "kiln.progress";
 constexpr const char* kUpdateKey = "kiln.update";
 constexpr const char* kRuleKey = "kiln.rule";
+constexpr const char* kOtherRulesKey = "kiln.other_rules";
 constexpr std::string_view kOptimizerPrefix = "optimizer.";
+constexpr std::string_view kKeptPrefix = "optimizer.kept.";
+constexpr std::string_view kTrainingPrefix = "optimizer.training.";
 
 std::string moment_prefix(size_t slot) { return fmt::format("{}{}.", kOptimizerPrefix, slot); }
 
@@ -110,7 +114,11 @@ bool has_prefix(const io::TensorFile& file, std::string_view prefix) {
 
 io::TensorFile encode_snapshot(const ParameterLayout& layout, const Snapshot& state) {
   io::TensorFile file{.metadata = {{"format", "pt"}, {kVersionKey, std::to_string(kCheckpointVersion)}}};
-  store_tensors(file, "", layout, state.weights);
+  store_tensors(file, "", layout, state.evaluated.empty() ? state.weights : state.evaluated);
+  if (!state.evaluated.empty()) store_tensors(file, kTrainingPrefix, layout, state.weights);
+  for (const auto& [name, kept] : state.kept)
+    file.tensors[std::string(kKeptPrefix) + name] = {kept.shape, kept.values};
+  if (!state.other_rules.empty()) file.metadata[kOtherRulesKey] = one_line(state.other_rules);
   if (state.update) file.metadata[kUpdateKey] = one_line(*state.update);
   if (!state.rule.empty()) file.metadata[kRuleKey] = state.rule;
   if (!state.average.empty()) store_tensors(file, kAveragePrefix, layout, state.average);
@@ -188,11 +196,26 @@ Snapshot Checkpoint::snapshot(const ParameterLayout& layout) const {
       decode(file_, name_, kUpdateKey, [](const Json& json) { return json.get<kernels::UpdateState>(); });
   state.rule = rule();
   if (has_average()) state.average = flat(layout, kAveragePrefix);
+  if (has_prefix(file_, kTrainingPrefix))
+    state.evaluated = std::exchange(state.weights, flat(layout, kTrainingPrefix));
+  if (file_.metadata.contains(kOtherRulesKey))
+    decode(file_, name_, kOtherRulesKey, [&](const Json& json) { json.get_to(state.other_rules); });
+  for (const auto& [name, tensor] : file_.tensors) {
+    if (name.starts_with(kKeptPrefix))
+      state.kept[name.substr(kKeptPrefix.size())] = {tensor.shape, tensor.values};
+  }
   for (size_t slot = 0; has_prefix(file_, moment_prefix(slot)); ++slot) {
     state.moments.resize((slot + 1) * layout.size());
-    load_tensors(file_, moment_prefix(slot), layout, std::span(state.moments).last(layout.size()),
-                 Role::affine)
-        .require_none(name_);
+    Misfits misfits = load_tensors(file_, moment_prefix(slot), layout,
+                                   std::span(state.moments).last(layout.size()), Role::affine);
+    // With several rules, the last slot ends with the last tensor that has one.
+    if (!state.other_rules.empty() && !misfits.missing.empty() &&
+        !has_prefix(file_, moment_prefix(slot + 1))) {
+      state.moments.resize(slot * layout.size() +
+                           layout.at(misfits.missing[0].substr(moment_prefix(slot).size())).offset);
+      misfits.missing.clear();
+    }
+    misfits.require_none(name_);
   }
   return state;
 }

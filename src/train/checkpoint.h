@@ -9,7 +9,7 @@
 namespace kiln::train {
 
 inline constexpr int kCheckpointVersion = 3;
-/// What the names of the EMA's tensors start with. The live weights have no prefix.
+/// What the names of the EMA's tensors start with. The weights to evaluate have no prefix.
 inline constexpr std::string_view kAveragePrefix = "ema.";
 /// Ends the names of the tensors that an export adds for timm's sake, and that the description makes
 /// redundant.

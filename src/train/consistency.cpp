@@ -6,6 +6,7 @@
 #include "base/check.h"
 #include "base/checksum.h"
 #include "base/host.h"
+#include "base/json.h"
 
 namespace kiln::train {
 namespace {
@@ -52,6 +53,24 @@ uint32_t require_same_weights(Cluster& cluster, std::span<const float> weights) 
                                                   where(cluster))
                                     : "");
   return own;
+}
+
+// A matrix at a time, summed with the other ranks' zeros, so that only the root ever holds them all.
+void gather_kept(Cluster& cluster, const std::map<std::string, KeptValues>& own,
+                 std::map<std::string, KeptValues>& all) {
+  OrderedJson shapes = OrderedJson::object();
+  for (const auto& [name, kept] : own) shapes[name] = kept.shape;
+  const std::vector<std::string> listings = cluster.gather(text_of(shapes));
+  for (int rank = 1; rank < cluster.size(); ++rank) {
+    const OrderedJson listing = OrderedJson::parse(listings[rank]);
+    for (const auto& [name, shape] : listing.items()) {
+      KeptValues kept{shape.get<Shape>(), {}};
+      kept.values = rank == cluster.rank() ? own.at(name).values : std::vector<float>(elements(kept.shape));
+      cluster.start_sum(kept.values.data(), kept.values.size(), DType::fp32);
+      cluster.finish_sums();
+      if (cluster.is_root()) all[name] = std::move(kept);
+    }
+  }
 }
 
 }  // namespace kiln::train

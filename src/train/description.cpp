@@ -25,7 +25,9 @@ std::unique_ptr<Task> make_described_task(const ModelDescription& description) {
 
 std::map<std::string, std::string> options_to_store(Task& task) {
   std::map<std::string, std::string> options;
-  for (const auto& [key, value] : settings_of(task.stored_flags())) options[option_name(key)] = value;
+  for (const auto& [key, value] : settings_of(task.stored_flags())) {
+    if (value != "null") options[option_name(key)] = value;
+  }
   return options;
 }
 

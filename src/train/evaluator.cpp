@@ -13,6 +13,7 @@ namespace {
 data::LoaderOptions in_evaluation(data::LoaderOptions options, const Task& task) {
   options.preprocessing.size = task.setup().validation_size();
   options.mode = data::Mode::evaluation;
+  options.resident = {};
   return options;
 }
 

@@ -56,7 +56,7 @@ void Misfits::require_none(const std::string& file, std::string_view advice) con
 void store_tensors(io::TensorFile& file, std::string_view prefix, const ParameterLayout& layout,
                    std::span<const float> flat, Role first_role) {
   for (const Parameter& parameter : layout.parameters()) {
-    if (parameter.role < first_role) continue;
+    if (parameter.role < first_role || parameter.offset >= std::ssize(flat)) continue;
     io::StoredTensor tensor{stored_shape(parameter), std::vector<float>(parameter.count())};
     for_elements(parameter, parameter.pixels,
                  [&](int64_t in_flat, int64_t in_tensor) { tensor.values[in_tensor] = flat[in_flat]; });

@@ -28,7 +28,7 @@ struct Misfits {
   void require_none(const std::string& file, std::string_view advice = "") const;
 };
 
-/// Adds the parameters from `first_role` on, each under `prefix` and its name.
+/// Adds the parameters from `first_role` to the end of `flat`, each under `prefix` and its name.
 void store_tensors(io::TensorFile& file, std::string_view prefix, const ParameterLayout& layout,
                    std::span<const float> flat, Role first_role = Role::statistic);
 

@@ -66,6 +66,19 @@ void Monitor::log_histograms(int64_t step, std::vector<NamedHistogram> histogram
   });
 }
 
+void Monitor::log_tensors(int64_t step, std::vector<TensorFigures> tensors) {
+  events_.add([this, step, tensors = std::move(tensors)] {
+    report::Summary summary;
+    for (const TensorFigures& tensor : tensors) {
+      // A tensor of zeros has no ratio.
+      if (std::isfinite(tensor.update_ratio))
+        summary.scalar("update_ratio/" + tensor.name, tensor.update_ratio);
+      summary.scalar("gradient_norm/" + tensor.name, tensor.gradient_norm);
+    }
+    train_.write(step, summary);
+  });
+}
+
 void Monitor::log_samples(int64_t step, const data::Batch& batch) {
   constexpr int kSamples = 16;
   const int count = std::min(batch.count(), kSamples);

@@ -5,6 +5,7 @@
 #include "report/events.h"
 #include "report/html.h"
 #include "step/histograms.h"
+#include "step/tensor_figures.h"
 #include "train/options.h"
 
 namespace kiln::train {
@@ -19,6 +20,7 @@ class Monitor {
 
   void log_step(int64_t step, LogRow figures);
   void log_histograms(int64_t step, std::vector<NamedHistogram> histograms);
+  void log_tensors(int64_t step, std::vector<TensorFigures> tensors);
   void log_samples(int64_t step, const data::Batch& batch);
 
   /// Keeps a validation's findings on `source` for the report. `source` must outlive this.

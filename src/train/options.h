@@ -25,6 +25,7 @@ struct TrainOptions {
   bool sync_bn = false;
   bool compress_gradients = false;
   double bucket_mb = 25;
+  std::string data_on_device = "auto";  ///< Or "always" or "never".
 
   FineTuningOptions fine_tuning;
 
@@ -41,6 +42,7 @@ struct TrainOptions {
   bool no_monitor = false;    ///< Whether to leave out TensorBoard's events and report.html.
   int64_t log_interval = 50;  ///< In steps; 0 for never.
   int64_t histogram_interval = 1000;
+  int64_t tensor_interval = 0;
 
   Settings settings;  ///< Recorded in args.json and in checkpoints, and compared on resume.
 };

@@ -33,10 +33,12 @@ constexpr std::array kOfTheHost{"data",
                                 "checkpoint-hist",
                                 "log-interval",
                                 "histogram-interval",
+                                "tensor-interval",
+                                "data-on-device",
                                 "no-monitor"};
 constexpr std::array kPaths{"data", "val-data", "class-map", "image-root", "cache-dir", "initial-checkpoint"};
 // The weights, the order of the samples or the count of epochs would lose their meaning.
-constexpr std::array kFixed{"model", "task", "seed", "epoch-size"};
+constexpr std::array kFixed{"model", "task", "seed", "epoch-size", "val-fraction", "split-seed"};
 bool is_one_of(const std::string& key, const auto& keys) { return std::ranges::count(keys, key) > 0; }
 
 // Flags that act on the first weights alone, so that a new value would be ignored.

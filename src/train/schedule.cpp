@@ -21,8 +21,8 @@ double peak_of(const ScheduleOptions& options, const RunShape& run) {
 }  // namespace
 
 std::vector<std::string> schedule_kinds() {
-  return {"cosine",         "cosine_restarts", "step",        "multistep", "piecewise_short",
-          "piecewise_long", "constant",        "linear_tail", "poly"};
+  return {"cosine",         "cosine_restarts", "step",   "multistep",   "piecewise_short",
+          "piecewise_long", "constant",        "linear", "linear_tail", "poly"};
 }
 
 Schedule::Schedule(ScheduleOptions options, const RunShape& run)
@@ -39,8 +39,12 @@ Schedule::Schedule(ScheduleOptions options, const RunShape& run)
           "--lr-cycle-epochs {} is less than one step", options_.cycle_epochs);
 }
 
-double Schedule::operator()(int64_t step) const {
+double Schedule::shortened(int64_t step, double epochs) const {
   const auto done = static_cast<double>(step);
+  return done + kSlackInSteps < epochs * steps_per_epoch_ ? after(done * epochs_ / epochs) : 0;
+}
+
+double Schedule::after(double done) const {
   const double warmup = options_.warmup_epochs * steps_per_epoch_;
   if (done < warmup) return std::lerp(first_, peak_, done / warmup);
   if (options_.kind == "constant") return peak_;
@@ -48,6 +52,8 @@ double Schedule::operator()(int64_t step) const {
     const double start = options_.warmup_prefix || options_.cosine_after_warmup ? warmup : 0;
     return cosine(peak_, (done - start) / (epochs_ * steps_per_epoch_ - start));
   }
+  if (options_.kind == "linear")
+    return std::lerp(peak_, options_.min_lr, (done - warmup) / (epochs_ * steps_per_epoch_ - warmup));
   if (options_.kind == "cosine_restarts") return cosine_with_restarts(done - warmup);
 
   const double prefix = options_.warmup_prefix ? options_.warmup_epochs : 0;

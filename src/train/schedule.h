@@ -50,9 +50,12 @@ class Schedule {
   /// Throws an Error that names the flag if the options make no schedule.
   Schedule(ScheduleOptions options, const RunShape& run);
 
-  double operator()(int64_t step) const;
+  double operator()(int64_t step) const { return after(static_cast<double>(step)); }
+  /// The same course, run in so many epochs, and then 0.
+  double shortened(int64_t step, double epochs) const;
 
  private:
+  double after(double done) const;
   double cosine(double peak, double part_done) const;
   double cosine_with_restarts(double steps_done) const;
 

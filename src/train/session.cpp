@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "step/execution.h"
+#include "step/statistics.h"
 #include "step/stepper.h"
 #include "train/checkpoint.h"
 
@@ -54,8 +55,6 @@ HostArray::HostArray(DType dtype, std::span<const std::byte> bytes, Shape shape)
           "an array of {} {} values was given the shape {}", bytes.size() / size_of(dtype), name_of(dtype),
           to_string(this->shape));
 }
-
-Tensor in_precision(Tensor x) { return cast(x, x.graph().options().precision); }
 
 struct Session::State {
   State(LossFunction loss, const SessionOptions& session)
@@ -120,7 +119,7 @@ struct Session::State {
     };
     Program program =
         tuned([&] { return compile_inference(trace, layout.value(), options.trace, options.compile); });
-    plans.push_back({function, types, compiled->inference_plan(std::move(program), trained->weights())});
+    plans.push_back({function, types, compiled->inference_plan(std::move(program), trained->evaluated())});
     return *plans.back().plan;
   }
 
@@ -180,6 +179,7 @@ Session::Evaluator Session::evaluator(Function function) {
   state_->functions.push_back(std::move(function));
   return [&state = *state_, index = state_->functions.size() - 1](const HostBatch& batch) {
     Plan& plan = state.plan_for(index, signature_of(batch));
+    state.trained->update_evaluated();
     plan.submit(addresses_of(batch));
     plan.collect();
     std::vector<std::vector<float>> results(plan.program().outputs.size());
@@ -187,6 +187,22 @@ Session::Evaluator Session::evaluator(Function function) {
       results[i].assign(plan.output<float>(i).begin(), plan.output<float>(i).end());
     return results;
   };
+}
+
+void Session::retake_statistics(const std::vector<HostBatch>& batches) {
+  State& state = *state_;
+  if (!state.trained->evaluates_other_weights()) return;
+  require(!batches.empty(), "retake_statistics needs at least one batch");
+  const Signature types = signature_of(batches[0]);
+  for (const HostBatch& batch : batches)
+    require(signature_of(batch) == types, "retake_statistics needs batches of one shape");
+  const auto trace = [&](Graph& graph) {
+    return Objective{state.loss(Scope(graph), declare(graph, types)).total};
+  };
+  auto next = batches.begin();
+  StatisticsRetake(*state.compiled, compile_statistics(trace, state.options))
+      .run(
+          static_cast<int>(batches.size()), [&] { return addresses_of(*next++); }, state.alone);
 }
 
 void Session::save(const std::filesystem::path& path) const {

@@ -11,6 +11,7 @@
 #include "train/resumption.h"
 #include "train/stored_model.h"
 #include "train/warm_start.h"
+#include "train/whitening.h"
 
 namespace kiln::train {
 namespace {
@@ -81,9 +82,11 @@ std::vector<float> first_weights(const TrainOptions& options, const ParameterLay
   return std::move(start.weights);
 }
 
-StartingPoint fresh_start(const TrainOptions& options, const ParameterLayout& layout, Cluster& cluster) {
+StartingPoint fresh_start(const TrainOptions& options, const ParameterLayout& layout,
+                          const data::Source& images, Cluster& cluster) {
   std::vector<float> weights =
       cluster.is_root() ? first_weights(options, layout) : std::vector<float>(layout.size());
+  if (cluster.is_root()) start_whitening_filters(weights, layout, options, images);
   cluster.broadcast(std::as_writable_bytes(std::span(weights)));
   const int batches = cluster.size() * options.accumulation;
   return {{std::move(weights)},
@@ -112,8 +115,10 @@ StartingPoint resume(const TrainOptions& options, const ParameterLayout& layout,
     console::info("Using --batch-size {} in place of {}, to keep the run's global batch of {}",
                   progress.global_batch / batches, options.loader.batch_size, progress.global_batch);
   }
-  if (const std::optional<ModelDescription> description = checkpoint.description();
-      description && format_description(*description) != format_description(options.description)) {
+  std::optional<ModelDescription> description = checkpoint.description();
+  if (description)
+    std::erase_if(description->task_options, [](const auto& option) { return option.second == "null"; });
+  if (description && format_description(*description) != format_description(options.description)) {
     console::warn("{} was trained with other preprocessing, class names or model options than this run's",
                   checkpoint.name());
   }
@@ -204,8 +209,8 @@ StartingPoint find_starting_point(const TrainOptions& options, const data::Datas
   const Progress now{.data_fingerprint = data_fingerprint,
                      .content_fingerprint = at_root(cluster, data::content_fingerprint, *dataset.train),
                      .images_fingerprint = at_root(cluster, data::images_fingerprint, *dataset.train)};
-  StartingPoint start =
-      stored ? resume(options, layout, *stored, now, cluster.size()) : fresh_start(options, layout, cluster);
+  StartingPoint start = stored ? resume(options, layout, *stored, now, cluster.size())
+                               : fresh_start(options, layout, *dataset.train, cluster);
   Progress& progress = start.progress;
   if (stored) {
     require(!progress.best || dataset.validation,

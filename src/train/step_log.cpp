@@ -7,19 +7,26 @@
 namespace kiln::train {
 
 StepLog::StepLog(const TrainOptions& options, Monitor& monitor, HistogramPlan histograms,
-                 std::vector<Term> terms, const data::Loader& loader)
+                 std::optional<TensorFiguresPlan> tensors, std::vector<Term> terms,
+                 const data::Loader& loader)
     : options_(options),
       monitor_(monitor),
       histograms_(std::move(histograms)),
+      tensors_(std::move(tensors)),
       terms_(std::move(terms)),
       loader_(loader) {}
 
 void StepLog::submitted(int64_t step) {
   if (is_due(step, options_.histogram_interval)) histograms_.submit();
+  if (tensors_ && measures_tensors(step)) tensors_->submit();
 }
 
 void StepLog::collected(int64_t step, const Tally& tally, const kernels::UpdateState& update, double lr) {
   if (is_due(step, options_.histogram_interval)) monitor_.log_histograms(step, histograms_.collect(update));
+  if (tensors_ && measures_tensors(step)) {
+    std::vector<TensorFigures> figures = tensors_->collect(update);
+    if (is_due(step, options_.tensor_interval)) monitor_.log_tensors(step, std::move(figures));
+  }
   tally_ += tally;
   seconds_ += since_step_.lap();
   if (!is_due(step, options_.log_interval)) return;

@@ -9,8 +9,8 @@ namespace kiln::train {
 /// the host waits for nothing more.
 class StepLog {
  public:
-  StepLog(const TrainOptions& options, Monitor& monitor, HistogramPlan histograms, std::vector<Term> terms,
-          const data::Loader& loader);
+  StepLog(const TrainOptions& options, Monitor& monitor, HistogramPlan histograms,
+          std::optional<TensorFiguresPlan> tensors, std::vector<Term> terms, const data::Loader& loader);
 
   /// Steps count from 1 here.
   void submitted(int64_t step);
@@ -24,9 +24,14 @@ class StepLog {
     return interval > 0 && (step == 1 || step % interval == 0);
   }
 
+  bool measures_tensors(int64_t step) const {
+    return is_due(step, options_.tensor_interval) || is_due(step + 1, options_.tensor_interval);
+  }
+
   const TrainOptions& options_;
   Monitor& monitor_;
   HistogramPlan histograms_;
+  std::optional<TensorFiguresPlan> tensors_;
   std::vector<Term> terms_;
   const data::Loader& loader_;
   Stopwatch since_step_;

@@ -5,10 +5,13 @@
 
 #include "base/console.h"
 #include "base/host.h"
+#include "data/augment.h"
 #include "step/name_pattern.h"
+#include "step/update_cost.h"
 #include "task/batches.h"
 #include "train/consistency.h"
 #include "train/position_statistics.h"
+#include "train/residence.h"
 #include "train/start.h"
 #include "train/trainer.h"
 
@@ -63,14 +66,21 @@ report::Facts facts_of(const TrainOptions& options, const data::Dataset& dataset
   const ModelDescription& description = options.description;
   const std::string validated =
       description.validation.size ? ", validated at " + to_string(*description.validation.size) : "";
+  const std::string tested = dataset.test ? fmt::format(", {} for the test", dataset.test->size()) : "";
   return {
-      {"Data", fmt::format("{} training and {} validation images, {} classes; task {}; global batch {}",
-                           dataset.train->size(), dataset.validation ? dataset.validation->size() : 0,
+      {"Data", fmt::format("{} training and {} validation images{}, {} classes; task {}; global batch {}",
+                           dataset.train->size(), dataset.validation ? dataset.validation->size() : 0, tested,
                            description.classes.size(), description.task, global_batch)},
       {"Model", fmt::format("{} at {}x{}{}, {} parameters; {} launches a step, in {}", description.model.name,
                             to_string(description.preprocessing.size), description.preprocessing.channels,
                             validated, programs.layout.trainable_count(), programs.update.instructions.size(),
                             console::format_bytes(static_cast<double>(programs.device_bytes())))}};
+}
+
+report::RunGoal goal_of(const Task& task, bool validates, const UpdateOptions& update) {
+  if (!validates) return {};
+  const Goal goal = task.scoring().goal;
+  return {(update.average_decay > 0 ? "ema_val_" : "val_") + goal.name, goal.prefers(1, 0)};
 }
 
 }  // namespace
@@ -110,9 +120,14 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
   options.loader.batch_size = global_batch / (cluster.size() * options.accumulation);
   check_batch(task, options.loader.batch_size);
 
-  const auto compile_at = [&](int batch) {
-    return compile_training(objective_of(task, usable_batch(task, batch)), step);
+  const std::vector<uint8_t> resident = images_to_keep_on(*execution.device, options, *dataset.train);
+  options.loader.resident = resident;
+  const auto objective_at = [&](int batch) {
+    const ResidentSet set{dataset.train->size(), data::padding_color(options.loader.augmentation)};
+    return objective_of(task, usable_batch(task, batch),
+                        resident.empty() ? std::nullopt : std::optional(set));
   };
+  const auto compile_at = [&](int batch) { return compile_training(objective_at(batch), step); };
   const auto scores_at = [&](int batch, const ParameterLayout& layout) {
     return compile_inference(outputs_of(task, batch), layout, execution.trace_options(), execution.compile);
   };
@@ -126,16 +141,17 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
     return console::info("Stopped while choosing cuDNN's engines; the same command goes on from there");
   const TrainingPrograms programs = compile_at(options.loader.batch_size);
   report::Facts facts = facts_of(options, dataset, programs, global_batch);
-  facts.emplace_back("Update",
-                     fmt::format("{}; {}", step.update.rule.description(),
-                                 update_cost(programs.update, programs.layout, step.update).description()));
+  facts.emplace_back("Update", fmt::format("{}; {}", programs.kept.description(),
+                                           update_cost(programs, step.update).description()));
   console::info("{}", report::text_of(facts));
   facts.insert(facts.begin(), {{"Host", fmt::format("{}; {}", host_name(), processor_name())},
                                {"Device", execution.description()}});
+  facts.push_back(goal_of(task, validates, step.update).as_fact());
   print_frozen(programs.layout, task, step.trace.frozen);
 
   TrainingState state(*execution.device, programs, step);
   CompiledStep compiled(state, programs, step, execution.capture);
+  if (!resident.empty()) compiled.upload_images(resident);
   state.restore(std::exchange(start.state, {}));
   Trainer({.options = options,
            .dataset = dataset,
@@ -145,6 +161,9 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
            .facts = std::move(facts),
            .outputs = validates ? std::optional(scores_at(options.loader.batch_size, programs.layout))
                                 : std::nullopt,
+           .statistics = state.evaluates_other_weights() ? std::optional(compile_statistics(
+                                                               objective_at(options.loader.batch_size), step))
+                                                         : std::nullopt,
            .compiled = compiled,
            .folder = folder.get(),
            .stop = stop},

@@ -46,6 +46,8 @@ Trainer::Trainer(const Parts& parts, StartingPoint start)
       terms_(terms_of(task_, options_.loader.batch_size, parts.step.trace)),
       training_images_(*parts.dataset.train),
       validation_images_(parts.dataset.validation.get()),
+      test_images_(parts.dataset.test.get()),
+      execution_(parts.execution),
       cluster_(parts.execution.cluster),
       layout_(parts.programs.layout),
       state_(parts.compiled.state()),
@@ -54,6 +56,7 @@ Trainer::Trainer(const Parts& parts, StartingPoint start)
       stop_(parts.stop),
       progress_(std::move(start.progress)),
       stored_best_(std::move(start.best)),
+      to_test_(test_images_ != nullptr ? stored_best_ : std::nullopt),
       scored_on_(start.scored_on),
       has_sound_epoch_(!progress_.history.empty() || !progress_.resumed_from.empty()),
       steps_per_epoch_((options_.epoch_size ? *options_.epoch_size : parts.dataset.train->size()) /
@@ -65,9 +68,13 @@ Trainer::Trainer(const Parts& parts, StartingPoint start)
       reported_steps_(progress_.step),
       update_(state_.update_state()) {
   if (folder_ != nullptr) open_folder(parts);
+  if (parts.statistics) {
+    retake_.emplace(parts.compiled, *parts.statistics);
+    retake_loader_.emplace(training_images_, for_execution(options_.loader, task_, execution_));
+  }
   if (!parts.outputs) return;
   evaluator_.emplace(task_, *validation_images_, options_.loader, parts.execution);
-  scorers_.push_back(parts.compiled.inference_plan(*parts.outputs, state_.weights()));
+  scorers_.push_back(parts.compiled.inference_plan(*parts.outputs, state_.evaluated()));
   if (state_.average()) scorers_.push_back(parts.compiled.inference_plan(*parts.outputs, *state_.average()));
 }
 
@@ -82,8 +89,10 @@ void Trainer::open_folder(const Parts& parts) {
   const bool step_is_open = progress_.step == (epoch() + 1) * steps_per_epoch_;
   monitor_.emplace(options_, *parts.execution.device, std::move(record),
                    progress_.step + (step_is_open ? 0 : 1));
-  step_log_.emplace(options_, *monitor_, HistogramPlan(parts.compiled, parts.programs, parts.step), terms_,
-                    loader_);
+  std::optional<TensorFiguresPlan> tensors;
+  if (options_.tensor_interval > 0) tensors.emplace(parts.compiled, parts.programs, parts.step);
+  step_log_.emplace(options_, *monitor_, HistogramPlan(parts.compiled, parts.programs, parts.step),
+                    std::move(tensors), terms_, loader_);
 }
 
 void Trainer::run() {
@@ -92,6 +101,7 @@ void Trainer::run() {
   bool going = true;
   while (going && epoch() < options_.epochs) going = train_epoch() && finish_epoch();
   if (!going) save_midway();
+  going = going && test_best();
   if (folder_ != nullptr) folder_->wait();
   step_log_.reset();
   monitor_.reset();     // Which finishes the report.
@@ -150,6 +160,8 @@ void Trainer::submit_step() {
   StepControl control{.lr = static_cast<float>(schedule_(progress_.step)),
                       .stop = stop_() ? 1.0F : 0.0F,
                       .save = time_is_due && cluster_.is_root() ? 1.0F : 0.0F};
+  for (size_t i = 0; i < short_schedules_.size(); ++i)
+    control.short_lr[i] = static_cast<float>(schedule_.shortened(progress_.step, short_schedules_[i]));
   for (int batch = 0; batch < options_.accumulation; ++batch) {
     if (in_flight_.size() == Plan::kMaxInFlight) collect();
     control.noise = {.seed = options_.loader.seed,
@@ -161,7 +173,9 @@ void Trainer::submit_step() {
   const bool shows_samples = progress_.step % steps_per_epoch_ == 0 && std::has_single_bit(epoch() + 1U);
   ++progress_.step;
   if (step_log_) step_log_->submitted(progress_.step);
-  if (monitor_ && shows_samples) monitor_->log_samples(progress_.step, in_flight_.back());
+  if (!monitor_ || !shows_samples) return;
+  loader_.draw(in_flight_.back());
+  monitor_->log_samples(progress_.step, in_flight_.back());
 }
 
 void Trainer::collect() {
@@ -205,6 +219,43 @@ void Trainer::count_time() {
   }
 }
 
+// On the epoch's first batches, which a resumed run would take too.
+void Trainer::retake_statistics() {
+  constexpr int64_t kBatches = 20;
+  if (!retake_ || !retake_loader_) return;
+  data::Loader& loader = *retake_loader_;
+  loader.start(epoch(), 0);
+  data::Batch batch;
+  const auto next = [&] {
+    batch = loader.next();
+    const std::span<const void* const> inputs = batch.buffer->addresses();
+    return std::vector(inputs.begin(), inputs.end());
+  };
+  retake_->run(static_cast<int>(std::min({kBatches, steps_per_epoch_, loader.steps_per_epoch()})), next,
+               cluster_);
+}
+
+std::optional<Evaluation> Trainer::evaluate(Evaluator& evaluator, std::span<const float> weights) {
+  const std::vector<float> live = state_.evaluated().download();
+  state_.evaluated().upload(weights);
+  auto results = evaluator.run(std::span(scorers_).first(1), std::cref(stop_));
+  state_.evaluated().upload(live);
+  return results ? std::optional(std::move(results->front())) : std::nullopt;
+}
+
+bool Trainer::test_best() {
+  if (!to_test_ || scorers_.empty()) return true;
+  Evaluator evaluator(task_, *test_images_, options_.loader, execution_);
+  const std::optional<Evaluation> result = evaluate(evaluator, to_test_->weights);
+  if (!result) return false;
+  const LogRow scores = figures_of(task_, *test_images_, result->findings);
+  LogRow row{{"epoch", figure(to_test_->row, "epoch")}};
+  console::info("The best epoch, {}, has {} on the test data", row[0].second, describe(scores));
+  append(row, "test_", scores);
+  if (folder_ != nullptr) report::write_test(folder_->path(), row);
+  return true;
+}
+
 std::optional<Trainer::Validation> Trainer::validate() {
   const int number = epoch() + 1;
   if (!evaluator_ || (number % options_.validation_interval != 0 && number != options_.epochs))
@@ -237,13 +288,10 @@ bool Trainer::recall_best(const Validation& validation) {
     stored_best_.reset();
     return true;
   }
-  const std::vector<float> live = state_.weights().download();
-  state_.weights().upload(stored_best_->weights);
-  auto results = evaluator_->run(std::span(scorers_).first(1), std::cref(stop_));
-  state_.weights().upload(live);
-  if (!results) return false;
+  std::optional<Evaluation> result = evaluate(evaluator_.value(), stored_best_->weights);
+  if (!result) return false;
   if (is_stale) {
-    const LogRow scores = figures_of(task_, *validation_images_, results->front().findings);
+    const LogRow scores = figures_of(task_, *validation_images_, result->findings);
     const double score = figure(scores, goal_.name);
     console::info("The best checkpoint has {} on this validation data", describe(scores));
     progress_.best = std::isnan(score) ? std::nullopt : std::optional(score);
@@ -254,7 +302,7 @@ bool Trainer::recall_best(const Validation& validation) {
     append(row, prefix, scores);
   }
   write_best(stored_best_->row);
-  if (monitor_) monitor_->review(*validation_images_, std::move(results->front().findings));
+  if (monitor_) monitor_->review(*validation_images_, std::move(result->findings));
   stored_best_.reset();
   return true;
 }
@@ -264,6 +312,7 @@ void Trainer::write_best(const LogRow& row) const {
 }
 
 bool Trainer::finish_epoch() {
+  retake_statistics();
   std::optional<Validation> validation = validate();
   if (!validation || !recall_best(*validation)) return false;
   progress_.history.push_back(log_row(*validation));
@@ -288,6 +337,9 @@ void Trainer::judge_epoch(Validation validation, const Tally& trained) {
   }
   if (monitor_) monitor_->log_epoch(progress_.history.back());
   if (is_best) write_best(progress_.history.back());
+  if (is_best && test_images_ != nullptr)
+    to_test_ = {(state_.average() ? *state_.average() : state_.evaluated()).download(),
+                progress_.history.back()};
   if (is_finite) save(symptom != nullptr ? Standing::unstable : is_best ? Standing::best : Standing::latest);
   if (symptom == nullptr) return;
   if (is_last) fail_as_diverged(symptom);
@@ -335,6 +387,7 @@ void Trainer::print_epoch(const Validation& validation) const {
 const char* Trainer::examine(bool at_epoch_end) {
   since_saved_.lap();
   examined_ = folder_ != nullptr ? state_.snapshot() : Snapshot{state_.weights().download()};
+  if (cluster_.size() > 1) gather_kept(cluster_, state_.kept(), examined_.kept);
   weights_checksum_ = require_same_weights(cluster_, examined_.weights);
   const double norm = norm_of(std::span(examined_.weights).subspan(layout_.begin(Role::affine)));
   const Tally& recent = progress_.smoothed;
@@ -351,11 +404,10 @@ void Trainer::save_midway() {
 
 void Trainer::fail_as_diverged(const char* symptom) {
   if (folder_ != nullptr) folder_->fall_back(!has_sound_epoch_);
-  fail(
-      "{} at step {}; run the command again with a lower --lr or more --warmup-epochs, and it goes on from "
-      "the "
-      "last sound epoch in {}",
-      symptom, progress_.step, options_.output);
+  throw Diverged(
+      fmt::format("{} at step {}; run the command again with a lower --lr or more --warmup-epochs, "
+                  "and it goes on from the last sound epoch in {}",
+                  symptom, progress_.step, options_.output));
 }
 
 void Trainer::save(Standing standing) {

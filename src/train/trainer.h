@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "step/statistics.h"
 #include "step/stepper.h"
 #include "train/evaluator.h"
 #include "train/input_watch.h"
@@ -23,7 +24,8 @@ class Trainer {
     const StepOptions& step;
     const TrainingPrograms& programs;
     report::Facts facts;
-    const std::optional<Program>& outputs;  ///< Of a validation batch, if the run has any.
+    const std::optional<Program>& outputs;     ///< Of a validation batch, if the run has any.
+    const std::optional<Program>& statistics;  ///< If the rule evaluates other weights than it trains.
     CompiledStep& compiled;
     RunFolder* folder;  ///< Null except on rank 0.
     const StopRequest& stop;
@@ -54,7 +56,10 @@ class Trainer {
   void collect();
   void drain();
   void count_time();
+  void retake_statistics();
   std::optional<Validation> validate();
+  std::optional<Evaluation> evaluate(Evaluator& evaluator, std::span<const float> weights);
+  bool test_best();
   bool improves_on_best(const Validation& validation) const;
   bool recall_best(const Validation& validation);
   void write_best(const LogRow& row) const;
@@ -73,6 +78,8 @@ class Trainer {
   std::vector<Term> terms_;
   const data::Source& training_images_;
   const data::Source* validation_images_;
+  const data::Source* test_images_;
+  const Execution& execution_;
   Cluster& cluster_;
   const ParameterLayout& layout_;
   TrainingState& state_;
@@ -82,6 +89,7 @@ class Trainer {
 
   Progress progress_;
   std::optional<StoredBest> stored_best_;  ///< Until the first validation of a resumed run.
+  std::optional<StoredBest> to_test_;
   uint64_t scored_on_;
   bool has_sound_epoch_;  ///< Or a checkpoint that came from elsewhere.
   Snapshot examined_;
@@ -93,6 +101,9 @@ class Trainer {
   bool loader_started_ = false;
   std::deque<data::Batch> in_flight_;
   double own_bad_images_ = 0;  ///< Not yet added to the other ranks'.
+  std::vector<double> short_schedules_ = options_.update.short_schedules();
+  std::optional<StatisticsRetake> retake_;
+  std::optional<data::Loader> retake_loader_;
   std::optional<Evaluator> evaluator_;
   std::vector<std::unique_ptr<Plan>> scorers_;  ///< Of the live weights, then of their EMA.
 

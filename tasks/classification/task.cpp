@@ -2,6 +2,7 @@
 #include "tasks/classification/task.h"
 
 #include "base/check.h"
+#include "ops/place_images.h"
 #include "tasks/classification/ranking.h"
 
 namespace kiln::tasks {
@@ -17,7 +18,16 @@ class Classification : public RankingTask {
             {"--smooth-val-loss", &smooth_validation_, "Apply it to the validation loss too"}};
   }
 
+  std::vector<Flag> model_flags() override {
+    return {{"--val-views",
+             &views_,
+             "Average an image's logits over 2 views, with its mirror, or 6, with shifts too [1]",
+             {1, 6}}};
+  }
+
   void configure(TaskSetup setup) override {
+    const int views = views_.value_or(1);
+    require(views <= 2 || views == 6, "--val-views is 1, 2 or 6, not {}", views);
     require(setup.options.classes > 0, "the model has no classifier; train one with --initial-checkpoint");
     require(bool(setup.model.forward), "{} is a model for --task {}, and gives no logits", setup.model.name,
             setup.model.task);
@@ -33,7 +43,16 @@ class Classification : public RankingTask {
   Scoring scoring() const override { return {{"loss", "top1", "top5"}, {"top1", Better::higher}}; }
 
   std::vector<Tensor> outputs(const Scope& scope, Tensor images) const override {
-    return {logits(scope, images)};
+    if (views_.value_or(1) == 1) return {logits(scope, images)};
+    const auto with_mirror = [&](int shift) {
+      const auto view = [&](ImagePlacement placement) {
+        return cast(logits(scope, place_images(images, placement)), DType::fp32);
+      };
+      const Tensor plain = view({.right = shift, .down = shift});
+      return (plain + view({.right = -shift, .down = shift, .flip = 1})) / 2;
+    };
+    const Tensor centred = with_mirror(0);
+    return {views_ == 2 ? centred : centred / 2 + (with_mirror(1) + with_mirror(-1)) / 4};
   }
 
   Finding interpret(std::span<const std::span<const float>> outputs,
@@ -60,6 +79,7 @@ class Classification : public RankingTask {
 
   float smoothing_;
   bool smooth_validation_ = false;
+  std::optional<int> views_;
 };
 
 }  // namespace

@@ -1,12 +1,8 @@
 # The unmodified CUDA back end and kernels, on the emulator and the stand-in runtime.
-get_target_property(kernel_files kiln_kernels SOURCES)
-kiln_emulated_kernels(emulated_kernels SOURCES ${kernel_files} LINK kiln_kernel_headers)
-target_compile_options(emulated_kernels PRIVATE -O1)
-
 function(kiln_on_standin target)
   add_executable(${target} ${PROJECT_SOURCE_DIR}/src/cli/main.cpp)
   target_link_libraries(${target} PRIVATE ${ARGN} kiln_cli)
-  set_target_properties(${target} PROPERTIES KILN_GPU emulated_kernels)
+  set_target_properties(${target} PROPERTIES KILN_GPU kiln_emulated)
 endfunction()
 
 # The whole program, with --device cuda.
@@ -19,11 +15,11 @@ target_compile_options(own_functors PRIVATE -O0)
 kiln_test(cuda SOURCES device_test.cpp engines_test.cpp faults_test.cpp geometry_test.cpp logging_test.cpp
                         own_functor_test.cpp products_test.cpp random_graphs_test.cpp tuning_test.cpp
           LINK own_functors kiln_cuda kiln_nvidia_headers kiln_harness kiln_train kiln_standin)
-set_target_properties(cuda_test PROPERTIES KILN_GPU emulated_kernels)
+set_target_properties(cuda_test PROPERTIES KILN_GPU kiln_emulated)
 
 if(KILN_MPI)
   kiln_test_program(ranks_test SOURCES ranks_test.cpp LINK kiln_harness kiln_comm kiln_train kiln_standin)
-  set_target_properties(ranks_test PROPERTIES KILN_GPU emulated_kernels)
+  set_target_properties(ranks_test PROPERTIES KILN_GPU kiln_emulated)
   set(two_ranks ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe -np 2 $<TARGET_FILE:ranks_test>)
   add_test(NAME cuda.TwoRanks COMMAND ${two_ranks})
   set_tests_properties(cuda.TwoRanks PROPERTIES TIMEOUT 600)

@@ -210,8 +210,8 @@ TEST(Augment, PadAndCropTakesEveryWindowOfThePaddedImage) {
     std::set<Bytes> seen;
     for (int trial = 0; trial < 200; ++trial) {
       Bytes window(9);
-      random_shift(ImageView::packed(pixels.data(), shape), MutableView::packed(window.data(), shape), 1,
-                   {99}, flip, random);
+      place(ImageView::packed(pixels.data(), shape), MutableView::packed(window.data(), shape),
+            random_shift(1, flip, random), Color{99});
       seen.insert(window);
     }
     EXPECT_EQ(seen, expected);

@@ -3,7 +3,9 @@
 //   rule_driver run IN.safetensors OUT.safetensors [--device cuda] [the optimizer flags of kiln train]
 //
 // IN holds `lr` [steps], and for each tensor `weight.<name>` and `gradient.<name>` [steps, ...]. OUT holds
-// the last `weight.<name>`, and `ema.<name>` if there is an EMA. --device cuda is the stand-in.
+// the last `weight.<name>`, `ema.<name>` if there is an EMA, and `evaluated.<name>` if the rule has others to
+// evaluate.
+// --device cuda is the stand-in.
 #include <algorithm>
 
 #include "base/console.h"
@@ -45,6 +47,7 @@ io::TensorFile apply_gradients(const io::TensorFile& in, const Execution& execut
   io::TensorFile out;
   train::store_tensors(out, kWeight, run.layout(), last.weights);
   if (!last.average.empty()) train::store_tensors(out, "ema.", run.layout(), last.average);
+  if (!last.evaluated.empty()) train::store_tensors(out, "evaluated.", run.layout(), last.evaluated);
   return out;
 }
 

@@ -1,4 +1,5 @@
 // Rules from outside the library, compiled for the emulator where there is one.
+#include "cautious_lion/cautious_lion.h"
 #include "custom_optimizer/adabelief.h"
 
 namespace {
@@ -22,5 +23,6 @@ struct Drift {
 
 void register_user_rules() {
   register_adabelief();
+  register_cautious_lion();
   kiln::register_rule("drift", Drift{});
 }

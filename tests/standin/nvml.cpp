@@ -1,4 +1,4 @@
-// libnvidia-ml.so.1, for a host whose first card is 87% busy and holds 12 GB.
+// libnvidia-ml.so.1, for a host whose first card is 87% busy, holds 12 GB and is at its power cap.
 #include <cstdint>
 #include <string_view>
 
@@ -34,6 +34,11 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char* bus_id, void** handle) {
 int nvmlDeviceGetUtilizationRates(void* handle, unsigned* percent) {
   percent[0] = 87;
   percent[1] = 40;  // Of the memory's time.
+  return started && handle == &card ? 0 : kInvalidArgument;
+}
+
+int nvmlDeviceGetCurrentClocksThrottleReasons(void* handle, uint64_t* reasons) {
+  *reasons = 0x1 | 0x4;  // Idle too, as a card is between samples.
   return started && handle == &card ? 0 : kInvalidArgument;
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 // Under SGD, a factor on a tensor's rate is one on its gradient.
 TrainingPrograms with_factor(TrainingPrograms programs, const Parameter& parameter, float factor) {
-  const auto chunks = std::span(programs.chunk_settings)
+  const auto chunks = std::span(programs.kept.chunk_settings)
                           .subspan(parameter.offset / kernels::kChunkSize,
                                    kernels::ceil_div(parameter.count(), kernels::kChunkSize));
   for (kernels::TensorSettings& settings : chunks) settings.rate *= factor;

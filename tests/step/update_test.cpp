@@ -11,6 +11,7 @@
 #include "kernels/stochastic_rounding.h"
 #include "kiln/custom_rule.h"
 #include "step/devices.h"
+#include "step/update_cost.h"
 #include "support/support.h"
 
 namespace kiln::harness {

@@ -70,6 +70,12 @@ def make_parser() -> argparse.ArgumentParser:
     add_device(job)
     job.add_argument("--data", type=Path, default=contests.FASHION_MNIST, help="gzipped IDX files")
     job.add_argument("--top1", type=float, default=90, help="what both must end at or above")
+
+    job = add_job("airbench", "The CIFAR-10 speedrun, whole", rounds=1)
+    add_device(job)
+    job.add_argument("data", type=Path, help="a folder with train/ and test/, each of class folders")
+    job.add_argument("--epochs", type=positive, default=8, help="for both")
+    job.add_argument("-b", "--batch-size", type=positive, default=2000, help="for both")
     return parser
 
 
@@ -79,6 +85,8 @@ def run_peer(args: argparse.Namespace) -> dict[str, float]:
         from comparison.torch_input import measure
     elif args.job == "train":
         from comparison.torch_train import measure
+    elif args.job == "airbench":
+        from comparison.torch_airbench import measure
     else:
         from comparison.torch_steps import measure
     return measure(args)

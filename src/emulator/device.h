@@ -1,4 +1,4 @@
-// The part of CUDA C++ that nvcc has built in, for a host compiler. kiln_emulated_kernels includes this
+// The part of CUDA C++ that nvcc has built in, for a host compiler. kiln_emulated_sources includes this
 // ahead of each kernel file. Types and conversions come from NVIDIA's own headers.
 #pragma once
 
