@@ -32,8 +32,9 @@ Values change_of(const Parameter& parameter, std::span<const float> first, std::
 // Sizes at which a rule's first steps stand clear of rounding, and its matrix state stays small.
 UpdateRule tuned_for_checking(const std::string& name) {
   UpdateRule rule = find_rule(name);
-  if (name == "prodigy") rule.set("d0", 0.01);
-  if (name == "soap") rule.set("max_side", 19).set("refresh_every", 2).set("eps", 0.1);
+  if (name == "prodigy" && rule.has("d0")) rule.set("d0", 0.01);
+  if (name == "soap" && rule.has("refresh_every"))
+    rule.set("max_side", 19).set("refresh_every", 2).set("eps", 0.1);
   return rule;
 }
 

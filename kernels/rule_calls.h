@@ -67,19 +67,23 @@ using TermsOf = std::conditional_t<HasSums<Rule>, typename kiln::detail::SumsOf<
 template <class Floats, class At>
 KILN_HOST_DEVICE Floats gather_floats(const At& at) {
   Floats floats{};
-  for (int i = 0; i != kFloatsIn<Floats>; ++i) {
-    const float value = at(i);
-    memcpy(reinterpret_cast<char*>(&floats) + i * sizeof(float), &value, sizeof(float));
+  if constexpr (!std::is_empty_v<Floats>) {
+    for (int i = 0; i < kFloatsIn<Floats>; ++i) {
+      const float value = at(i);
+      memcpy(reinterpret_cast<char*>(&floats) + i * sizeof(float), &value, sizeof(float));
+    }
   }
   return floats;
 }
 
 template <class Floats, class At>
 KILN_HOST_DEVICE void scatter_floats(const Floats& floats, const At& at) {
-  for (int i = 0; i != kFloatsIn<Floats>; ++i) {
-    float value = 0;
-    memcpy(&value, reinterpret_cast<const char*>(&floats) + i * sizeof(float), sizeof(float));
-    at(i) = value;
+  if constexpr (!std::is_empty_v<Floats>) {
+    for (int i = 0; i < kFloatsIn<Floats>; ++i) {
+      float value = 0;
+      memcpy(&value, reinterpret_cast<const char*>(&floats) + i * sizeof(float), sizeof(float));
+      at(i) = value;
+    }
   }
 }
 

@@ -136,6 +136,7 @@ struct RuleOperands {
   DType moment_dtype = DType::fp32;  ///< Or bf16, which is rounded stochastically.
   DType matrix_dtype = DType::fp32;
   int32_t tensor_count = 0;
+  float own_share = 1;  ///< Of the stretch, for counting bytes. The rest belongs to other rules.
   const float* lr;
   const UpdateState* state;
   const TensorSettings* chunk_settings;

@@ -1,4 +1,5 @@
 #include "kiln/custom_op.h"
+#include "kiln/error.h"
 #include "row_sums.h"
 
 namespace {
@@ -57,12 +58,14 @@ kiln::Tensor over_rows(const Kernel& kernel, kiln::Tensor x) {
   return kiln::custom_op(kernel, kiln::Shape{x.shape()[0]}, x);
 }
 
+kiln::Tensor over_warps(kiln::Tensor x, int block, bool is_wide) {
+  if (block < 32 || block > 1024 || block % 32 != 0)
+    throw kiln::Error("a block is 1 to 32 whole warps of 32 threads");
+  return over_rows(WarpRowSum{{x.channels()}, block, is_wide}, x);
+}
+
 }  // namespace
 
 kiln::Tensor naive_row_sums(kiln::Tensor x) { return over_rows(RowSum{x.channels()}, x); }
-kiln::Tensor warp_row_sums(kiln::Tensor x, int block) {
-  return over_rows(WarpRowSum{{x.channels()}, block, false}, x);
-}
-kiln::Tensor wide_row_sums(kiln::Tensor x, int block) {
-  return over_rows(WarpRowSum{{x.channels()}, block, true}, x);
-}
+kiln::Tensor warp_row_sums(kiln::Tensor x, int block) { return over_warps(x, block, false); }
+kiln::Tensor wide_row_sums(kiln::Tensor x, int block) { return over_warps(x, block, true); }

@@ -23,11 +23,11 @@
 //
 //   float evaluated(float weight, const State&, StepScalars) const;  // The weight to validate and to serve.
 //
-// kiln/matrix_rule.h has the members of a rule that works on whole matrices.
+// No optional member may be a template or overloaded. For a rule that works on whole matrices, also include
+// kiln/matrix_rule.h.
 #pragma once
 
 #include "cpu/rule_loops.h"
-#include "kiln/matrix_rule.h"
 #include "kiln/rule.h"
 #include "kiln/update_rule.h"
 

@@ -29,6 +29,7 @@ struct DatasetOptions {
   /// every row and every image in a shard is a sample, and a label's text is one class.
   bool as_is = false;
   bool timm_order = false;  ///< A model without class names numbers the data's as timm does.
+  bool holds_out = false;   ///< The caller will validate on a share of the training images.
 };
 
 struct Dataset {

@@ -95,7 +95,8 @@ class UpdateRule {
   std::shared_ptr<const UpdateRule> fallback_;
 };
 
-/// Throws if the name is taken, or is not made of lower-case letters, digits, '_' and '-'.
+/// Throws if the name is taken, or is not made of lower-case letters, digits, '_' and '-'. It may be that of
+/// a rule in kiln/rules/, which it then replaces.
 void register_rule(UpdateRule rule);
 
 /// Each rule once, kiln's own first.

@@ -127,6 +127,8 @@ void AugmentationFlags::warn_of_idle_flags(const data::Augmentation& options) co
   given_.warn_unless(pads, {"padding", "pad-fill"}, with_crop);
   given_.warn_unless(!pads || options.padding > 0, {"pad-fill"}, "with --padding 0");
 
+  given_.warn_unless(options.hflip > 0, {"hflip-alternate"}, "with --hflip 0");
+
   const bool erases = options.erase_probability > 0;
   given_.warn_unless(erases, {"remode", "recount", "erase-noise"}, "without --reprob");
   given_.warn_unless(!erases || options.erase_with_noise, {"erase-noise"}, "with --remode const");

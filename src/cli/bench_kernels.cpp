@@ -106,7 +106,9 @@ void replace_axis(const std::string& text, std::vector<Benchmark>& benchmarks) {
   bool is_known = false;
   for (Benchmark& benchmark : benchmarks) {
     const auto axis = benchmark.axes.find(text.substr(0, equals));
-    if (axis != benchmark.axes.end()) std::tie(axis->second, is_known) = std::pair(values, true);
+    if (axis == benchmark.axes.end()) continue;
+    axis->second = values;
+    is_known = true;
   }
   if (!is_known || values.empty())
     throw UsageError(fmt::format("--axis takes NAME=A,B,... for an axis of the --benchmark, not '{}'", text));
@@ -160,8 +162,9 @@ class KernelBench {
       console::info("This is the emulator: its checks hold, and its times mean nothing");
     if (report_.baseline) report_.baseline->compare_conditions(report_.conditions);
     for (const Benchmark& benchmark : benchmarks_) time_cases(lab::benchmark_cases(benchmark, *device_));
-    for (const DType precision : benchmarks_.empty() ? precisions_ : std::vector<DType>())
-      time_cases(lab::choose_cases(lab_, precision, options_));
+    if (benchmarks_.empty()) {
+      for (const DType precision : precisions_) time_cases(lab::choose_cases(lab_, precision, options_));
+    }
     if (rows_.empty()) {
       throw UsageError(fmt::format(
           "nothing to time: --filter '{}' and --variant select no kernel{}", flags_.filter,
@@ -204,8 +207,10 @@ class KernelBench {
       ++counts[change ? change->verdict() : "new"];
     }
     if (report_.baseline) {
-      console::info("Against {}: {} slower, {} faster, {} within the noise, {} with nothing to compare",
-                    flags_.baseline, counts["slower"], counts["faster"], counts["same"], counts["new"]);
+      console::info(
+          "Against {}: {} slower, {} faster, {} within the noise, {} unclear, {} with nothing to compare",
+          flags_.baseline, counts["slower"], counts["faster"], counts["same"], counts["unclear"],
+          counts["new"]);
     }
     const auto throttled = std::ranges::count_if(
         rows_, [](const lab::Row& row) { return row.time && !row.time->throttled_by.empty(); });

@@ -105,7 +105,7 @@ int bench_step(const BenchStepFlags& flags) {
                images_per_s, 1000 * timing.median, 100 * timing.spread,
                console::format_bytes(static_cast<double>(programs.device_bytes())),
                console::format_bytes(static_cast<double>(bytes_per_image)));
-    fmt::print("The update is {}: {}\n", options.update.rule.name(), update.description());
+    fmt::print("The update is {}: {}\n", programs.kept.names(), update.description());
   }
   return 0;
 }

@@ -48,6 +48,8 @@ struct Command {
   /// Values for the flags that neither the command line nor the config gave, as train::Settings has them. It
   /// is called once those two have been applied.
   std::function<std::map<std::string, std::string>()> inherited = {};
+  /// Throws what `run` would throw for its flags alone, at once. It may fill in their defaults.
+  std::function<void()> check = {};
 };
 
 std::vector<Flag> flags_of(const Command& command);

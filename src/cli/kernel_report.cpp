@@ -67,7 +67,10 @@ Cell cell_of(const Json& value) {
 
 std::string remarks(const lab::Row& row, const std::optional<Change>& change) {
   std::vector<std::string> parts;
-  if (change && change->verdict() != "same") {
+  if (change && change->verdict() == "unclear") {
+    parts.push_back(
+        fmt::format("{:.2f}x the baseline's time, but the machine's pace changed too", change->ratio));
+  } else if (change && change->verdict() != "same") {
     const bool slower = change->ratio > 1;
     parts.push_back(fmt::format("{:.2f}x {} than the baseline", slower ? change->ratio : 1 / change->ratio,
                                 slower ? "SLOWER" : "FASTER"));

@@ -19,10 +19,11 @@ struct Change {
   double paced_ratio;  ///< The same, less what the machine's own pace has changed by.
   double noise;
 
-  /// "slower", "faster" or "same".
+  /// "slower", "faster", "same", or "unclear" for a change that the machine's own pace would explain.
   std::string_view verdict() const {
+    if (std::max(ratio, 1 / ratio) <= 1 + noise) return "same";
     if (std::min(ratio, paced_ratio) > 1 + noise) return "slower";
-    return 1 / std::max(ratio, paced_ratio) > 1 + noise ? "faster" : "same";
+    return 1 / std::max(ratio, paced_ratio) > 1 + noise ? "faster" : "unclear";
   }
 };
 

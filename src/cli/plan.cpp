@@ -150,7 +150,7 @@ class Planner {
                bytes_text(program_.bytes_moved() / batch), 1e-9 * flops_ / batch);
     fmt::print("  arena {}, {} an image; {} in all\n", bytes_text(program_.extent(Region::arena)),
                bytes_text(program_.extent(Region::arena) / batch), bytes_text(programs_.device_bytes()));
-    fmt::print("  the update is {}: {}\n", update_.rule.name(), update_cost_.description());
+    fmt::print("  the update is {}: {}\n", programs_.kept.names(), update_cost_.description());
     fmt::print("  roofline {:.2f} ms a step, a ceiling of {:.0f} images/s\n", 1e3 * seconds_,
                batch / seconds_);
     fmt::print(

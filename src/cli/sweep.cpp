@@ -1,4 +1,5 @@
 #include "base/console.h"
+#include "base/json.h"
 #include "cli/commands.h"
 #include "cli/duration.h"
 #include "cli/sweep_folder.h"
@@ -33,6 +34,18 @@ constexpr std::array kFreeToChange{"output",
                                    "tensor-interval",
                                    "no-monitor"};
 
+train::Settings comparable_settings(std::span<const Flag> flags) {
+  train::Settings settings = train::settings_of(flags);
+  for (const char* key : kFreeToChange) settings.erase(key);
+  for (const char* key : {"data", "val-data", "class-map", "image-root", "initial-checkpoint"}) {
+    const std::string path = train::text_setting(settings, key);
+    if (path.empty()) continue;
+    const auto whole = std::filesystem::weakly_canonical(std::filesystem::absolute(path));
+    settings[key] = text_of((whole / "").parent_path().string());
+  }
+  return settings;
+}
+
 struct SweepFlags {
   std::vector<std::string> varied;
   int seeds = 1;
@@ -63,12 +76,18 @@ class Sweep {
             sweep_grid(request.flags.varied, flags_, std::stoll(settings_.at("seed")), request.flags.seeds)) {
     if (!text("resume").empty()) throw UsageError("--resume: a sweep resumes by itself, from its --output");
     // A mistake in the last run's flags must not wait for the others to be trained.
-    for (size_t i = 0; i < runs_.size(); i += request.flags.seeds)
-      with_command(runs_[i], false, [](const Command&) {});
+    for (size_t i = 0; i < runs_.size(); i += request.flags.seeds) {
+      with_command(runs_[i], false, [&](const Command& command) {
+        require_lists_as_varied(runs_[i].variation, flags_of(command));
+        combinations_.push_back(comparable_settings(flags_of(command)));
+        command.check();
+      });
+    }
   }
 
   int run() {
-    const SweepFolder folder(text("output"), shared_settings(), task_.rank);
+    const SweepFolder folder(text("output"), task_.rank);
+    for (size_t i = 0; i < runs_.size(); ++i) folder.require_same(runs_[i], settings_of(i));
     const train::StopRequest stop(time_limit_);
     train::StopRequest::defer();
     work_alone();
@@ -77,6 +96,7 @@ class Sweep {
         folder.mark(runs_[i], SweepRun::Status::unfinished);
     }
     folder.report(runs_);
+    if (task_.rank == 0) tell_of_earlier_runs(folder);
     // A seed at a time, so that a sweep which is cut short has tried every combination.
     for (int seed = 0; seed < request_.flags.seeds; ++seed) {
       for (size_t i = seed; i < runs_.size() && !stop(); i += request_.flags.seeds) {
@@ -93,11 +113,23 @@ class Sweep {
  private:
   std::string text(const char* key) const { return train::text_setting(settings_, key); }
 
-  train::Settings shared_settings() const {
-    train::Settings shared = settings_;
-    for (const char* key : kFreeToChange) shared.erase(key);
-    for (const auto& [key, value] : runs_[0].variation) shared.erase(key);
-    return shared;
+  const train::Settings& settings_of(size_t run) const { return combinations_[run / request_.flags.seeds]; }
+
+  void tell_of_earlier_runs(const SweepFolder& folder) const {
+    int finished = 0;
+    int stale = 0;
+    for (const SweepRun& run : runs_) {
+      if (run.status != SweepRun::Status::finished) continue;
+      ++finished;
+      stale += folder.is_from_another_build(run) ? 1 : 0;
+    }
+    if (finished > 0)
+      console::info("{} run(s) had finished already; to train one again, remove its folder", finished);
+    if (stale > 0)
+      console::warn(
+          "{} of those were trained by another build of this program, and show no change to its code", stale);
+    if (const int64_t others = folder.count_besides(runs_); others > 0)
+      console::warn("the results leave out {} finished run(s) that --vary and --seeds do not name", others);
   }
 
   // A run takes the sweep's own words, and then those that override them.
@@ -124,6 +156,7 @@ class Sweep {
     const std::string name = fmt::format("Run {} of {} ({}, seed {})", index + 1, runs_.size(),
                                          report::describe(run.variation), run.seed);
     console::line(task_.count > 1 ? fmt::format("{} on rank {}", name, task_.rank) : name);
+    folder.begin(run, settings_of(index));
     try {
       with_command(run, true, [](const Command& command) { command.run(); });
     } catch (const train::Diverged& error) {
@@ -140,9 +173,16 @@ class Sweep {
     const auto left = std::ranges::count(runs_, SweepRun::Status::unfinished, &SweepRun::status);
     if (stopped && left > 0) console::info("Stopped with {} run(s) to go; the same command resumes", left);
     const report::SweepGroup best = ranked_groups(runs_)[0];
-    if (left == 0 && !best.finished.empty()) {
+    if (const std::string doubt = report::why_not_comparable(runs_); left == 0 && !doubt.empty())
+      console::warn("{}", doubt);
+    const auto diverged = std::ranges::count(runs_, SweepRun::Status::diverged, &SweepRun::status);
+    if (left == 0 && best.finished.empty()) {
+      console::line(
+          fmt::format("No run finished, and {} diverged; see {}/report.html", diverged, text("output")));
+    } else if (left == 0) {
       console::line(fmt::format(
-          "The best is {}, with a {} of {}{}; see {}/report.html", report::describe(best.variation),
+          "{}, with a {} of {}{}; see {}/report.html",
+          best.variation.empty() ? "The runs are done" : "The best is " + report::describe(best.variation),
           best.finished[0]->goal().column, describe(best.best),
           std::isnan(best.test.mean) ? "" : " and a test score of " + describe(best.test), text("output")));
     }
@@ -157,6 +197,7 @@ class Sweep {
   std::vector<Flag> flags_;
   train::Settings settings_;
   std::vector<SweepRun> runs_;
+  std::vector<train::Settings> combinations_;
   double time_limit_ = text("time-limit").empty() ? 0 : parse_duration(text("time-limit"), "--time-limit");
   Stopwatch running_;
   LaunchedTask task_ = launched_task();

@@ -1,5 +1,8 @@
 #include "cli/sweep_folder.h"
 
+#include <set>
+
+#include "base/checksum.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "cli/command.h"
@@ -9,65 +12,95 @@
 namespace kiln::cli {
 namespace {
 
+namespace fs = std::filesystem;
 using RunStatus = report::SweepRun::Status;
 
-constexpr const char* kSharedSettings = "sweep.json";
+constexpr const char* kFlagsFolder = "flags";
 constexpr std::pair<RunStatus, const char*> kMarks[] = {{RunStatus::diverged, "diverged.txt"},
                                                         {RunStatus::failed, "failed.txt"}};
 
-void require_same_sweep(const std::filesystem::path& file, const train::Settings& now) {
-  OrderedJson stored;
+uint32_t checksum_of_this_program() {
+  const std::string bytes = read_file("/proc/self/exe");
+  return checksum(std::as_bytes(std::span(bytes)));
+}
+
+// Empty for a run that has not begun.
+OrderedJson read_flags(const fs::path& file) {
   try {
-    stored = parse_json(read_text(file));
+    return fs::exists(file) ? parse_json(read_text(file)) : OrderedJson::object();
   } catch (const OrderedJson::exception& error) {
     fail("{} is damaged: {}", file.string(), error.what());
   }
-  for (const auto& [key, value] : now) {
-    require(!stored.contains(key) || stored[key] == parse_json(value),
-            "the sweep in --output {} was begun with --{} {}, and its runs cannot be compared with those of "
-            "{}; choose another --output",
-            file.parent_path().string(), key, stored.contains(key) ? text_of(stored[key]) : "", value);
-  }
 }
+
+std::string as_given(const OrderedJson& value) { return value.is_null() ? "left out" : text_of(value); }
 
 }  // namespace
 
-SweepFolder::SweepFolder(std::filesystem::path path, const train::Settings& shared, int rank)
-    : path_(std::move(path)), rank_(rank) {
-  namespace fs = std::filesystem;
-  // Looked for first: another rank writes them only after the settings.
-  const char* taken = nullptr;
-  for (const char* name : {"args.json", "report.html", "sweep.csv"})
-    taken = fs::exists(path_ / name) ? name : taken;
-  if (fs::exists(path_ / kSharedSettings)) {
-    require_same_sweep(path_ / kSharedSettings, shared);
-    return;
+SweepFolder::SweepFolder(fs::path path, int rank)
+    : path_(std::move(path)), rank_(rank), program_(checksum_of_this_program()) {
+  // Another rank makes the flags' folder before these, so that is looked for last.
+  for (const char* name : {"args.json", "report.html", "sweep.csv"}) {
+    require(!fs::exists(path_ / name) || fs::exists(path_ / kFlagsFolder),
+            "--output {} holds a {} that is not a sweep's; choose another folder", path_.string(), name);
   }
-  require(taken == nullptr, "--output {} holds a {} that is not a sweep's; choose another folder",
-          path_.string(), taken != nullptr ? taken : "");
   std::error_code error;
-  fs::create_directories(path_, error);
+  fs::create_directories(path_ / kFlagsFolder, error);
   require(!error, "cannot create --output {}: {}", path_.string(), error.message());
-  OrderedJson json;
-  for (const auto& [key, value] : shared) json[key] = parse_json(value);
-  publish(kSharedSettings, json.dump(2, ' ', false, OrderedJson::error_handler_t::replace) + "\n");
+}
+
+fs::path SweepFolder::flags_of(const report::SweepRun& run) const {
+  return path_ / kFlagsFolder / (run.folder + ".json");
+}
+
+// A run that has trained nothing may change, as when a flag was mistyped.
+void SweepFolder::require_same(const report::SweepRun& run, const train::Settings& settings) const {
+  if (!fs::exists(of(run) / train::kLastCheckpoint) && status(run) != RunStatus::finished &&
+      status(run) != RunStatus::diverged)
+    return;
+  const OrderedJson stored = read_flags(flags_of(run));
+  for (const auto& [key, value] : settings) {
+    if (!stored.contains(key) || stored[key] == parse_json(value)) continue;
+    fail(
+        "{} was trained with --{} {}, and cannot be compared with runs that have it {}; choose another "
+        "--output",
+        of(run).string(), key, as_given(stored[key]), as_given(parse_json(value)));
+  }
+}
+
+void SweepFolder::begin(const report::SweepRun& run, const train::Settings& settings) const {
+  OrderedJson json{{"program", program_}};
+  for (const auto& [key, value] : settings) json[key] = parse_json(value);
+  publish(flags_of(run), json.dump(2, ' ', false, OrderedJson::error_handler_t::replace) + "\n");
+}
+
+bool SweepFolder::is_from_another_build(const report::SweepRun& run) const {
+  return read_flags(flags_of(run)).value("program", program_) != program_;
+}
+
+int64_t SweepFolder::count_besides(std::span<const report::SweepRun> runs) const {
+  std::set<fs::path> own;
+  for (const report::SweepRun& run : runs) own.insert(of(run));
+  return std::ranges::count_if(fs::directory_iterator(path_), [&](const fs::directory_entry& entry) {
+    return entry.is_directory() && !own.contains(entry.path()) && train::has_finished(entry.path());
+  });
 }
 
 RunStatus SweepFolder::status(const report::SweepRun& run) const {
   if (train::has_finished(of(run))) return RunStatus::finished;
   for (const auto& [status, file] : kMarks) {
-    if (std::filesystem::exists(of(run) / file)) return status;
+    if (fs::exists(of(run) / file)) return status;
   }
   return RunStatus::unfinished;
 }
 
 void SweepFolder::mark(const report::SweepRun& run, RunStatus status, const std::string& reason) const {
-  std::filesystem::create_directories(of(run));
+  fs::create_directories(of(run));
   for (const auto& [marked, file] : kMarks) {
     if (marked == status) {
       write_file(of(run) / file, reason + "\n");
     } else {
-      std::filesystem::remove(of(run) / file);
+      fs::remove(of(run) / file);
     }
   }
 }
@@ -78,8 +111,8 @@ void SweepFolder::read(std::vector<report::SweepRun>& runs) const {
     if (run.status == RunStatus::finished) continue;
     run.status = status(run);
     const bool has_ended = run.status == RunStatus::finished || run.status == RunStatus::diverged;
-    run.record = has_ended && std::filesystem::exists(of(run) / "log.csv") ? report::read_record(of(run))
-                                                                           : report::RunRecord();
+    run.record =
+        has_ended && fs::exists(of(run) / "log.csv") ? report::read_record(of(run)) : report::RunRecord();
   }
 }
 
@@ -90,17 +123,17 @@ void SweepFolder::report(std::vector<report::SweepRun>& runs) const {
     read(runs);
     std::string table = report::csv_of(report::table_of_runs(runs));
     if (table == written) return;
-    publish("sweep.csv", table);
-    publish("report.html", report::sweep_page(path_.string(), runs));
+    publish(path_ / "sweep.csv", table);
+    publish(path_ / "report.html", report::sweep_page(path_.string(), runs));
     written = std::move(table);
   }
 }
 
 // Ranks that write at once must not share a partial file.
-void SweepFolder::publish(const char* name, std::string_view bytes) const {
-  const std::filesystem::path own = path_ / fmt::format(".{}.{}", name, rank_);
+void SweepFolder::publish(const fs::path& file, std::string_view bytes) const {
+  const fs::path own = path_ / fmt::format(".partial.{}", rank_);
   write_file(own, bytes);
-  std::filesystem::rename(own, path_ / name);
+  fs::rename(own, file);
 }
 
 }  // namespace kiln::cli

@@ -11,8 +11,16 @@ namespace kiln::cli {
 /// and no rank waits for another.
 class SweepFolder {
  public:
-  /// Refuses a folder that holds something else, or a sweep with other `shared` settings.
-  SweepFolder(std::filesystem::path path, const train::Settings& shared, int rank);
+  /// Refuses a folder that holds something else.
+  SweepFolder(std::filesystem::path path, int rank);
+
+  /// Throws if the run has begun with other settings than these.
+  void require_same(const report::SweepRun& run, const train::Settings& settings) const;
+  /// Records what the run is about to be trained with.
+  void begin(const report::SweepRun& run, const train::Settings& settings) const;
+  bool is_from_another_build(const report::SweepRun& run) const;
+  /// How many runs it holds besides these.
+  int64_t count_besides(std::span<const report::SweepRun> runs) const;
 
   std::filesystem::path of(const report::SweepRun& run) const { return path_ / run.folder; }
   report::SweepRun::Status status(const report::SweepRun& run) const;
@@ -25,10 +33,12 @@ class SweepFolder {
 
  private:
   void read(std::vector<report::SweepRun>& runs) const;
-  void publish(const char* name, std::string_view bytes) const;
+  std::filesystem::path flags_of(const report::SweepRun& run) const;
+  void publish(const std::filesystem::path& file, std::string_view bytes) const;
 
   std::filesystem::path path_;
   int rank_;
+  uint32_t program_;  ///< The checksum of the executable, which holds the rules' code.
 };
 
 }  // namespace kiln::cli

@@ -107,4 +107,14 @@ std::vector<std::string> words_for(const report::Variation& variation, std::span
   return words;
 }
 
+void require_lists_as_varied(const report::Variation& variation, std::span<const Flag> parsed) {
+  for (auto [key, value] : variation) {
+    const auto flag = std::ranges::find(parsed, key, key_of);
+    const auto* list = flag != parsed.end() ? std::get_if<std::vector<double>*>(&flag->target) : nullptr;
+    std::ranges::replace(value, ',', ' ');
+    if (list != nullptr && (*list)->size() > parts_of(value, ' ').size())
+      throw UsageError(fmt::format("--vary has {0}, so leave --{0} out", key));
+  }
+}
+
 }  // namespace kiln::cli

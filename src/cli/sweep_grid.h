@@ -14,4 +14,7 @@ std::vector<report::SweepRun> sweep_grid(const std::vector<std::string>& varied,
 /// The arguments that give `kiln train` these values.
 std::vector<std::string> words_for(const report::Variation& variation, std::span<const Flag> flags);
 
+/// The parser adds a varied list of numbers to the command's own. Throws UsageError if it has, in `parsed`.
+void require_lists_as_varied(const report::Variation& variation, std::span<const Flag> parsed);
+
 }  // namespace kiln::cli

@@ -247,8 +247,10 @@ data::Dataset open_data(const TrainFlags& flags) {
   Task& task = *flags.train.task;
   if (flags.validation_share > 0 && task.as<OwnFormat>() != nullptr)
     throw UsageError("--val-fraction cannot split this task's own format; name a --val-data");
-  data::Dataset dataset = task.open(flags.dataset);
-  if (flags.validation_share > 0) data::hold_out(dataset, flags.validation_share, flags.split_seed);
+  data::DatasetOptions options = flags.dataset;
+  options.holds_out = flags.validation_share > 0;
+  data::Dataset dataset = task.open(options);
+  if (options.holds_out) data::hold_out(dataset, flags.validation_share, flags.split_seed);
   return dataset;
 }
 
@@ -283,7 +285,12 @@ Command train_command() {
       .built_in_configs = built_in_recipes(),
       .translate = translate_backbone_script,
       .notes = describe_backbone_script(),
-      .inherited = [flags] { return inherit(*flags); }};
+      .inherited = [flags] { return inherit(*flags); },
+      .check =
+          [flags] {
+            check_early(*flags);
+            flags->optimizer.resolve();
+          }};
 }
 
 }  // namespace kiln::cli

@@ -217,7 +217,8 @@ Dataset open_dataset(const DatasetOptions& options) {
   if (layout.main.format == Format::list) lists.push_back(train.get());
   if (validation && layout.validation->format == Format::list) lists.push_back(validation.get());
   report_left_out(layout.others, files_of(layout), lists, options);
-  note_validation(chosen(layout.main), validation ? std::optional(chosen(*layout.validation)) : std::nullopt);
+  note_validation(chosen(layout.main), validation ? std::optional(chosen(*layout.validation)) : std::nullopt,
+                  options.holds_out);
   return {std::move(train), std::move(validation), std::move(classes)};
 }
 

@@ -88,7 +88,8 @@ class Loader::Worker : public Original {
 
  private:
   bool draw_flip() {
-    if (!augmentation_->alternates_flips) return random_.chance(augmentation_->hflip);
+    if (!augmentation_->alternates_flips || augmentation_->hflip == 0)
+      return random_.chance(augmentation_->hflip);
     return Random(seed_, RandomUse::flip, 0, index_).chance(augmentation_->hflip) != (epoch_ % 2 == 1);
   }
 

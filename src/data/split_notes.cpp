@@ -8,14 +8,15 @@ namespace kiln::data {
 
 namespace fs = std::filesystem;
 
-void note_validation(const ChosenSplit& train, const std::optional<ChosenSplit>& validation) {
+void note_validation(const ChosenSplit& train, const std::optional<ChosenSplit>& validation, bool holds_out) {
   std::error_code absent;
   if (!validation) {
+    if (holds_out) return;
     console::info("Note: there is no validation data, so training scores no epoch; --val-data names some");
   } else if (fs::equivalent(train.path, validation->path, absent) && train.role == validation->role) {
     warn_on_first_rank("the validation data, {}, are the training images, so their score is too good",
                        train.path.string());
-  } else if (validation->role == Role::test) {
+  } else if (validation->role == Role::test && !holds_out) {
     console::info(
         "Note: the test set, {}, is the validation data. It chooses the best epoch, so that score is not an "
         "independent test",

@@ -14,8 +14,9 @@ struct ChosenSplit {
   Role role = Role::none;
 };
 
-/// Says so if there is no validation data, or if it is the test set or the training set.
-void note_validation(const ChosenSplit& train, const std::optional<ChosenSplit>& validation);
+/// Says so if there is no validation data, or if it is the test set or the training set. With
+/// `holds_out` it is only the test, so that only the last is a mistake.
+void note_validation(const ChosenSplit& train, const std::optional<ChosenSplit>& validation, bool holds_out);
 
 /// Says so if an evaluation scores images that are, or may be, those of training.
 void note_scored(const ChosenSplit& scored);

@@ -104,7 +104,7 @@ kernels::RuleRun PlainUpdate::run_of(const RuleUse& use, const RuleUse::Member& 
   kernels::RuleRun run{.count = static_cast<int>(member.count()),
                        .context = {.step = {lr * member.settings.rate, member.settings.weight_decay, count_},
                                    .tensor = member.as_matrix(),
-                                   .scalars = kept_[use.key].data()},
+                                   .scalars = kept_[scalars_name(use)].data()},
                        .gradients = &gradients[member.offset],
                        .weights = &weights_[member.offset]};
   for (int slot = 0; slot < use.rule.code().slots; ++slot)
@@ -115,7 +115,7 @@ kernels::RuleRun PlainUpdate::run_of(const RuleUse& use, const RuleUse::Member& 
 void PlainUpdate::apply(const RuleUse& use, std::span<const float> gradients, float lr) {
   const kernels::ErasedRule rule = erase(use.rule);
   const kernels::RuleCode& code = use.rule.code();
-  std::vector<float>& scalars = kept_.try_emplace(use.key, code.scalars).first->second;
+  std::vector<float>& scalars = kept_.try_emplace(scalars_name(use), code.scalars).first->second;
   std::map<std::string, std::array<float, kernels::kMaxSums>> sums;
   std::array<float, kernels::kMaxSums> totals{};
   for (const RuleUse::Member& member : use.trained()) {

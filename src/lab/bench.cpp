@@ -186,7 +186,7 @@ std::vector<Case> choose_cases(Lab& lab, DType precision, const BenchOptions& op
   });
   std::set<std::string> kernels;
   for (const Case& made : cases) kernels.insert(made.kernels.begin(), made.kernels.end());
-  if (kernels.empty() && orphans.empty()) return {};
+  if (kernels.empty() && orphans.empty()) return cases;
   Survey found = survey(lab.checker, precision, kernels, orphans);
   lab.selftested = std::move(found.passed);
   std::ranges::move(found.cases, std::back_inserter(cases));

@@ -125,6 +125,8 @@ std::string sweep_page(const std::string& title, std::span<const SweepRun> runs)
       std::isnan(groups[0].test.mean) ? ""
                                       : " The test scores those best epochs, and had no say in any choice.",
       table_of(table_of_groups(groups)));
+  if (const std::string doubt = why_not_comparable(runs); !doubt.empty())
+    body += Html("<p><strong>Take care: {}.</strong></p>", doubt);
   Html charts = score_by_rate(families, goal);
   charts += curves(families, goal, "");
   if (goal != "train_loss") charts += curves(families, "train_loss", "train_loss");

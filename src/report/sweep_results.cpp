@@ -1,8 +1,11 @@
 #include "report/sweep_results.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <charconv>
 #include <functional>
+#include <set>
 
 #include "report/html.h"
 
@@ -102,6 +105,17 @@ Table table_of_runs(std::span<const SweepRun> runs) {
     cells.emplace_back(runs[i].folder);
   }
   return table;
+}
+
+std::string why_not_comparable(std::span<const SweepRun> runs) {
+  std::set<std::string> kinds;
+  for (const SweepRun& run : runs) {
+    const auto data = std::ranges::find(run.record.facts, "Data", &Facts::value_type::first);
+    if (run.status != SweepRun::Status::finished || data == run.record.facts.end()) continue;
+    kinds.insert(
+        fmt::format("{} with {}", run.goal().column, data->second.substr(0, data->second.find(';'))));
+  }
+  return kinds.size() < 2 ? "" : fmt::format("the runs were not scored alike: {}", fmt::join(kinds, "; "));
 }
 
 std::vector<SweepGroup> ranked_groups(std::span<const SweepRun> runs) {

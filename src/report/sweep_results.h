@@ -54,6 +54,9 @@ struct SweepGroup {
 /// comes after all those in which none did.
 std::vector<SweepGroup> ranked_groups(std::span<const SweepRun> runs);
 
+/// Says so if the finished runs were judged by different figures or on different data. Otherwise it is empty.
+std::string why_not_comparable(std::span<const SweepRun> runs);
+
 /// Such as "93.1 ± 0.2".
 std::string describe(const OverSeeds& figure);
 

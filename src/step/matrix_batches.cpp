@@ -76,7 +76,11 @@ std::vector<MatrixBatch> batch_matrices(std::span<const TensorShape> shapes, int
     const auto alike = std::ranges::find_if(batches, [&](const MatrixBatch& batch) {
       return batch.rows == alone.rows && batch.columns == alone.columns && batch.rank == alone.rank;
     });
-    alike != batches.end() ? alike->members.push_back(i) : batches.push_back(alone);
+    if (alike != batches.end()) {
+      alike->members.push_back(i);
+    } else {
+      batches.push_back(alone);
+    }
   }
   while (pads && merge_best_pair(batches)) {
   }

@@ -109,14 +109,8 @@ std::vector<RuleUse> assign_rules(const ParameterLayout& layout, const UpdateOpt
     }
     choice.fall_back_unless_it_fits();
     auto use = std::ranges::find_if(uses, [&](const RuleUse& known) { return choice.is_for(known); });
-    if (use == uses.end()) {
-      const std::string& name = choice.rule.name();
-      const auto alike =
-          std::ranges::count(uses, name, [](const RuleUse& known) { return known.rule.name(); });
-      use = uses.insert(use,
-                        {choice.rule, choice.schedule, alike == 0 ? name : fmt::format("{}.{}", name, alike),
-                         std::exchange(statistics, {})});
-    }
+    if (use == uses.end())
+      use = uses.insert(use, {choice.rule, choice.schedule, std::exchange(statistics, {})});
     use->members.push_back(choice.member);
   }
   return uses;

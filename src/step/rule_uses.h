@@ -18,8 +18,7 @@ struct RuleUse {
   };
 
   UpdateRule rule;
-  size_t schedule = 0;   ///< 0 for the run's, or else 1 + its place among the short ones.
-  std::string key = {};  ///< The rule's name, and a number if an earlier use has that too.
+  size_t schedule = 0;  ///< 0 for the run's, or else 1 + its place among the short ones.
   /// In the order of the flat buffers. The first use also has the running statistics.
   std::vector<Member> members = {};
 

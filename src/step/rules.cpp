@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "base/check.h"
 #include "kernels/built_in_rules.h"
@@ -124,6 +125,13 @@ std::vector<UpdateRule>& rules() {
   return all;
 }
 
+// The rules of recent papers are the ones that researchers write for themselves, so theirs may take the name.
+std::set<std::string>& replaceable() {
+  static std::set<std::string> names{"cadamw",  "adopt", "ademamix",    "schedulefree",
+                                     "prodigy", "muon",  "normed-muon", "soap"};
+  return names;
+}
+
 // timm's name for one rule, and a short name for another.
 constexpr std::pair<std::string_view, std::string_view> kAliases[] = {{"sgd", "nesterov"},
                                                                       {"rms", "rmsprop"}};
@@ -183,14 +191,20 @@ void register_rule(UpdateRule rule) {
   require(
       !name.empty() && name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") == std::string::npos,
       "a rule's name is made of lower-case letters, digits, '_' and '-', and '{}' is not", name);
-  require(std::ranges::count(rule_names(), name) + std::ranges::count(rule_aliases(), name) == 0,
+  const auto namesake = std::ranges::find(rules(), name, &UpdateRule::name);
+  require((namesake == rules().end() && std::ranges::count(rule_aliases(), name) == 0) ||
+              replaceable().contains(name),
           "there is already a rule named '{}'", name);
   const std::vector<std::string> named = rule.hyperparameters();
   for (const std::string& one : named)
     require(std::ranges::count(named, one) == 1, "{} has two hyperparameters named '{}'", name, one);
   require(!rule.code().is_on_matrices() || !find_rule(rule.defaults().fallback).code().is_on_matrices(),
           "the fallback of {} must take any tensor, and {} is a matrix rule", name, rule.defaults().fallback);
-  rules().push_back(std::move(rule));
+  if (replaceable().erase(name) > 0) {
+    *namesake = std::move(rule);
+  } else {
+    rules().push_back(std::move(rule));
+  }
 }
 
 std::vector<std::string> rule_names() {

@@ -11,7 +11,8 @@ void StatisticsRetake::run(int batches, const std::function<std::vector<const vo
                            Cluster& cluster) {
   state_.update_evaluated();
   std::vector<double> sums(plan_->program().outputs[0].bytes / sizeof(float));
-  if (std::ssize(sums) == ParameterLayout::kReportSlots) return;  // The model has no statistics.
+  const bool has_statistics = std::ssize(sums) > ParameterLayout::kReportSlots;
+  if (batches == 0 || !has_statistics) return;
   for (int batch = 0; batch < batches; ++batch) {
     const StepControl control{
         .noise = {.batch = static_cast<uint32_t>(batch), .rank = static_cast<uint32_t>(cluster.rank())}};

@@ -35,6 +35,7 @@ std::optional<StepReport> Stepper::collect() {
 }
 
 void Stepper::refresh_if_known() {
+  static_assert(Plan::kMaxInFlight <= 2, "a third update would be queued ahead of the second's refreshes");
   if (updates_in_flight_ == 1) step_.submit_refreshes(step_.state().updates() + 1);
 }
 

@@ -58,6 +58,11 @@ void TrainingState::require_same_rules(const Snapshot& snapshot) const {
           "the stored optimizer state of {} is that of {}, and cannot be resumed with {}; see --param-group",
           member.name, stored, use.rule.name());
     }
+    require(
+        use.rule.code().scalars == 0 || snapshot.kept.contains(scalars_name(use)),
+        "{} keeps one state for each group of tensors, and cannot be resumed with other groups; keep to the "
+        "tensors that each --param-group gave its own opt, hyperparameters or sched-epochs",
+        use.rule.name());
   }
 }
 

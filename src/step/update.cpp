@@ -2,6 +2,9 @@
 
 #include <fmt/ranges.h>
 
+#include <set>
+
+#include "base/checksum.h"
 #include "graph/call.h"
 #include "step/update_cost.h"
 
@@ -75,8 +78,10 @@ class RuleEmitter : private UpdateGraph {
     const std::vector<RuleUse::Member> trained = use_.trained();
     if (code_.scalars > 0)
       scalars_ = kept.declare(graph, {scalars_name(use_)}, {code_.scalars}, MatrixStep::Start::zeros);
-    // It may still have statistics to move.
-    if (trained.empty()) return stretch_.begin == 0 ? emit_rule({}) : void();
+    if (trained.empty()) {
+      if (stretch_.begin == 0) emit_rule({});  // It still has the statistics to move.
+      return;
+    }
 
     std::vector<kernels::RuleTensor> tensors;
     std::vector<int32_t> chunk_tensors(stretch_.chunks());
@@ -113,7 +118,8 @@ class RuleEmitter : private UpdateGraph {
                                 .average_statistics = options.average_statistics,
                                 .half_dtype = precision,
                                 .moment_dtype = options.moment_dtype,
-                                .tensor_count = tensor_count_};
+                                .tensor_count = tensor_count_,
+                                .own_share = own_share()};
     const Call<Kernel> call = emit(graph, Kernel{operands});
     return call.uses(call->lr, inputs.rates.at(use_.schedule), Access::read)
         .uses(call->state, state, Access::read)
@@ -130,6 +136,12 @@ class RuleEmitter : private UpdateGraph {
     return call.uses(call->chunk_settings, settings_, Access::read)
         .uses(call->chunk_tensors, chunk_tensors_, Access::read)
         .uses(call->tensors, tensors_, Access::read);
+  }
+
+  float own_share() const {
+    int64_t own = use_.members.front().offset - stretch_.begin;
+    for (const RuleUse::Member& member : use_.members) own += member.end() - member.offset;
+    return static_cast<float>(own) / static_cast<float>(stretch_.count());
   }
 
   Stretch statistics() const { return {stretch_.begin, stretch_.clamped(layout.begin(Role::affine))}; }
@@ -180,6 +192,12 @@ class RuleEmitter : private UpdateGraph {
 
 }  // namespace
 
+std::string scalars_name(const RuleUse& use) {
+  std::string names;
+  for (const RuleUse::Member& member : use.members) names += member.name + " ";
+  return fmt::format("scalars.{}.{:08x}", use.rule.name(), checksum(std::as_bytes(std::span(names))));
+}
+
 UpdateLayout::UpdateLayout(const ParameterLayout& layout, const UpdateOptions& options,
                            const NameFilter& is_trained)
     : uses(assign_rules(layout, options, is_trained)) {
@@ -215,6 +233,12 @@ std::map<std::string, std::string> UpdateLayout::rules_other_than(const std::str
     }
   }
   return rules;
+}
+
+std::string UpdateLayout::names() const {
+  std::set<std::string> all;
+  for (const RuleUse& use : uses) all.insert(use.rule.name());
+  return fmt::format("{}", fmt::join(all, " and "));
 }
 
 std::string UpdateLayout::description() const {

@@ -22,12 +22,15 @@ struct UpdateLayout {
   bool evaluates_other_weights() const;
   /// The rules of the tensors that have another than `usual`, by the tensor's name.
   std::map<std::string, std::string> rules_other_than(const std::string& usual) const;
+  /// Such as "adamw and muon".
+  std::string names() const;
   /// Each rule with its hyperparameters, and if there are several, how many tensors it has.
   std::string description() const;
 };
 
-/// The name of a use's scalars among the rules' state.
-inline std::string scalars_name(const RuleUse& use) { return "scalars." + use.key; }
+/// The name of a use's scalars among the rules' state. They mean nothing for another set of tensors, and that
+/// has another name.
+std::string scalars_name(const RuleUse& use);
 
 struct UpdateInputs {
   Tensors rates;    ///< By RuleUse::schedule.

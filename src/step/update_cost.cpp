@@ -1,6 +1,20 @@
 #include "step/update_cost.h"
 
 namespace kiln {
+namespace {
+
+// A rule's launch spans other rules' tensors in the flat buffers, and passes over them.
+double bytes_touched(const KernelCall& call, const Span& span) {
+  const kernels::RuleOperands* rule = call.as<kernels::Update>();
+  if (rule == nullptr) rule = call.as<kernels::MeasureChunks>();
+  if (rule == nullptr) rule = call.as<kernels::PrepareMatrices>();
+  constexpr std::array kFlat{Region::weights,        Region::half_weights, Region::gradients,
+                             Region::half_gradients, Region::moments,      Region::average};
+  const bool is_shared = rule != nullptr && std::ranges::count(kFlat, span.region) > 0;
+  return static_cast<double>(span.bytes) * (is_shared ? rule->own_share : 1);
+}
+
+}  // namespace
 
 std::string UpdateCost::description() const {
   return fmt::format("{} launches, {:.1f} bytes moved and {:.0f} of state a parameter{}{}", launches,
@@ -9,18 +23,17 @@ std::string UpdateCost::description() const {
 }
 
 UpdateCost update_cost(const Program& step, const ParameterLayout& layout, const UpdateOptions& options) {
-  const auto each = [&](size_t bytes) {
-    return static_cast<double>(bytes) / static_cast<double>(layout.size());
-  };
-  UpdateCost cost{.state_bytes = each(step.extent(Region::moments) + step.extent(Region::rule_state))};
+  const auto elements = static_cast<double>(layout.size());
+  const size_t state = step.extent(Region::moments) + step.extent(Region::rule_state);
+  UpdateCost cost{.state_bytes = static_cast<double>(state) / elements};
   for (const Instruction& launch : step.instructions) {
     if (launch.layer != kUpdateLayer) continue;
     ++cost.launches;
     cost.flops += launch.call.flops();
-    cost.bytes_moved += each(launch.bytes());
     for (const Instruction::Operand& operand : launch.operands) {
-      if (operand.span.region == Region::average)
-        cost.bytes_moved -= 2 * each(operand.span.bytes) * (1 - 1.0 / options.average_interval);
+      double passes = operand.access == Access::update ? 2 : 1;
+      if (operand.span.region == Region::average) passes /= options.average_interval;
+      cost.bytes_moved += passes * bytes_touched(launch.call, operand.span) / elements;
     }
   }
   return cost;

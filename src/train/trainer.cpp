@@ -231,8 +231,8 @@ void Trainer::retake_statistics() {
     const std::span<const void* const> inputs = batch.buffer->addresses();
     return std::vector(inputs.begin(), inputs.end());
   };
-  retake_->run(static_cast<int>(std::min({kBatches, steps_per_epoch_, loader.steps_per_epoch()})), next,
-               cluster_);
+  const int64_t batches = std::min({kBatches, steps_per_epoch_, loader.steps_per_epoch()});
+  retake_->run(options_.update.bn_momentum > 0 ? static_cast<int>(batches) : 0, next, cluster_);
 }
 
 std::optional<Evaluation> Trainer::evaluate(Evaluator& evaluator, std::span<const float> weights) {

@@ -125,7 +125,7 @@ class KeypointTask : public Task, public OwnFormat, public OwnPlacement {
     std::erase(files.others, files.validation);
     data::note_left_out(files.others);
     data::note_validation(as_split(files.main),
-                          validation ? std::optional(as_split(*files.validation)) : std::nullopt);
+                          validation ? std::optional(as_split(*files.validation)) : std::nullopt, false);
     return {std::move(train), std::move(validation), category.types};
   }
 

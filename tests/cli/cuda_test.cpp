@@ -28,6 +28,38 @@ TEST_F(WithCuda, TrainingMatchesTheCpuAndResumesOnIt) {
   EXPECT_NEAR(result["loss"], log_of("gpu")["val_loss"].back(), 1e-5);
 }
 
+TEST_F(WithCuda, MatrixRulesAndAnAverageToEvaluateRunInTheGraph) {
+  const Arguments flags{"--precision",
+                        "fp32",
+                        "--no-tf32",
+                        "--lr",
+                        "0.002",
+                        "--epochs",
+                        "1",
+                        "--epoch-size",
+                        "80",
+                        "--opt",
+                        "muon",
+                        "--param-group",
+                        "^fc:opt=soap,refresh_every=2,eps=0.01",
+                        "--param-group",
+                        "bn:opt=schedulefree",
+                        "--tensor-interval",
+                        "2"};
+  ASSERT_TRUE(succeeds(run(train("cpu", flags))));
+  ASSERT_TRUE(succeeds(run(train("gpu", flags, kStandin)), {"stay on the device"}));
+  for (const char* column : {"train_loss", "val_loss"})
+    EXPECT_NEAR(log_of("gpu")[column].at(0), log_of("cpu")[column].at(0), 2e-3) << column;
+}
+
+TEST_F(WithCuda, MuonPlansUnderFivePercentOfAnH100sRoofline) {
+  const Json plan = Json::parse(run({kKiln, "plan", "--model", "resnet50", "-b", "256", "--precision", "bf16",
+                                     "--opt", "muon", "--json"})
+                                    .out);
+  EXPECT_LT(plan["update_share_of_roofline"], 0.05);
+  EXPECT_LT(plan["update_launches"], 200);
+}
+
 TEST_F(WithCuda, ADeterministicRunResumesBitForBit) {
   const Arguments flags{"--deterministic", "--precision", "fp16", "--epochs", "1"};
   ASSERT_TRUE(succeeds(run(train("whole", flags, kStandin))));

@@ -10,14 +10,19 @@ namespace {
 using Optimizers = TinyRun;
 
 TEST_F(Optimizers, EachKindOfStateResumesExactly) {
-  const std::map<std::string, Arguments> runs{{"gd", {}},
-                                              {"adamw", {"--lr", "0.01"}},
-                                              {"lamb",
-                                               {"--bf16-moments", "--half-gradients", "--precision", "fp16",
-                                                "--model-ema-decay", "0.9", "--model-ema-steps", "5"}}};
+  const std::map<std::string, Arguments> runs{
+      {"gd", {}},
+      {"adamw", {"--lr", "0.01"}},
+      {"prodigy", {"--lr", "1", "--opt-kwargs", "d0=1e-3"}},
+      {"schedulefree", {"--lr", "0.01"}},
+      {"muon", {"--lr", "0.01", "--bf16-moments", "--param-group", "^fc:opt=lion,sched-epochs=2"}},
+      {"soap", {"--lr", "0.01", "--opt-kwargs", "refresh_every=5,max_side=64"}},
+      {"lamb",
+       {"--bf16-moments", "--half-gradients", "--precision", "fp16", "--model-ema-decay", "0.9",
+        "--model-ema-steps", "5"}}};
   for (const auto& [rule, switches] : runs) {
     const Arguments flags = Arguments{"--opt", rule} + switches;
-    ASSERT_TRUE(succeeds(run(train(rule, flags)), {"Update: " + rule, "bytes moved"}));
+    ASSERT_TRUE(succeeds(run(train(rule, flags)), {rule, "bytes moved"}));
     EXPECT_LT(log_of(rule)["train_loss"].back(), 0.9 * log_of(rule)["train_loss"].front());
     ASSERT_TRUE(
         succeeds(run(train(rule + "2", flags + Arguments{"--resume", at(rule + "/last.1.safetensors")})),
@@ -32,6 +37,25 @@ TEST_F(Optimizers, ResumingTakesAnotherNameOfTheRuleButNoOtherRule) {
                          {"last.safetensors", "--opt rmsprop", "with adam", "--initial-checkpoint"}));
   EXPECT_TRUE(
       succeeds(run(train("run", {"--opt", "rmsprop", "--lr", "1e-3", "--epochs", "2"})), {"Resuming"}));
+}
+
+TEST_F(Optimizers, ResumingRefusesAnotherRuleForAnyTensor) {
+  ASSERT_TRUE(succeeds(run(train("run", {"--opt", "muon", "--lr", "0.01", "--epochs", "1"}))));
+  EXPECT_TRUE(is_refused(run(train("run", {"--opt", "muon", "--param-group", "layer2:opt=adamw"})),
+                         {"layer2", "that of muon", "with adamw", "--param-group"}));
+}
+
+TEST_F(Optimizers, ScheduleFreeValidatesAndStoresTheAverageWithItsOwnStatistics) {
+  ASSERT_TRUE(succeeds(run(train("run", {"--opt", "schedulefree", "--lr", "0.03", "--bn-momentum", "0"}))));
+  auto log = log_of("run");
+  EXPECT_EQ(log["lr"].front(), log["lr"].back());
+  EXPECT_NEAR(nlohmann::json::parse(run(eval("run")).out)["loss"], log["val_loss"].back(), 1e-5);
+  // Training's own statistics never moved.
+  EXPECT_GT(log["val_top1"].back(), 95);
+  const auto tensors = tensors_of("run");
+  EXPECT_NE(tensors.at("fc.weight"), tensors.at("optimizer.training.fc.weight"));
+  EXPECT_EQ(tensors.at("optimizer.training.bn1.running_var")[0], 1);
+  EXPECT_NE(tensors.at("bn1.running_var")[0], 1);
 }
 
 TEST_F(Optimizers, ACheckpointThatNamesNoRuleHasThatOfItsSettings) {

@@ -36,6 +36,30 @@ TEST_F(Ranks, RoundAndSumAlikeWithSixteenBitMomentsAndGradients) {
   EXPECT_GT(log_of("run")["train_top1"].back(), 80);
 }
 
+// Each rank keeps the state of its own matrices, which a checkpoint must gather.
+TEST_F(Ranks, DivideTheMatricesAndResumeWithAllTheirState) {
+  const Arguments flags{"-b",
+                        "8",
+                        "--opt",
+                        "soap",
+                        "--opt-kwargs",
+                        "max_side=32",
+                        "--param-group",
+                        "layer3:opt=muon",
+                        "--lr",
+                        "0.005",
+                        "--sync-bn",
+                        "--epochs",
+                        "2"};
+  ASSERT_TRUE(succeeds(run(mpirun(2) + train("two", flags)), {"2 ranks hold identical weights"}));
+  const Arguments resumed = flags + Arguments{"--resume", at("two/last.1.safetensors")};
+  ASSERT_TRUE(succeeds(run(mpirun(2) + train("again", resumed))));
+  expect_same_run("again", "two");
+  ASSERT_TRUE(succeeds(run(train("one", resumed))));
+  expect_near(log_of("one")["train_loss"], log_of("two")["train_loss"], 2e-3);
+  EXPECT_EQ(tensors_of("one").size(), tensors_of("two").size());
+}
+
 // With synchronised statistics, only rounding tells how the global batch was divided.
 TEST_F(Ranks, ResumingOnMoreRanksKeepsTheBatchTheOrderAndTheSchedule) {
   const Arguments flags{"--sync-bn", "--lr", "0.005", "--warmup-epochs", "1", "--epochs", "2"};

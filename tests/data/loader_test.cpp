@@ -152,6 +152,28 @@ TEST(Training, EveryRankTakesTheSameSteps) {
                          {"23 images", "24", "--batch-size"}));
 }
 
+TEST(Training, AnAlternatingFlipIsDrawnOnceAndReversedEachEpoch) {
+  const Pictures source(16);
+  const auto images_in = [&](int64_t epoch, Augmentation augmentation) {
+    const Taken taken = train(source, {.augmentation = augmentation, .batch_size = 16}, 1, epoch);
+    std::vector<size_t> by_index(16);
+    for (size_t i = 0; i < 16; ++i) by_index[taken.indices[i]] = taken.images[i];
+    return by_index;
+  };
+  const std::vector<size_t> plain = images_in(0, {.crop = Crop::centre, .hflip = 0});
+  const Augmentation alternating{.crop = Crop::centre, .alternates_flips = true};
+  const std::vector<size_t> even = images_in(2, alternating);
+  const std::vector<size_t> odd = images_in(3, alternating);
+  int flipped = 0;
+  for (size_t i = 0; i < 16; ++i) {
+    EXPECT_NE(even[i] == plain[i], odd[i] == plain[i]) << i;
+    flipped += even[i] != plain[i] ? 1 : 0;
+  }
+  EXPECT_NEAR(flipped, 8, 6);
+  EXPECT_EQ(images_in(0, alternating), even);
+  EXPECT_EQ(images_in(1, {.crop = Crop::centre, .hflip = 0, .alternates_flips = true}), plain);
+}
+
 TEST(Training, ABadImageIsReplacedAndNamedOnce) {
   const Pictures source(8, {5});
   Taken taken;

@@ -175,16 +175,18 @@ TEST_F(Bench, TheUpdateHasACaseForEachRuleAndSwitch) {
     if (row.kernel == "optimizer")
       bytes[row.label.op + " " + row.variant] = row.bytes / static_cast<double>(row.label.parameters);
   }
-  for (const std::string& rule : rule_names())
-    EXPECT_GT(bytes.at(rule + " unfused"), bytes.at(rule + " kiln") + 13);
+  for (const std::string& rule : rule_names()) {
+    const double unfused = find_rule(rule).code().is_on_matrices() ? INFINITY : bytes.at(rule + " unfused");
+    EXPECT_GT(unfused, bytes.at(rule + " kiln") + 13);
+  }
   EXPECT_NEAR(bytes.at("nesterov kiln"), 34, 0.5);
   EXPECT_NEAR(bytes.at("nesterov+bf16_moments kiln"), 30, 0.5);
   EXPECT_NEAR(bytes.at("nesterov+half_gradients kiln"), 30, 0.6);
   EXPECT_NEAR(bytes.at("nesterov+ema_every_4 kiln"), 28, 0.5);
 
-  const Interception fault(*device_, dropping("total_norms"));
+  const Interception fault(*device_, dropping("total_sums"));
   for (const Row& row : rows_of(cases)) {
-    if (std::ranges::count(row.launches, "total_norms") == 0) continue;
+    if (std::ranges::count(row.launches, "total_sums") == 0) continue;
     EXPECT_FALSE(row.time) << row.key();
   }
 }

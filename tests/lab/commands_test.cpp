@@ -24,9 +24,9 @@ TEST(BenchKernels, FlagsWhatHasChangedBeyondTheNoise) {
   EXPECT_DOUBLE_EQ(rows[0]["share_of_copy"],
                    rows[0]["gb_per_s"].get<double>() / rows[0]["copy_gb_per_s"].get<double>());
 
-  // No machine is this fast or this slow. The second row's spread covers its change.
+  // No machine is this fast or this slow. The second row's noise covers its change.
   rows[0]["seconds"] = rows[1]["seconds"] = 1e-12;
-  rows[1]["spread"] = 1e15;
+  rows[1]["noise"] = 1e15;
   write_file(folder / "old.json", "\xEF\xBB\xBF" + rows.dump(1));
   const Arguments compare = kPools + Arguments{"--baseline", folder / "old.json", "--fail-if-slower"};
   const Outcome slower = run(compare + Arguments{"--plot", folder / "roof.svg"});
@@ -42,6 +42,11 @@ TEST(BenchKernels, FlagsWhatHasChangedBeyondTheNoise) {
   EXPECT_TRUE(faster.out.starts_with("key,kernel,op,shape,"));
   EXPECT_NE(faster.out.find(",\"CPU, 1 thread, "), std::string::npos);
   EXPECT_NE(faster.out.find(",faster\n"), std::string::npos);
+
+  // The whole machine was that much slower then.
+  rows[0]["streaming_gb_per_s"] = 1e-30;
+  write_file(folder / "old.json", rows.dump());
+  EXPECT_TRUE(succeeds(run(compare), {"0 slower, 0 faster"}));
 
   for (Json& row : rows) row["key"] = "of another shape";
   write_file(folder / "old.json", rows.dump());
@@ -59,11 +64,29 @@ TEST(BenchKernels, MistakesAreNamed) {
       {{"--shape", "2x0x3"}, "--shape"},
       {{"--shape", "65536x65536"}, "2^31"},
       {{"--precision", "fp32,fp8"}, "'fp8'"},
+      {{"--benchmark", "mine"}, "has registered none"},
+      {{"--axis", "block=1"}, "--axis"},
       {{"-b", "1.5"}, "--batch-size"},
       {{"--json", "--csv"}, "--csv"},
       {{"--baseline", folder / "step.json"}, "step.json is not the output of"},
       {{"--plot", folder / "absent/roof.svg"}, "absent/roof.svg"}};
   for (const auto& [flags, message] : mistakes) EXPECT_TRUE(is_refused(run(kBench + flags), {message}));
+}
+
+TEST(BenchKernels, AProgramsOwnVariantsAreTimedOverItsAxes) {
+  const Outcome outcome =
+      run({PROGRAMS "/row_sums", "bench", "kernels", "--device", "cpu", "--benchmark", "--shape", "9x40",
+           "--axis", "block=32,64,96", "--variant", "warp,algebra", "--samples", "2", "--json"});
+  ASSERT_TRUE(succeeds(outcome, {"No CUDA code runs"}));
+  const Json rows = Json::parse(outcome.out);
+  ASSERT_EQ(rows.size(), 2 * 3 * 2);
+  EXPECT_EQ(rows[3]["key"], "row_sums row_sums 9x40,block=64 fp32 algebra");
+  EXPECT_EQ(rows[3]["bytes"], 4 * 9 * 41);
+  EXPECT_DOUBLE_EQ(rows[3]["kiln_speedup"],
+                   rows[3]["seconds"].get<double>() / rows[2]["seconds"].get<double>());
+
+  const Outcome check = run({PROGRAMS "/row_sums"});
+  EXPECT_EQ(check.status, check.out.find("no CUDA code ran") != std::string::npos ? 1 : 0);
 }
 
 TEST(Profile, CoversEveryLaunchAndWritesATrace) {

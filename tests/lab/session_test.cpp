@@ -43,6 +43,30 @@ class Loop : public ::testing::Test {
   testing::TempDir folder_;
 };
 
+TEST_F(Loop, EvaluatesAndSavesTheWeightsThatItsRuleAverages) {
+  const testing::TempDir folder;
+  Session session = open("schedulefree");
+  for (int step = 0; step < 5; ++step) session.step(batch(4), 0.05F);
+  const std::vector<float> with_trainings_statistics = predict(session);
+  session.retake_statistics({batch(4)});
+  const std::vector<float> retaken = predict(session);
+  EXPECT_NE(retaken, with_trainings_statistics);
+
+  session.save(folder / "saved");
+  const io::TensorFile file = io::read_safetensors(folder / "saved");
+  // The first layer's outputs, under the averaged weights.
+  const std::vector<float> hidden = session.evaluator([](const Scope& s, const Tensors& in) {
+    return Tensors{mean(Dense{.features = 6}(s / "hidden", in[0]), {0})};
+  })(batch(4))[0];
+  for (size_t i = 0; i < hidden.size(); ++i)
+    EXPECT_NEAR(file.tensors.at("bn.running_mean").values[i], hidden[i], 1e-6);
+
+  Session loaded = open("schedulefree");
+  loaded.load(folder / "saved");
+  EXPECT_EQ(predict(loaded), retaken);
+  EXPECT_EQ(loaded.step(batch(4), 0.05F).loss, session.step(batch(4), 0.05F).loss);
+}
+
 TEST_F(Loop, AStepIsTheGradientStepWorkedByHand) {
   const auto linear_loss = [](const Scope& s, const Tensors& in) {
     return Loss{

@@ -69,6 +69,20 @@ TEST(LabOnCuda, CudnnsOwnOpsGiveTheSameResults) {
     EXPECT_TRUE(calls.contains(std::string("cudnn_") + op)) << op;
 }
 
+TEST(LabOnCuda, AProgramsOwnVariantsAreCheckedAndNotTimed) {
+  const Json rows = output_of(
+      {PROGRAMS "/row_sums_emulated", "bench", "kernels", "--benchmark", "--shape", "37x72,5x33", "--json"});
+  ASSERT_EQ(rows.size(), 2 * 2 * 2 * 4);
+  for (const Json& row : rows) EXPECT_TRUE(row["correct"] == true && row["seconds"].is_null()) << row;
+}
+
+TEST(LabOnCuda, AThrottledCardIsReported) {
+  const Outcome outcome = run(Arguments{"env", "LD_LIBRARY_PATH=" PROGRAMS "/standin_nvml"} +
+                              kBenchOnStandin + kSwishnet + Arguments{"--filter", "^swish "});
+  ASSERT_TRUE(succeeds(outcome, {"throttled while 3 of 3"}));
+  EXPECT_EQ(Json::parse(outcome.out)[0]["throttled_by"], "power cap");
+}
+
 TEST(LabOnCuda, TheUpdateIsCheckedAndTimed) {
   const Json rows =
       output_of(kBenchOnStandin + kSwishnet + Arguments{"--filter", "^optimizer (lamb|nesterov)"});

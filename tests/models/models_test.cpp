@@ -71,8 +71,7 @@ TEST(Models, NameTheLayerThatFollowsTheClassCount) {
   for (const std::string& name : model_names()) {
     if (find_model(name).task != "classification") continue;
     const Classifier classifier = usual(name);
-    EXPECT_EQ(classifier.layout().at(classifier.model.head + ".bias").shape,
-              Shape{classifier.options.classes})
+    EXPECT_EQ(classifier.layout().at(classifier.model.head + ".weight").shape[0], classifier.options.classes)
         << name;
   }
 }

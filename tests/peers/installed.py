@@ -10,6 +10,7 @@ FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 # What makes an example that is a whole kiln command line use its own part. The others take no arguments.
 TRAINING_FLAGS = {
     "custom_optimizer": ["--opt", "adabelief", "--lr", "0.01"],
+    "cautious_lion": ["--opt", "clion", "--lr", "0.001"],
     "custom_task": ["--task", "rotation"],
     "tensor_train": ["--model", "tt_convnet", "--img-size", "32", "--crop", "pad"],
 }
@@ -51,6 +52,9 @@ def train(program, data, output, *flags):
 
 
 def run_example(name, program, data, folder):
+    if name == "row_sums":  # Its check fails unless CUDA code ran. test_install.py follows its tutorial.
+        run(program, "--version")
+        return
     if name not in TRAINING_FLAGS:
         run(program, cwd=folder)
         return

@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[2]
 # Later flags override earlier ones. A model is replaced by its family's smallest.
 SMALLER = {
     "train": "--epochs 1 --warmup-epochs 0 -b 4 --epoch-size 8 --img-size 32",
+    "sweep": "--epochs 1 --warmup-epochs 0 -b 4 --epoch-size 8 --img-size 16 --seeds 1 --model cifar_resnet8",
     "data preview": "--img-size 32",
     "bench step": "-b 2 --img-size 32 --steps 1",
     "bench data": "--seconds 0.05",

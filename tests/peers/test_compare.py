@@ -58,6 +58,7 @@ def test_programs_take_turns_and_ratios_are_taken_within_rounds(is_time, speed_u
     "words",
     [
         ["step", *TINY, "-b", 4],
+        ["update", *TINY, "--opt", "muon"],
         ["update", *TINY],
         pytest.param(["infer", *TINY, "-b", 4], marks=pytest.mark.slow),
     ],

@@ -10,7 +10,7 @@ import pytest
 import torch
 from installed import TRAINING_FLAGS, build_project, install, run, run_example, small_fashion_mnist, train
 from manual import ROOT, follow
-from run_support import class_folders
+from run_support import class_folders, rows_of
 from safetensors.torch import load_file
 from step_support import BIN
 
@@ -31,8 +31,7 @@ def programs(prefix, tmp_path_factory):
 
     def build(name):
         source = shutil.copytree(prefix / "share/doc/kiln/examples" / name, folder / name)
-        (program,) = build_project(source, source / "build", prefix).iterdir()
-        return program
+        return min(build_project(source, source / "build", prefix).iterdir())
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return dict(zip(EXAMPLES, pool.map(build, EXAMPLES), strict=True))
@@ -70,11 +69,14 @@ def test_example_runs(name, programs, data, tmp_path):
     run_example(name, programs[name], data, tmp_path)
 
 
-@pytest.mark.parametrize("name", [name for name in EXAMPLES if name.startswith("custom_")])
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if name != "tensor_train"])
 def test_the_tutorial_can_be_followed(name, programs, tmp_path):
     class_folders(tmp_path / "photos", ["cat", "dog"], 8, 2)
     (tmp_path / "build").symlink_to(programs[name].parent)
-    follow(f"examples/{name}/README.md", tmp_path, skip="^cmake ")  # The fixture has built it.
+    skip = "^cmake " if (BIN / "kiln_standin").exists() else "^cmake |_emulated"  # The fixture has built it.
+    follow(f"examples/{name}/README.md", tmp_path, skip=skip)
+    if name == "cautious_lion":
+        assert {row["opt"] for row in rows_of(tmp_path / "runs/lion/sweep.csv")} == {"clion", "adamw", "muon"}
 
 
 def test_the_example_optimizer_learns_and_resumes_exactly(programs, data, tmp_path):

@@ -43,6 +43,10 @@ def test_optimizers(folder):
     follow("docs/optimizers.md", folder)
 
 
+def test_sweeps(folder):
+    follow("docs/sweeps.md", folder)
+
+
 def test_coming_from_timm(folder):
     follow("docs/coming-from.md", folder, skip="tfrecords/")
 

@@ -4,9 +4,14 @@ import math
 import subprocess
 from functools import partial
 
+import paper_rules
+import prodigyopt
 import pytest
+import schedulefree
 import timm.optim
+import timm.optim.muon
 import torch
+from manual import ROOT
 from safetensors.torch import load_file, save_file
 from step_support import BIN, relative_error
 
@@ -39,6 +44,24 @@ def in_timm(name, **flags):
     return partial(timm.optim.create_optimizer_v2, opt=name, **flags)
 
 
+def muon_in_float64(groups, lr, nesterov=False, **flags):
+    """Only the matrices take Nesterov's form, since timm's AdamW would turn into NAdamW."""
+    groups = [group | {"nesterov": nesterov and group["params"][0].ndim > 1} for group in groups]
+    return timm.optim.create_optimizer_v2(groups, "muon", lr=lr, **({"momentum": 0.95} | flags))
+
+
+def schedule_free(groups, lr):
+    optimizer = schedulefree.AdamWScheduleFree(groups, lr=lr)
+    optimizer.train()
+    return optimizer
+
+
+@pytest.fixture(autouse=True)
+def exact_newton_schulz(monkeypatch):
+    rounds = partial(timm.optim.muon.zeropower_via_newtonschulz, dtype=torch.float64)
+    monkeypatch.setattr(timm.optim.muon, "zeropower_via_newtonschulz", rounds)
+
+
 # kiln's flags, the peer, and the peak learning rate.
 RULES = {
     "nesterov": (partial(torch.optim.SGD, momentum=0.9, nesterov=True), 0.02),
@@ -64,6 +87,23 @@ RULES = {
     "lars --opt-kwargs trust_coeff=0.02": (in_timm("lars", trust_coeff=0.02), 0.3),
     "lamb": (in_timm("lamb"), 0.02),
     "lamb --clip-grad 0": (in_timm("lamb", max_grad_norm=None), 0.02),
+    "cadamw": (in_timm("cadamw"), 0.01),
+    "adopt": (in_timm("adopt"), 0.01),
+    "ademamix": (paper_rules.AdEMAMix, 0.01),
+    "ademamix --opt-kwargs beta3=0.99,alpha=8,warmup=60": (
+        partial(paper_rules.AdEMAMix, beta3=0.99, alpha=8, warmup=60),
+        0.01,
+    ),
+    "schedulefree": (schedule_free, 0.01),
+    "prodigy": (prodigyopt.Prodigy, 1.0),
+    "muon": (muon_in_float64, 0.01),
+    "muon --momentum 0.8 --opt-kwargs nesterov=True rounds=7": (
+        partial(muon_in_float64, nesterov=True, momentum=0.8, ns_steps=7),
+        0.01,
+    ),
+    "soap": (paper_rules.Soap, 0.01),
+    "soap --opt-kwargs refresh_every=3,max_side=33": (partial(paper_rules.Soap, every=3, max_side=33), 0.01),
+    "clion": (in_timm("clion"), 0.01),
     "adabelief": (partial(timm.optim.AdaBelief, rectify=False), 0.01),
     "drift": (Drift, 0.01),
 }
@@ -72,24 +112,38 @@ RULES = {
 class Problem:
     """First weights, and a gradient and a learning rate for each step."""
 
-    def __init__(self, lr, gradient_dtype=torch.float32):
+    def __init__(self, lr, gradient_dtype=torch.float32, shapes=SHAPES):
         generator = torch.Generator().manual_seed(0)
         draw = partial(torch.randn, generator=generator)
-        self.weights = {name: 0.2 * draw(shape) for name, shape in SHAPES.items()}
+        self.weights = {name: 0.2 * draw(shape) for name, shape in shapes.items()}
         self.weights["head.weight"].zero_()  # As a residual branch starts, and where a trust ratio is 0 / x.
         self.gradients = {
             name: (0.1 * (draw(shape) + draw(STEPS, *shape))).to(gradient_dtype).float()
-            for name, shape in SHAPES.items()
+            for name, shape in shapes.items()
         }
         self.rates = torch.tensor([lr * (1.1 + math.cos(math.pi * t / STEPS)) / 2 for t in range(STEPS)])
 
+    def give_a_minimum(self, make):
+        """Adds the pull of a bowl along the peer's path. On an endless slope Prodigy's distance overflows."""
+
+        def pull(step, weights):
+            for name, first in self.weights.items() if step < STEPS else []:
+                self.gradients[name][step] += 0.3 * (weights[name] - first).float()
+
+        self.in_torch(make, after_step=pull)
+
     def in_kiln(self, folder, device, flags):
-        tensors = {f"weight.{name}": value for name, value in self.weights.items()}
-        tensors |= {f"gradient.{name}": value for name, value in self.gradients.items()}
+        def turned(value, name, source, to):
+            """kiln's filters have their input channels last."""
+            return value.movedim(source, to).contiguous() if self.weights[name].ndim == 4 else value
+
+        tensors = {f"weight.{name}": turned(value, name, -3, -1) for name, value in self.weights.items()}
+        tensors |= {f"gradient.{name}": turned(value, name, -3, -1) for name, value in self.gradients.items()}
         save_file(tensors | {"lr": self.rates}, folder / "in")
-        options = f"--device {device} --threads 2 --precision fp32 --weight-decay {DECAY} {flags}".split()
-        subprocess.run([BIN / "rule_driver", "run", folder / "in", folder / "out", *options], check=True)
-        return load_file(folder / "out")
+        options = f"--device {device} --threads 2 --precision fp32 --no-tf32 --weight-decay {DECAY} {flags}"
+        subprocess.run([BIN / "rule_driver", "run", folder / "in", folder / "out", *options.split()], check=True)
+        out = load_file(folder / "out")
+        return {key: turned(value, key.partition(".")[2], -1, -3) for key, value in out.items()}
 
     def in_torch(self, make, groups=None, after_step=lambda step, weights: None):
         weights = {name: value.double() for name, value in self.weights.items()}
@@ -123,17 +177,58 @@ class Problem:
 def test_rule_matches_its_peer(flags, device, tmp_path):
     make, lr = RULES[flags]
     problem = Problem(lr)
-    assert problem.error(problem.in_kiln(tmp_path, device, f"--opt {flags}"), problem.in_torch(make)) < 2e-5
+    if flags == "prodigy":
+        problem.give_a_minimum(make)
+    actual = problem.in_kiln(tmp_path, device, f"--opt {flags}")
+    assert problem.error(actual, problem.in_torch(make)) < 2e-5
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("flags", ["adam", "lamb"])
+@pytest.mark.parametrize("flags", ["adam", "lamb", "schedulefree", "prodigy", "muon", "soap"])
 def test_a_skipped_step_counts_for_nothing(flags, device, tmp_path):
     make, lr = RULES[flags]
     problem = Problem(lr)
     problem.gradients["body.weight"][0, 5, 5] = math.inf
     problem.gradients["stem.bias"][3, 0] = math.nan
-    assert problem.error(problem.in_kiln(tmp_path, device, f"--opt {flags}"), problem.in_torch(make)) < 2e-5
+    problem.gradients["stem.bias"][12, 0] = math.nan  # Where SOAP's second refresh would be due.
+    if flags == "prodigy":
+        problem.give_a_minimum(make)
+    actual = problem.in_kiln(tmp_path, device, f"--opt {flags}")
+    assert problem.error(actual, problem.in_torch(make)) < 2e-5
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_schedule_free_evaluates_the_average_through_a_warm_up(device, tmp_path):
+    problem = Problem(0.01)
+    problem.rates[:20] *= torch.arange(20) / 20
+    made = []
+    weights = problem.in_torch(lambda groups, lr: made.append(schedule_free(groups, lr)) or made[0])
+    actual = problem.in_kiln(tmp_path, device, "--opt schedulefree")
+    assert problem.error(actual, weights) < 2e-5
+    made[0].eval()
+    assert problem.error(actual, weights, "evaluated.") < 2e-5
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_group_takes_another_rule(device, tmp_path):
+    problem = Problem(0.01)
+    flags = r"--opt muon --param-group ^head:opt=lion,beta1=0.8 --param-group ^stem\.w:momentum=0.5"
+    actual = problem.in_kiln(tmp_path, device, flags)
+    expected = problem.in_torch(muon_in_float64, {"stem.weight": {"momentum": 0.5}})
+    lion = problem.in_torch(in_timm("lion", betas=(0.8, 0.99)))
+    assert problem.error(actual, expected | {name: lion[name] for name in ["head.bias", "head.weight"]}) < 2e-5
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_muon_takes_the_filters_that_timm_gives_it(device, tmp_path):
+    filters = {"a.weight": (12, 5, 3, 3), "tall.weight": (40, 6, 1, 1), "depthwise.weight": (8, 1, 3, 3)}
+    problem = Problem(0.01, shapes=filters | {"head.weight": (3, 16)})
+    assert problem.error(problem.in_kiln(tmp_path, device, "--opt muon"), problem.in_torch(muon_in_float64)) < 2e-5
+
+
+def test_muon_is_short():
+    lines = (ROOT / "include/kiln/rules/muon.h").read_text().partition("namespace kiln {")[2].splitlines()
+    assert len([line for line in lines if line and not line.startswith("}  //")]) <= 40
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -145,3 +145,18 @@ def test_a_gpu_run_logs_its_usage_and_16_bit_gradients(data, tmp_path):
     ]
     norm = sum(event.histogram_value.sum_squares for event in gradients) ** 0.5
     assert norm == pytest.approx(curve(train, "step/gradient_norm")[1], rel=1e-4)
+
+
+@pytest.mark.parametrize("interval", [1, 2])
+def test_each_tensors_update_ratio_and_gradient_norm(data, tmp_path, interval):
+    """With a step to an epoch, the two last checkpoints lie either side of one step of plain descent."""
+    flags = ["--opt", "gd", "--weight-decay", 0, "--sched", "constant", "--epoch-size", 8, "--epochs", 4]
+    subprocess.run(train_command(data, tmp_path / "run", *flags, "--tensor-interval", interval), check=True)
+    events = events_of(tmp_path / "run", "train")
+    before, after = (load_file(tmp_path / f"run/{name}.safetensors") for name in ("last.1", "last"))
+    for name in "conv1.weight", "bn1.bias", "fc.weight":
+        change = np.linalg.norm(after[name] - before[name])
+        ratios, norms = curve(events, f"update_ratio/{name}"), curve(events, f"gradient_norm/{name}")
+        assert sorted(norms) == sorted({1, *range(interval, 5, interval)})
+        assert ratios[4] == pytest.approx(change / np.linalg.norm(before[name]), rel=1e-4)
+        assert norms[4] == pytest.approx(change / 0.02, rel=1e-3)

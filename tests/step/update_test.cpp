@@ -40,6 +40,13 @@ TEST(UpdateCost, IsTheSameForTenTensorsAndForAThousand) {
   }
 }
 
+TEST(UpdateCost, CountsATensorOnceWhereRulesTakeTurns) {
+  const ParameterGroup odd{.pattern = "[13579]", .hyperparameters = {{"beta1", 0.8}}};
+  const UpdateCost cost = cost_of(10, {.rule = find_rule("adam"), .groups = {odd}});
+  EXPECT_EQ(cost.launches, 3);
+  EXPECT_NEAR(cost.bytes_moved, 34, 0.3);
+}
+
 TEST(UpdateCost, FollowsTheRuleAndEachSwitch) {
   const auto expect = [](const UpdateOptions& update, double moved, double state) {
     const UpdateCost cost = cost_of(10, update);
@@ -121,6 +128,15 @@ TEST_F(Update, RefusesTheStateOfAnotherRule) {
   EXPECT_TRUE(fails_with([&] { lamb.state().restore(state); }, {"adam", "lamb"}));
   state.moments.resize(state.weights.size());
   EXPECT_TRUE(fails_with([&] { adam.state().restore(state); }, {"1 slot(s)", "has 2"}));
+}
+
+TEST(RulesDeathTest, OneOfAProgramsOwnTakesThePlaceOfARecentPapers) {
+  const auto replace = [] {
+    register_rule("ademamix", Sgd{});
+    const bool is_taken = fails_with([] { register_rule("ademamix", Sgd{}); }, {"already"});
+    std::_Exit(find_rule("ademamix").code().slots == 1 && is_taken ? 0 : 1);
+  };
+  EXPECT_EXIT(replace(), ::testing::ExitedWithCode(0), "");  // In a process of its own, since it lasts.
 }
 
 TEST(Rules, AreRefusedUnderATakenOrUntypableName) {

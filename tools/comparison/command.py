@@ -45,7 +45,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     for name, summary, steps in [
         ("step", "The training step, with Nesterov momentum and no EMA", 3),
-        ("update", "The update alone: the overflow check, Nesterov momentum and the EMA", 10),
+        ("update", "The update alone: the overflow check, the optimizer and the EMA", 10),
         ("infer", "The forward pass, with batch norm folded", 3),
     ]:
         job = add_job(name, summary)
@@ -56,6 +56,7 @@ def make_parser() -> argparse.ArgumentParser:
         job.add_argument("--warmup", type=int, default=1, help="steps before those")
         if name == "update":
             job.set_defaults(batch_size=[2], img_size=64)  # They only make the gradients.
+            job.add_argument("--opt", choices=["nesterov", "muon"], default="nesterov", help="muon is timm's")
         else:
             job.add_argument(
                 "-b", "--batch-size", type=positive, nargs="+", default=[32], help="a table each"

@@ -64,6 +64,7 @@ def model_contest(args: Namespace, name: str, batch: int) -> Contest:
     model = run(args.kiln, "models", name, "--json", *flags_of(args, "img_size", "num_classes")).json
     flags = flags_of(args, "device", "precision", "threads", "steps", "warmup", "tune_seconds")
     flags += [f"--model={name}", f"--num-classes={model['classes']}"]
+    flags += flags_of(args, "opt") if args.job == "update" else []
     sizes = [f"--batch-size={batch}", f"--img-size={model['image_size']}"]
 
     def run_torch(peer: str, *more: str) -> Finished:
@@ -78,7 +79,7 @@ def model_contest(args: Namespace, name: str, batch: int) -> Contest:
             lambda: Turn(1e3 * kiln_update_seconds(args, flags + sizes)),
             lambda peer: Turn(1e3 * run_torch(peer).json["seconds"]),
         )
-        return Contest(f"The update of {name}, {setting(args)}", "ms", update, is_time=True)
+        return Contest(f"The update of {name}, {args.opt}, {setting(args)}", "ms", update, is_time=True)
 
     def rate(finished: Finished) -> Turn:
         # A GPU's memory is as each program counts it, and a CPU's is the whole process's.
@@ -143,10 +144,35 @@ def train_contests(args: Namespace) -> Iterator[Contest]:
     yield Contest(title, "s", entrants(args, kiln, torch), is_time=True)
 
 
+def airbench_contests(args: Namespace) -> Iterator[Contest]:
+    """Both times are of the steps and the test, without decoding, whitening, compiling or tuning."""
+    flags = flags_of(args, "device", "precision", "threads", "epochs", "batch_size", "tune_seconds")
+    own_scores: list[float] = []
+
+    def kiln() -> Turn:
+        with tempfile.TemporaryDirectory() as output:
+            run(args.kiln, "train", "--config=airbench", f"--data={args.data}", f"--output={output}", *flags)
+            log = list(csv.DictReader(Path(output, "log.csv").read_text().splitlines()))
+        seconds = sum(float(row["seconds_training"]) + float(row["seconds_validating"]) for row in log)
+        own_scores.append(float(log[-1]["val_top1"]))
+        return Turn(seconds, remark=f"{own_scores[-1]:.2f}%")
+
+    def torch(peer: str) -> Turn:
+        result = run_peer(args, peer, args.data, *flags).json
+        # A shorter run's score depends too much on its seed.
+        if args.epochs >= 8 and own_scores and own_scores[-1] < result["top1"] - 0.5:
+            sys.exit(f"kiln ended at {own_scores[-1]:.2f}%, over 0.5 points below {result['top1']:.2f}%")
+        return Turn(result["seconds"], remark=f"{result['top1']:.2f}%")
+
+    title = f"airbench, {args.epochs} epoch(s), {setting(args)}"
+    yield Contest(title, "s", entrants(args, kiln, torch), is_time=True)
+
+
 JOBS: dict[str, Callable[[Namespace], Iterator[Contest]]] = {
     "step": model_contests,
     "update": model_contests,
     "infer": model_contests,
     "input": input_contests,
     "train": train_contests,
+    "airbench": airbench_contests,
 }

@@ -13,6 +13,7 @@ PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float
 class Setup:
     def __init__(self, args: Namespace) -> None:
         self.device, self.precision, self.peer = args.device, args.precision, args.only
+        self.optimizer = getattr(args, "opt", "nesterov")
         self.on_gpu = args.device == "cuda"
         torch.manual_seed(0)
         torch.set_num_threads(args.threads)

@@ -5,6 +5,7 @@ import statistics
 import time
 from argparse import Namespace
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import nn
@@ -21,9 +22,18 @@ def training(setup: Setup, model: nn.Module, images: torch.Tensor, labels: torch
     return lambda: step(images, labels)
 
 
+def muon(setup: Setup, model: nn.Module) -> torch.optim.Optimizer:
+    """timm's always multiplies in bf16, which most CPUs only emulate. Here it takes the run's precision."""
+    import timm.optim.muon
+
+    rounds = partial(timm.optim.muon.zeropower_via_newtonschulz, dtype=PRECISIONS[setup.precision])
+    timm.optim.muon.zeropower_via_newtonschulz = rounds
+    return timm.optim.Muon(model.parameters(), lr=0.01, weight_decay=0.01)
+
+
 def update(setup: Setup, model: nn.Module, images: torch.Tensor, labels: torch.Tensor) -> Work:
     """The scaler checks for overflow in every precision, as kiln does. The 16-bit cast is left out."""
-    optimizer = nesterov(model, 0.01, 1e-4)
+    optimizer = muon(setup, model) if setup.optimizer == "muon" else nesterov(model, 0.01, 1e-4)
     # A scale of 1 that never grows leaves the gradients as they are for the next update.
     scaler = torch.amp.GradScaler(setup.device, init_scale=1, growth_interval=1 << 30)
     scaler.scale(nn.functional.cross_entropy(model(images), labels)).backward()
