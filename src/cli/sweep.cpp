@@ -13,8 +13,10 @@ namespace {
 
 using report::SweepRun;
 
-// They say where and how the work is done, so a sweep may go on with others.
-constexpr std::array kFreeToChange{"output",
+// They say which runs there are, and where and how the work is done, so a sweep may go on with others.
+constexpr std::array kFreeToChange{"vary",
+                                   "seeds",
+                                   "output",
                                    "time-limit",
                                    "timeout",
                                    "seed",

@@ -23,11 +23,11 @@ io::TensorFile apply_gradients(const io::TensorFile& in, const Execution& execut
   constexpr std::string_view kWeight = "weight.";
   std::vector<ParameterSpec> parameters;
   for (const auto& [name, tensor] : in.tensors) {
-    if (name.starts_with(kWeight))
-      parameters.push_back({name.substr(kWeight.size()),
-                            tensor.shape,
-                            tensor.shape.size() > 1 ? Role::weight : Role::affine,
-                            {}});
+    if (!name.starts_with(kWeight)) continue;
+    Shape shape = tensor.shape;
+    if (shape.size() == 4) std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());  // Channels last.
+    parameters.push_back(
+        {name.substr(kWeight.size()), shape, shape.size() > 1 ? Role::weight : Role::affine, {}});
   }
   harness::GivenGradients run(*execution.device, parameters,
                               {.trace = execution.trace_options(), .update = update});
@@ -37,10 +37,14 @@ io::TensorFile apply_gradients(const io::TensorFile& in, const Execution& execut
 
   const std::vector<float>& rates = in.tensors.at("lr").values;
   for (size_t step = 0; step < rates.size(); ++step) {
+    io::TensorFile now;
     for (const Parameter& parameter : run.layout().parameters()) {
-      const float* gradients = in.tensors.at("gradient." + parameter.name).values.data();
-      std::copy_n(gradients + step * parameter.count(), parameter.count(), &flat[parameter.offset]);
+      const float* first =
+          in.tensors.at("gradient." + parameter.name).values.data() + step * parameter.count();
+      now.tensors[parameter.name] = {in.tensors.at(std::string(kWeight) + parameter.name).shape,
+                                     {first, first + parameter.count()}};
     }
+    train::load_tensors(now, "", run.layout(), flat).require_none("the input");
     run.step(flat, rates[step]);
   }
   const Snapshot last = run.state().snapshot();

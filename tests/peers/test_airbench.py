@@ -68,7 +68,9 @@ def test_the_first_steps_and_the_test_views_match(data, tmp_path):
     losses = []
     for _ in range(STEPS):
         model.zero_grad()
-        losses.append(functional.cross_entropy(model(images.double()), labels, label_smoothing=peer.SMOOTHING))
+        losses.append(
+            functional.cross_entropy(model(images.double()), labels, label_smoothing=peer.SMOOTHING)
+        )
         (2000 * losses[-1]).backward()
         optimizer.step()
 

@@ -199,7 +199,11 @@ def test_the_held_out_share_is_of_each_class_and_follows_its_own_seed(tmp_path):
 
 @pytest.mark.parametrize(
     "flags",
-    ["--crop pad --pad-fill reflect --hflip-alternate --mixup 1", "--crop pad --pad-fill mean", "--crop none"],
+    [
+        "--crop pad --pad-fill reflect --hflip-alternate --mixup 1",
+        "--crop pad --pad-fill mean",
+        "--crop none",
+    ],
 )
 def test_the_device_augments_as_the_host_does(flags, data, tmp_path):
     def weights(where):

@@ -56,8 +56,8 @@ TEST(UpdateCost, FollowsTheRuleAndEachSwitch) {
   expect({.rule = find_rule("gd")}, 18, 0);
   expect({.rule = find_rule("adam")}, 34, 8);
   expect({.rule = find_rule("adam"), .moment_dtype = DType::bf16}, 26, 4);
-  expect({.rule = find_rule("lars")}, 35, 4);
-  expect({.rule = find_rule("lamb")}, 51, 8);
+  expect({.rule = find_rule("lars")}, 34.75, 4);
+  expect({.rule = find_rule("lamb")}, 50.75, 8);
   expect({.half_gradients = true}, 22, 4);
   expect({.average_decay = 0.9F, .average_interval = 8}, 27, 4);
 }

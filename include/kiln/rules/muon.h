@@ -1,19 +1,9 @@
 #pragma once
 
-#include <algorithm>
-
 #include "kiln/matrix_rule.h"
+#include "kiln/rules/newton_schulz.h"
 
 namespace kiln {
-
-/// A round of the Newton-Schulz iteration, which takes each singular value s to a s + b s^3 + c s^5.
-inline Tensor newton_schulz(Tensor x, std::array<float, 3> factors) {
-  const auto [a, b, c] = factors;
-  const bool is_tall = x.shape()[1] > x.shape()[2];
-  const Tensor gram = is_tall ? matmul(transpose(x), x) : matmul(x, transpose(x));
-  const Tensor factor = a * identity_like(gram) + b * gram + c * matmul(gram, transpose(gram));
-  return is_tall ? matmul(x, factor) : matmul(factor, x);
-}
 
 /// Jordan et al., 2024: momentum whose singular values are all brought near 1. The details are timm's.
 struct Muon : MatrixRule {
@@ -31,14 +21,13 @@ struct Muon : MatrixRule {
     return state.velocity + nesterov * (1 - momentum) * (gradient - state.velocity);
   }
   Tensor transform(Tensor x, MatrixStep& /*step*/) const {
-    constexpr std::array<float, 3> kRounds[] = {{4.0848F, -6.8946F, 2.9270F},
-                                                {3.9505F, -6.3029F, 2.6377F},
-                                                {3.7418F, -5.5913F, 2.3037F},
-                                                {2.8769F, -3.1427F, 1.2046F},
-                                                {2.8366F, -3.0525F, 1.2012F}};
-    x = in_precision(x / maximum(sqrt(sum(x * x, {1, 2}, true)), eps));
-    for (int i = 0; i < static_cast<int>(rounds); ++i) x = newton_schulz(x, kRounds[std::min(i, 4)]);
-    return x;
+    return newton_schulz(in_precision(x / maximum(sqrt(sum(x * x, {1, 2}, true)), eps)),
+                         static_cast<int>(rounds),
+                         {{4.0848F, -6.8946F, 2.9270F},
+                          {3.9505F, -6.3029F, 2.6377F},
+                          {3.7418F, -5.5913F, 2.3037F},
+                          {2.8769F, -3.1427F, 1.2046F},
+                          {2.8366F, -3.0525F, 1.2012F}});
   }
   // The scale gives the step the size that AdamW's usually has, so that the two can share a rate.
   KILN_HOST_DEVICE void operator()(float& weight, float orthogonal, const RuleStep<Muon>& step) const {

@@ -31,9 +31,8 @@ struct NormedMuon : MatrixRule {
   }
 
   Tensor transform(Tensor x, MatrixStep& /*step*/) const {
-    x = in_precision(x / maximum(sqrt(sum(x * x, {1, 2}, true)), eps));
-    for (int i = 0; i < static_cast<int>(rounds); ++i) x = newton_schulz(x, {3.4445F, -4.7750F, 2.0315F});
-    return x;
+    return newton_schulz(in_precision(x / maximum(sqrt(sum(x * x, {1, 2}, true)), eps)),
+                         static_cast<int>(rounds), {{3.4445F, -4.7750F, 2.0315F}});
   }
 
   KILN_HOST_DEVICE void operator()(float& weight, float orthogonal, const RuleStep<NormedMuon>& step) const {
