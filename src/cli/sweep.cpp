@@ -1,11 +1,11 @@
 #include "base/console.h"
-#include "base/json.h"
 #include "cli/commands.h"
 #include "cli/duration.h"
 #include "cli/sweep_folder.h"
 #include "cli/sweep_grid.h"
 #include "comm/launcher.h"
 #include "comm/world.h"
+#include "train/resumption.h"
 #include "train/train.h"
 
 namespace kiln::cli {
@@ -13,38 +13,9 @@ namespace {
 
 using report::SweepRun;
 
-// They say which runs there are, and where and how the work is done, so a sweep may go on with others.
-constexpr std::array kFreeToChange{"vary",
-                                   "seeds",
-                                   "output",
-                                   "time-limit",
-                                   "timeout",
-                                   "seed",
-                                   "device",
-                                   "threads",
-                                   "workers",
-                                   "cache-dir",
-                                   "cache-mb",
-                                   "data-on-device",
-                                   "tune-seconds",
-                                   "explain-engines",
-                                   "checkpoint-every",
-                                   "checkpoint-minutes",
-                                   "checkpoint-hist",
-                                   "log-interval",
-                                   "histogram-interval",
-                                   "tensor-interval",
-                                   "no-monitor"};
-
-train::Settings comparable_settings(std::span<const Flag> flags) {
-  train::Settings settings = train::settings_of(flags);
-  for (const char* key : kFreeToChange) settings.erase(key);
-  for (const char* key : {"data", "val-data", "class-map", "image-root", "initial-checkpoint"}) {
-    const std::string path = train::text_setting(settings, key);
-    if (path.empty()) continue;
-    const auto whole = std::filesystem::weakly_canonical(std::filesystem::absolute(path));
-    settings[key] = text_of((whole / "").parent_path().string());
-  }
+train::Settings settings_of_combination(std::span<const Flag> flags) {
+  train::Settings settings = train::comparable_settings(train::settings_of(flags));
+  for (const char* key : {"vary", "seeds", "seed"}) settings.erase(key);
   return settings;
 }
 
@@ -81,7 +52,7 @@ class Sweep {
     for (size_t i = 0; i < runs_.size(); i += request.flags.seeds) {
       with_command(runs_[i], false, [&](const Command& command) {
         require_lists_as_varied(runs_[i].variation, flags_of(command));
-        combinations_.push_back(comparable_settings(flags_of(command)));
+        combinations_.push_back(settings_of_combination(flags_of(command)));
         command.check();
       });
     }

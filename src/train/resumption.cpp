@@ -16,18 +16,12 @@ namespace fs = std::filesystem;
 // They belong to one command, and not to the run.
 constexpr std::array kOfOneCommand{"output", "resume", "time-limit", "timeout", "explain-engines"};
 // They say where and how the work is done, and not what is learnt.
-constexpr std::array kOfTheHost{"data",
-                                "val-data",
-                                "class-map",
-                                "image-root",
-                                "cache-dir",
+constexpr std::array kOfTheHost{"cache-dir",
                                 "cache-mb",
                                 "workers",
                                 "threads",
                                 "device",
                                 "tune-seconds",
-                                "initial-checkpoint",
-                                "batch-size",
                                 "checkpoint-every",
                                 "checkpoint-minutes",
                                 "checkpoint-hist",
@@ -144,10 +138,21 @@ Settings settings_to_inherit(const Progress& stored) {
   return settings;
 }
 
+Settings comparable_settings(Settings settings) {
+  for (const char* key : kPaths) {
+    const std::string path = text_setting(settings, key);
+    if (!path.empty()) settings[key] = text_of(normal(path).string());
+  }
+  for (const char* key : kOfOneCommand) settings.erase(key);
+  for (const char* key : kOfTheHost) settings.erase(key);
+  return settings;
+}
+
 std::string changed_training_flag(const Progress& stored, const Settings& now) {
   for (const auto& [key, value] : now) {
-    const bool shapes_training =
-        key != "epochs" && !is_one_of(key, kOfOneCommand) && !is_one_of(key, kOfTheHost);
+    // A resumed run keeps its global batch, and its data is checked by its content.
+    const bool shapes_training = key != "epochs" && key != "batch-size" && !is_one_of(key, kOfOneCommand) &&
+                                 !is_one_of(key, kOfTheHost) && !is_one_of(key, kPaths);
     if (shapes_training && differs(stored, now, key)) return key;
   }
   return "";

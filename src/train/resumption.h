@@ -19,6 +19,9 @@ std::optional<StoredCheckpoint> checkpoint_to_continue(const std::string& output
 /// The flags of a stored run, for a command that leaves them out.
 Settings settings_to_inherit(const Progress& stored);
 
+/// Those that decide what a new run learns, with their paths in full.
+Settings comparable_settings(Settings settings);
+
 /// The first flag, other than --epochs, that would have the run train differently; empty if there is none.
 std::string changed_training_flag(const Progress& stored, const Settings& now);
 

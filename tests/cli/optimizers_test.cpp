@@ -46,7 +46,8 @@ TEST_F(Optimizers, ResumingRefusesAnotherRuleForAnyTensor) {
 }
 
 TEST_F(Optimizers, ScheduleFreeValidatesAndStoresTheAverageWithItsOwnStatistics) {
-  ASSERT_TRUE(succeeds(run(train("run", {"--opt", "schedulefree", "--lr", "0.03", "--bn-momentum", "0"}))));
+  ASSERT_TRUE(
+      succeeds(run(train("run", {"--opt", "schedulefree", "--lr", "0.03", "--bn-momentum", "1e-12"}))));
   auto log = log_of("run");
   EXPECT_EQ(log["lr"].front(), log["lr"].back());
   EXPECT_NEAR(nlohmann::json::parse(run(eval("run")).out)["loss"], log["val_loss"].back(), 1e-5);
@@ -56,6 +57,10 @@ TEST_F(Optimizers, ScheduleFreeValidatesAndStoresTheAverageWithItsOwnStatistics)
   EXPECT_NE(tensors.at("fc.weight"), tensors.at("optimizer.training.fc.weight"));
   EXPECT_EQ(tensors.at("optimizer.training.bn1.running_var")[0], 1);
   EXPECT_NE(tensors.at("bn1.running_var")[0], 1);
+
+  ASSERT_TRUE(
+      succeeds(run(train("fixed", {"--opt", "schedulefree", "--bn-momentum", "0", "--epochs", "1"}))));
+  EXPECT_EQ(tensors_of("fixed").at("bn1.running_var")[0], 1);
 }
 
 TEST_F(Optimizers, ACheckpointThatNamesNoRuleHasThatOfItsSettings) {

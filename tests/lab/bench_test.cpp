@@ -68,8 +68,8 @@ TEST_F(Bench, EveryKernelIsTimed) {
   std::set<std::string> labels;
   for (const Case& made : rare) {
     for (const std::string& kernel : made.kernels) missing.erase(kernel);
-    EXPECT_TRUE(labels.insert(made.label.op + " " + made.label.shape + " " + *made.kernels.begin()).second)
-        << made.label.op;
+    const std::string first = made.kernels.empty() ? "" : *made.kernels.begin();
+    EXPECT_TRUE(labels.insert(made.label.op + " " + made.label.shape + " " + first).second) << made.label.op;
   }
   EXPECT_EQ(missing, std::set<std::string>());
 
@@ -186,7 +186,8 @@ TEST_F(Bench, TheUpdateHasACaseForEachRuleAndSwitch) {
 
   const Interception fault(*device_, dropping("total_sums"));
   for (const Row& row : rows_of(cases)) {
-    if (std::ranges::count(row.launches, "total_sums") == 0) continue;
+    // Prodigy's first step is the same whatever its sums.
+    if (std::ranges::count(row.launches, "total_sums") == 0 || row.label.op == "prodigy") continue;
     EXPECT_FALSE(row.time) << row.key();
   }
 }

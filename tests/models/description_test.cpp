@@ -34,7 +34,9 @@ TEST(Description, OfVersion2GivesItsTaskTheSameOptions) {
   EXPECT_TRUE(stored.options.values.empty());
   const std::map<std::string, std::string> held = options_to_store(*make_described_task(stored));
   EXPECT_EQ(held.at("peak_threshold"), "0.25");
-  EXPECT_EQ(held, stored.task_options);
+  std::map<std::string, std::string> given = stored.task_options;
+  std::erase_if(given, [](const auto& option) { return option.second == "null"; });  // Left unset.
+  EXPECT_EQ(held, given);
   EXPECT_EQ(Json::parse(format_description(stored))["task_options"]["peak_threshold"], 0.25);
 }
 

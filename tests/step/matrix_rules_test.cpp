@@ -104,9 +104,10 @@ TEST(MatrixRule, ABatchCostsTheSameLaunchesForAnyNumberOfMatricesAndRanksShareIt
     const StepOptions options{.update = {.rule = find_rule("muon")}, .ranks = ranks};
     return update_cost(compile_training(given_gradients(matrices), options), options.update);
   };
-  // The check, two passes over the elements, the norm and its division, and four for each round.
-  EXPECT_EQ(cost_of(2, 0).launches, 5 + 5 * 4);
-  EXPECT_EQ(cost_of(40, 0).launches, 5 + 5 * 4);
+  // The check, two passes over the elements, the norm and its division, four for each of three rounds
+  // on the matrix, and five for each of two on its Gram matrix.
+  EXPECT_EQ(cost_of(2, 0).launches, 5 + 3 * 4 + 2 * 5);
+  EXPECT_EQ(cost_of(40, 0).launches, 5 + 3 * 4 + 2 * 5);
   EXPECT_EQ(cost_of(40, 4).flops, cost_of(10, 0).flops);
 }
 
