@@ -9,6 +9,7 @@ namespace kiln::lab {
 OpRun::OpRun(Device& device, DType dtype, const Op& op, const RandomInputs& inputs) : dtype_(dtype) {
   Graph graph({.precision = dtype, .target = device.target()});
   std::vector<Tensor> tensors;
+  tensors.reserve(inputs.shapes.size());
   for (const Shape& shape : inputs.shapes) tensors.push_back(graph.input({dtype, shape}));
   const Tensor result = op(tensors);
   require(result && graph.ops().producer(result) != nullptr, "the op computes no tensor");

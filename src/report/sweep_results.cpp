@@ -80,6 +80,7 @@ double SweepRun::test_score() const {
 
 std::vector<double> SweepRun::seconds() const {
   std::vector<double> sums;
+  sums.reserve(record.history.size());
   for (const LogRow& row : record.history)
     sums.push_back((sums.empty() ? 0 : sums.back()) + figure(row, "seconds_training"));
   return sums;

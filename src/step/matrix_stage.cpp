@@ -26,6 +26,7 @@ class BatchStep final : public MatrixStep {
   Tensor weights() override {
     require_no_padding("weights");
     std::vector<Tensor> all;
+    all.reserve(batch_.members.size());
     for (const size_t i : batch_.members)
       all.push_back(graph_.at(Region::weights, members_[i].offset * sizeof(float),
                               {DType::fp32, {1, rows(), columns()}}));
@@ -37,6 +38,7 @@ class BatchStep final : public MatrixStep {
     require(!name.empty() && name.find('.') == std::string::npos, "{} cannot name a state '{}'", rule_.name(),
             name);
     std::vector<std::string> names;
+    names.reserve(batch_.members.size());
     for (const size_t i : batch_.members) names.push_back(name + "." + members_[i].name);
     const Tensor stored = layout_.declare(graph_, names, {height, width}, start);
     return kept_.try_emplace(name, Kept{stored, stored}).first->second.value;

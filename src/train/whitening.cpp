@@ -83,7 +83,7 @@ Matrix diagonalise(Matrix& a) {
           std::tie(x, y) = std::pair(c * x + s * y, c * y - s * x);
         };
         for (size_t k = 0; k < a.size(); ++k) rotate(a[p][k], a[q][k]);
-        for (size_t k = 0; k < a.size(); ++k) rotate(a[k][p], a[k][q]);
+        for (auto& row : a) rotate(row[p], row[q]);
         for (size_t k = 0; k < a.size(); ++k) rotate(vectors[p][k], vectors[q][k]);
       }
     }

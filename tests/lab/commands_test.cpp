@@ -74,9 +74,10 @@ TEST(BenchKernels, MistakesAreNamed) {
 }
 
 TEST(BenchKernels, AProgramsOwnVariantsAreTimedOverItsAxes) {
+  const std::string program = PROGRAMS "/row_sums";
   const Outcome outcome =
-      run({PROGRAMS "/row_sums", "bench", "kernels", "--device", "cpu", "--benchmark", "--shape", "9x40",
-           "--axis", "block=32,64,96", "--variant", "warp,algebra", "--samples", "2", "--json"});
+      run({program, "bench", "kernels", "--device", "cpu", "--benchmark", "--shape", "9x40", "--axis",
+           "block=32,64,96", "--variant", "warp,algebra", "--samples", "2", "--json"});
   ASSERT_TRUE(succeeds(outcome, {"No CUDA code runs"}));
   const Json rows = Json::parse(outcome.out);
   ASSERT_EQ(rows.size(), 2 * 3 * 2);

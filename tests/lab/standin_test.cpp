@@ -70,8 +70,9 @@ TEST(LabOnCuda, CudnnsOwnOpsGiveTheSameResults) {
 }
 
 TEST(LabOnCuda, AProgramsOwnVariantsAreCheckedAndNotTimed) {
-  const Json rows = output_of(
-      {PROGRAMS "/row_sums_emulated", "bench", "kernels", "--benchmark", "--shape", "37x72,5x33", "--json"});
+  const std::string program = PROGRAMS "/row_sums_emulated";
+  const Json rows =
+      output_of({program, "bench", "kernels", "--benchmark", "--shape", "37x72,5x33", "--json"});
   ASSERT_EQ(rows.size(), 2 * 2 * 2 * 4);
   for (const Json& row : rows) EXPECT_TRUE(row["correct"] == true && row["seconds"].is_null()) << row;
 }
