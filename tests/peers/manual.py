@@ -57,6 +57,8 @@ def shrunk(command):
     command = re.sub(r"^mpirun -np \d+", "mpirun --allow-run-as-root --oversubscribe -np 2", command)
     command = re.sub(r"--model resnet50", "--model resnet18", command) if " plan " not in command else command
     flags = [flags for words, flags in SMALLER.items() if f" {words} " in f"{command} "]
+    if "--benchmark" in command:  # A program's own, which takes matrices.
+        flags = ["--shape 9x40 --samples 2"]
     flags += [flags for name, flags in SMALLER_RECIPES.items() if f"--config {name} " in command]
     return " ".join([command, *flags]) + arrow + target
 
