@@ -53,6 +53,26 @@ void add_fused(Cases& cases, Activation f, int channels) {
       [=](const auto& in) { return activate(in[kX] + upsample_nearest(in[kCoarse], 3), f); });
 }
 
+// These take only whole vectors. Whole numbers make a product exact, so no rounding decides a kink.
+void add_vector_kernels(Cases& cases, Activation f) {
+  const auto add = [&](const char* before, const char* after, auto formula) {
+    std::vector<CaseInput> inputs = inputs_of(16);
+    inputs[kX].whole = true;
+    inputs[kFilter] = {inputs[kFilter].shape, Kind::activation, 0, 0.5, true};
+    inputs[kCoarse] = {{16, 3, 3, 1}, Kind::activation, 0, 0.3};
+    OpCase& op = cases.add(fmt::format("act_{}_{}_{}", before, f.name(), after), inputs, formula);
+    op.trusts_functor = true;
+    op.compile = {.own_products = Choice::always, .own_depthwise = Choice::always};
+  };
+  const auto inner = [=](const auto& in) { return activate(norm(in, kX, kGamma, kBeta), f); };
+  add("bn", "depthwise",
+      [=](const auto& in) { return conv2d(inner(in), in[kCoarse], {.padding = 1, .groups = 16}); });
+  add("bn", "gate", [=](const auto& in) { return activate(inner(in) * in[kGamma2] + in[kResidual], f); });
+  add("product", "product", [=](const auto& in) {
+    return conv2d(activate(add_bias(conv2d(in[kX], in[kFilter], {}), in[kBeta]), f), in[kFilter], {});
+  });
+}
+
 void add_textbook_formulas(Cases& cases) {
   const auto add = [&](const char* name, auto formula) {
     cases.add(name, {{{3, 7, 11, 13}, Kind::activation, 0, 4}}, formula);
@@ -79,6 +99,7 @@ void activations_cases(Cases& cases) {
         .trusts_functor = true;
     // 16 bytes at a time, and one element at a time in two ragged tiles. A thread has several rows.
     for (const int channels : {40, 35}) add_fused(cases, f, channels);
+    add_vector_kernels(cases, f);
     // Half a vector, which only a rectifier has a kernel for, so the grid is not the one that it would have.
     if (f.is<activations::Silu>()) add_fused(cases, f, 38);
   });

@@ -75,6 +75,9 @@ void add_bottlenecks(Cases& cases) {
         return then_block(relu(widened(in) + second_norm_of(conv2d(in[kA2], in[kW2], {}), in)), in, spare);
       },
       true);
+  add("pair_gelu", [=, spare = wide - narrow](const auto& in) {
+    return then_block(gelu(widened(in) + second_norm_of(conv2d(in[kA2], in[kW2], {}), in)), in, spare);
+  });
   add(
       "half_pair",
       [=, spare = wide - narrow](const auto& in) {

@@ -60,16 +60,7 @@ std::vector<OpCase> folding_cases() {
 
 double folding_error(const OpCase& op, Device& device, DType precision) {
   const std::vector<Values> inputs = case_inputs(op, precision);
-  Trial trial(device, precision, false);
-  std::vector<Tensor> operands;
-  operands.reserve(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    operands.push_back(trial.feed(op.inputs[i].shape, inputs[i],
-                                  op.inputs[i].kind == Kind::activation ? precision : DType::fp32));
-  }
-  const Tensor y = op.trace(operands);
-  return relative_error(trial.run({y}, {.poison = true}, Purpose::Kind::inference)[0],
-                        run_oracle(op, inputs, precision)[0]);
+  return relative_error(run_inference(op, inputs, precision, device), run_oracle(op, inputs, precision)[0]);
 }
 
 // Each step moves the logits by much more than the tolerance, so a plan that kept its old filters fails.

@@ -40,6 +40,17 @@ __device__ Pack<float, Width> derivatives_at(Activation activation, const Pack<f
   return d;
 }
 
+/// z becomes f(z). Returns f'(z).
+template <int Width>
+__device__ Pack<float, Width> activate_in_place(Activation activation, Pack<float, Width>& z) {
+  Pack<float, Width> d = {};
+  activation.visit([&](auto f) {
+    d = lanes<Width>([&](int i) { return f.derivative(z[i]); });
+    z = lanes<Width>([&](int i) { return f(z[i]); });
+  });
+  return d;
+}
+
 /// Stores f(z), and f'(z) if asked for. One choice serves both, so they share their common terms.
 template <class T, int Width>
 __device__ void store_activated(Activation activation, const Pack<float, Width>& z, void* y,

@@ -16,6 +16,7 @@ struct ChannelMatrix {
   DType dtype;
   int64_t rows;
   int channels;
+  int groups = 0;  ///< The row groups, where a kernel has split the rows in a way of its own.
 
   static constexpr int kThreads = 256;
   static constexpr int kMaxColumns = 32;
@@ -33,6 +34,7 @@ struct ChannelMatrix {
   constexpr int row_groups() const {
     constexpr int kBlocks = 792;
     constexpr int kMinRowsPerThread = 8;
+    if (groups > 0) return groups;
     return static_cast<int>(
         std::min(ceil_div(rows, kMinRowsPerThread * block_rows()), ceil_div(kBlocks, column_tiles())));
   }

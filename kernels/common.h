@@ -17,6 +17,9 @@ namespace kiln::kernels {
 /// cudaStream_t, without CUDA's headers.
 using CudaStream = CUstream_st*;
 
+/// The most blocks along grid y or z.
+inline constexpr int kMaxGridSide = 65535;
+
 KILN_HOST_DEVICE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /// The most adjacent channels, up to 16 bytes' worth, that every row can be cut into.

@@ -35,7 +35,7 @@ struct MeasureImages {
 /// Where an image's pixels go in a tensor that holds `side` x `side` of them in each of its own: space to
 /// depth. A cell's pixels lie row by row, each in a slot of the channels. With a side of 1 nothing moves.
 struct Cells {
-  int side = 1;  ///< 1 or 2.
+  int side = 1;  ///< 1, 2 or 4.
   int height;
   int width;
   /// Zero pixels above the image, and to its left. Those past its other edges are zeros too.
@@ -44,11 +44,12 @@ struct Cells {
 
   KILN_HOST_DEVICE int slots_per_row() const { return width * side * side; }
   KILN_HOST_DEVICE int image_row(int row, int slot) const {
-    return side == 1 ? row : 2 * row + slot / 2 % 2 - top;
+    return side * row + (over_side(slot) & (side - 1)) - top;
   }
   KILN_HOST_DEVICE int image_column(int slot) const {
-    return side == 1 ? slot : slot / 4 * 2 + slot % 2 - left;
+    return over_side(over_side(slot)) * side + (slot & (side - 1)) - left;
   }
+  KILN_HOST_DEVICE int over_side(int count) const { return count >> (side / 2); }
 };
 
 /// The input kernel: recolours, normalises, mixes, pads and casts a batch of uint8 images in one pass.

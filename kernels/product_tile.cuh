@@ -46,6 +46,15 @@ class ProductTile {
 
   __device__ float& at(int i, int c) { return sums_[c / 2][i / 2][c % 2 * 2 + i % 2]; }
 
+  /// Returns row 0, and moves the others up. Registers cannot be chosen by a loop's counter.
+  __device__ Pack<float, kWidth> pop_row() {
+    const auto first = lanes<kWidth>([&](int c) { return at(0, c); });
+#pragma unroll
+    for (int i = 0; i < (kLaneRows - 1) * kWidth; ++i)
+      at(i / kWidth, i % kWidth) = at(i / kWidth + 1, i % kWidth);
+    return first;
+  }
+
   /// Replaces each sum with f(sum, its place in the vector).
   template <class Function>
   __device__ void apply(Function f) {

@@ -4,6 +4,7 @@
 // They share one launch. A block has 192 threads, and makes one tile (product_tile.cuh) after another. Grid x
 // runs along the channels, so that the blocks which read the same rows do so together, and meet in the L2
 // cache. Grid y strides down the rows, in one wave of two blocks an SM.
+#include "kernels/activation.cuh"
 #include "kernels/product_tile.cuh"
 #include "kernels/products.h"
 
@@ -19,14 +20,14 @@ __device__ Pack<float, 8> divisors(const Pack<float, 8>& scales) {
   return lanes<8>([&](int c) { return fabsf(scales[c]) < kLeast ? kLeast : scales[c]; });
 }
 
-// product_affine: a 1x1 convolution with its batch norm, the residual add and the rectifier.
+// product_affine: a 1x1 convolution with its batch norm, the residual add and the activation.
 //
 // Computes  y = f(z), for z = (left * filter') * scale + shift + residual * residual_scale + residual_shift,
-//           and a `mask` bit z > 0. With `kPair`, the residual is left2 * filter2'.
+//           and a `mask` bit z > 0 or the `derivatives`. With `kPair`, the residual is left2 * filter2'.
 // Bytes     2.5 read + 2.125 written, where a convolution and channel_affine move 8.625.
 // Launch    As above, with eight loads in flight, in the product and after it.
 // Barriers  Two around each staging of a filter: once a block if all of it fits, and otherwise in each tile.
-template <class T, bool kPair>
+template <class T, bool kPair, Form kForm>
 __global__ void __launch_bounds__(kTileThreads, kMinBlocks) product_affine_kernel(ProductAffine all) {
   using Tile = ProductTile<T>;
   constexpr int kWidth = Tile::kWidth;
@@ -57,17 +58,31 @@ __global__ void __launch_bounds__(kTileThreads, kMinBlocks) product_affine_kerne
 #pragma unroll
     for (int i = 0; i < Tile::kLaneRows; ++i)
       residuals[i] = load_if<T, kWidth>(!kPair && k.residual != nullptr, k.residual, tile.offset(i));
+    const auto z_of = [&](int i, int c) {
+      return kPair ? tile.at(i, c) : scale_shift(residuals[i][c], residual_scale[c], tile.at(i, c));
+    };
 #pragma unroll
     for (int i = 0; i < Tile::kLaneRows; ++i) {
-      if (!tile.has(i)) continue;
-      unsigned mask = 0;
-      store_each<T, kWidth>(k.y, tile.offset(i), [&](int c) {
-        const float z =
-            kPair ? tile.at(i, c) : scale_shift(residuals[i][c], residual_scale[c], tile.at(i, c));
-        mask |= (z > 0 ? 1U : 0U) << c;
-        return Rectifier{k.activation.parameter}(z);
-      });
-      if (k.mask != nullptr) k.mask[tile.offset(i) / kWidth] = static_cast<uint8_t>(mask);
+      if constexpr (kForm == Form::any) {
+#pragma unroll
+        for (int c = 0; c < kWidth; ++c) tile.at(i, c) = z_of(i, c);
+      } else if (tile.has(i)) {
+        unsigned mask = 0;
+        store_each<T, kWidth>(k.y, tile.offset(i), [&](int c) {
+          const float z = z_of(i, c);
+          mask |= (z > 0 ? 1U : 0U) << c;
+          return Rectifier{k.activation.parameter}(z);
+        });
+        if (k.mask != nullptr) k.mask[tile.offset(i) / kWidth] = static_cast<uint8_t>(mask);
+      }
+    }
+    if constexpr (kForm == Form::any) {
+      // Every activation's code is too long to repeat for each row.
+#pragma unroll 1
+      for (int i = 0; i < Tile::kLaneRows; ++i) {
+        const auto z = tile.pop_row();
+        if (tile.has(i)) store_activated<T>(k.activation, z, k.y, k.derivatives, tile.offset(i));
+      }
     }
   }
 }
@@ -108,17 +123,17 @@ __device__ void store_tile_partials(const float (&sums)[2][2], int channels, uns
 
 // product_sums: a 1x1 convolution's data gradient, and the first pass of the gradient of the tail before it.
 //
-// Computes  g = (left * filter + dy2) * f'(z), from the `mask`, and partial sums over the rows of g as it is
-//           stored, and with `kWeighs` of g * (x - mean).
+// Computes  g = (left * filter + dy2) * f'(z), from the `mask` or the `derivatives`, and partial sums over
+//           the rows of g as it is stored, and with `kWeighs` of g * (x - mean).
 // Bytes     2.625 read + 2 written, where a convolution and channel_gradient_sums move 8.625. x adds 2.
 // Launch    As above, with eight loads in flight, in the product and after it.
 // Barriers  Two around staging the filter, and one in store_tile_partials.
-template <class T, bool kWeighs>
+template <class T, bool kWeighs, Form kForm>
 __global__ void __launch_bounds__(kTileThreads, kMinBlocks)
     product_sums_kernel(ProductSums all, unsigned row_groups) {
   using Tile = ProductTile<T>;
   constexpr int kWidth = Tile::kWidth;
-  constexpr int kAtOnce = kWeighs ? 4 : 8;
+  constexpr int kAtOnce = (kWeighs ? 4 : 8) / (kForm == Form::any ? 2 : 1);
   const ShortcutGradientSums& k = all.pass;
   const bool stays_staged = all.depth <= Tile::kStagedDepth;
   float totals[2][2] = {};
@@ -131,6 +146,7 @@ __global__ void __launch_bounds__(kTileThreads, kMinBlocks)
     for (int first = 0; first < Tile::kLaneRows; first += kAtOnce) {
       Pack<T, kWidth> dy2[kAtOnce];
       Pack<T, kWidth> x[kAtOnce];
+      Pack<T, kWidth> derivatives[kAtOnce];
       unsigned masks[kAtOnce];
 #pragma unroll
       for (int j = 0; j < kAtOnce; ++j) {
@@ -138,7 +154,8 @@ __global__ void __launch_bounds__(kTileThreads, kMinBlocks)
         dy2[j] =
             load_if<T, kWidth>(row >= 0 && k.dy2 != nullptr, k.dy2, row * k.matrix.channels + tile.channel());
         x[j] = load_if<T, kWidth>(kWeighs, k.x, tile.offset(first + j));
-        masks[j] = k.mask[tile.offset(first + j) / kWidth];
+        derivatives[j] = load_if<T, kWidth>(kForm == Form::any, k.derivatives, tile.offset(first + j));
+        masks[j] = kForm == Form::any ? 0 : k.mask[tile.offset(first + j) / kWidth];
       }
 #pragma unroll
       for (int j = 0; j < kAtOnce; ++j) {
@@ -146,8 +163,9 @@ __global__ void __launch_bounds__(kTileThreads, kMinBlocks)
         Pack<T, kWidth> g;
 #pragma unroll
         for (int c = 0; c < kWidth; ++c) {
-          g.set(c,
-                leak(tile.at(first + j, c) + dy2[j][c], (masks[j] >> c & 1U) != 0, k.activation.parameter));
+          const float dy = tile.at(first + j, c) + dy2[j][c];
+          g.set(c, kForm == Form::any ? gated(derivatives[j][c], dy)
+                                      : leak(dy, (masks[j] >> c & 1U) != 0, k.activation.parameter));
           sums[0][c] += g[c];
           sums[1][c] += g[c] * x[j][c];
         }
@@ -175,12 +193,16 @@ LaunchShape over_tiles(const ChannelMatrix& matrix) {
   return {dim3(static_cast<unsigned>(across), static_cast<unsigned>(down)), dim3(kTileThreads)};
 }
 
-// Calls visit<T, flag>().
+// Calls visit<T, flag, Form>().
 template <class Visit>
-void with_half_type(DType dtype, bool flag, Visit visit) {
+void with_instance(DType dtype, bool flag, Activation activation, Visit visit) {
+  const auto formed = [&]<class T, bool kFlag>() {
+    activation.is<Rectifier>() ? visit.template operator()<T, kFlag, Form::rectifier>()
+                               : visit.template operator()<T, kFlag, Form::any>();
+  };
   with_type(dtype, [&]<class T>() {
     if constexpr (sizeof(T) == 2)
-      flag ? visit.template operator()<T, true>() : visit.template operator()<T, false>();
+      flag ? formed.template operator()<T, true>() : formed.template operator()<T, false>();
   });
 }
 
@@ -188,16 +210,19 @@ void with_half_type(DType dtype, bool flag, Visit visit) {
 
 void enqueue(const ProductAffine& kernel, CudaStream stream) {
   const ChannelMatrix& matrix = kernel.pass.matrix;
-  with_half_type(matrix.dtype, kernel.depth2 > 0, [&]<class T, bool kPair>() {
-    launch(product_affine_kernel<T, kPair>, over_tiles(matrix), stream, kernel);
-  });
+  with_instance(matrix.dtype, kernel.depth2 > 0, kernel.pass.activation,
+                [&]<class T, bool kPair, Form kForm>() {
+                  launch(product_affine_kernel<T, kPair, kForm>, over_tiles(matrix), stream, kernel);
+                });
 }
 
 void enqueue(const ProductSums& kernel, CudaStream stream) {
   const ChannelMatrix& matrix = kernel.pass.matrix;
-  with_half_type(matrix.dtype, kernel.pass.x != nullptr, [&]<class T, bool kWeighs>() {
-    launch(product_sums_kernel<T, kWeighs>, over_tiles(matrix), stream, kernel, matrix.row_groups());
-  });
+  with_instance(matrix.dtype, kernel.pass.x != nullptr, kernel.pass.activation,
+                [&]<class T, bool kWeighs, Form kForm>() {
+                  launch(product_sums_kernel<T, kWeighs, kForm>, over_tiles(matrix), stream, kernel,
+                         matrix.row_groups());
+                });
 }
 
 }  // namespace kiln::kernels

@@ -11,6 +11,7 @@ namespace kiln::kernels {
 struct ProductProblem {
   ConvPass pass;    ///< Forward for a ProductAffine, and the data gradient for a ProductSums.
   ConvShape shape;  ///< Of the convolution, or the first of two.
+  Activation activation;
   int depth2 = 0;
   bool adds = false;    ///< Whether a stored tensor is added: the residual, or dy2.
   bool weighs = false;  ///< Whether the sums have an x.
@@ -26,15 +27,13 @@ struct ProductProblem {
   /// A deeper product is bound by arithmetic, where the libraries are better. A second one may be as deep as
   /// a Gram tail is wide.
   bool is_narrow() const { return depth() <= std::min(256, result().channels) && depth2 <= 8 * depth(); }
-
-  auto operator<=>(const ProductProblem&) const = default;
 };
 
 inline double product_flops(const ChannelMatrix& result, int depth) {
   return 2.0 * static_cast<double>(result.rows) * result.channels * depth;
 }
 
-/// A ChannelAffine under a rectifier, whose x is left[rows, depth] * filter[channels, depth]'. With a
+/// A ChannelAffine whose x is left[rows, depth] * filter[channels, depth]'. With a
 /// `depth2`, its residual is a second such product.
 struct ProductAffine {
   static constexpr const char* kName = "product_affine";
@@ -49,8 +48,8 @@ struct ProductAffine {
   double flops() const { return product_flops(pass.matrix, depth + depth2); }
 };
 
-/// A ShortcutGradientSums with a mask and no x2, whose dy is left[rows, depth] * filter[depth, channels]: the
-/// data gradient of the convolution that read the tail. g may alias a dy2 that is not sampled.
+/// A ShortcutGradientSums with an activation and no x2, whose dy is left[rows, depth] * filter[depth,
+/// channels]: the data gradient of the convolution that read the tail. g may alias a dy2 that is not sampled.
 struct ProductSums {
   static constexpr const char* kName = "product_sums";
   int depth;

@@ -89,6 +89,13 @@ __device__ inline float store_as(DType dtype, void* base, int64_t offset, float 
   return dtype == DType::fp16 ? put(static_cast<__half>(value)) : put(value);
 }
 
+/// Calls visit(a T), for a kernel that is compiled once, and has a short stretch for each storage type.
+template <class Visit>
+__device__ void with_storage(DType dtype, Visit visit) {
+  if (dtype == DType::bf16) return visit(__nv_bfloat16{});
+  dtype == DType::fp16 ? visit(__half{}) : visit(0.0F);
+}
+
 /// Tells an instance of a kernel whether it has an optional operand. That then costs no test in the loop, and
 /// if it is absent, no registers.
 template <bool kGiven, class T>

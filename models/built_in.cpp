@@ -5,9 +5,12 @@ namespace kiln::models {
 namespace {
 
 bool register_all() noexcept {
-  for (const auto family :
-       {resnets, resnets_v2, darknets, hrnets, cifar_resnets, wide_resnets, alexnets, airbenches})
-    register_models(family());
+  for (const auto make : {resnets, resnets_v2, darknets, hrnets, regnets, mobilenets, mobilenets_v4,
+                          efficientnets, convnexts, cifar_resnets, wide_resnets, alexnets, airbenches}) {
+    ModelFamily family = make();
+    family.is_built_in = true;
+    register_models(std::move(family));
+  }
   return true;
 }
 

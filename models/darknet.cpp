@@ -7,20 +7,22 @@ namespace {
 
 Tensor darknet53(const Scope& s, Tensor x, const ModelOptions& options) {
   constexpr int kDepths[] = {1, 2, 8, 8, 4};
+  constexpr double kLastBlock = 22;
   const Parts parts(options);
   const auto unit = [&](const Scope& scope, Tensor input, Conv conv, float gamma = 1) {
-    return leaky_relu(BatchNorm{gamma}(scope / "bn", parts.conv(scope / "conv", input, conv)),
-                      options.number("leaky_slope"));
+    return leaky_relu(parts.conv_bn(scope, input, conv, gamma), options.number("leaky_slope"));
   };
 
   x = unit(s / "stem" / "conv1", x, {.channels = 32, .kernel = 3});
-  for (int stage = 0; stage < 5; ++stage) {
+  for (int stage = 0, count = 0; stage < 5; ++stage) {
     const int width = 64 << stage;
     x = unit(s / "stages" / stage / "conv_down", x, {.channels = width, .kernel = 3, .stride = 2});
-    for (int index = 0; index < kDepths[stage]; ++index) {
+    for (int index = 0; index < kDepths[stage]; ++index, ++count) {
       const Scope block = s / "stages" / stage / "blocks" / index;
       const Tensor narrow = unit(block / "conv1", x, {.channels = width / 2});
-      x = x + unit(block / "conv2", narrow, {.channels = width, .kernel = 3}, parts.last_gamma());
+      const Tensor branch =
+          unit(block / "conv2", narrow, {.channels = width, .kernel = 3}, parts.last_gamma());
+      x = x + drop_path(branch, parts.path_rate(count / kLastBlock));
     }
   }
   return parts.pooled_classifier(s / "head" / "fc", x, {.deviation = 0.01});
@@ -35,7 +37,8 @@ ModelFamily darknets() {
                      .default_image_size = 256,
                      .head = "head.fc",
                      .name = "darknet53",
-                     .options = options}});
+                     .options = options,
+                     .is_in_timm = true}});
 }
 
 }  // namespace kiln::models

@@ -133,7 +133,8 @@ ModelFamily hrnets() {
         {.forward = HrNet{width},
          .head = "classifier",
          .name = numbered("hrnet_w", width),
-         .options = {conv_init_option(FanInit::he_out), dense_init_option(), drop_rate_option()}});
+         .options = {conv_init_option(FanInit::he_out), dense_init_option(), drop_rate_option()},
+         .is_in_timm = true});
   for (const int width : {18, 32}) members.push_back(pose_hrnet(width));
   ModelFamily family = family_of(std::move(members));
   family.aliases = {{"hrnet_w18c", "hrnet_w18"}, {"hrnet_w32c", "hrnet_w32"}};

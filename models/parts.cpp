@@ -1,6 +1,8 @@
 #include "models/parts.h"
 
+#include <algorithm>
 #include <charconv>
+#include <cmath>
 
 namespace kiln::models {
 namespace {
@@ -31,7 +33,7 @@ ModelOption init_option(const char* name, const char* help, std::optional<FanIni
 
 }  // namespace
 
-ModelOption conv_init_option(FanInit usual) {
+ModelOption conv_init_option(std::optional<FanInit> usual) {
   return init_option("conv_init", "How the filters start", usual);
 }
 
@@ -53,6 +55,20 @@ ModelOption drop_rate_option(double usual) {
           .flag = "--drop"};
 }
 
+ModelOption drop_path_option() {
+  return {.name = "drop_path_rate",
+          .usual = 0.0,
+          .help = "Rate at which the last block's branch is dropped; the first's never is",
+          .range = {0, 0.99},
+          .affects = Affects::training,
+          .flag = "--drop-path"};
+}
+
+int rounded_channels(double channels, double least_share) {
+  const int nearest = std::max(8, static_cast<int>(channels + 4) / 8 * 8);
+  return nearest < least_share * channels ? nearest + 8 : nearest;
+}
+
 Parts::Parts(const ModelOptions& options)
     : options_(options), conv_init_(init_named(options.word("conv_init")).value_or(FanInit::he_in)) {}
 
@@ -71,6 +87,10 @@ Tensor Parts::listed_conv_bn(const Scope& s, Tensor x, Conv layer) const {
   return BatchNorm{}(s / 1, conv(s / 0, x, layer));
 }
 
+Tensor Parts::conv_bn(const Scope& s, Tensor x, Conv layer, float gamma) const {
+  return BatchNorm{gamma}(s / "bn", conv(s / "conv", x, layer));
+}
+
 Tensor Parts::classifier(const Scope& s, Tensor features, Dense usual) const {
   usual.features = options_.classes;
   if (const std::optional<FanInit> init = dense_init()) {
@@ -85,16 +105,21 @@ Tensor Parts::pooled_classifier(const Scope& s, Tensor x, Dense usual) const {
 }
 
 Tensor ResidualBlock::operator()(const Parts& parts, const Scope& s, Tensor x) const {
-  const Conv spatial{.channels = width, .kernel = 3, .stride = stride};
+  Conv spatial{.channels = inner_width, .kernel = 3, .stride = stride, .groups = groups};
+  // timm's ResNets count the outputs of all the groups toward the fan-out.
+  if (groups > 1 && parts.conv_init() == FanInit::he_out)
+    spatial.deviation = std::sqrt(2.0 / (9 * inner_width));
   Tensor y;
   if (bottleneck) {
-    y = relu(parts.numbered_conv_bn(s, 1, x, {.channels = width}));
+    y = relu(parts.numbered_conv_bn(s, 1, x, {.channels = inner_width}));
     y = relu(parts.numbered_conv_bn(s, 2, y, spatial));
     y = parts.numbered_conv_bn(s, 3, y, {.channels = 4 * width}, last_gamma);
+    if (excites) y = SqueezeExcite{.reduced = y.channels() / 16, .init = parts.conv_init()}(s / "se", y);
   } else {
     y = relu(parts.numbered_conv_bn(s, 1, x, spatial));
     y = parts.numbered_conv_bn(s, 2, y, {.channels = width, .kernel = 3}, last_gamma);
   }
+  y = drop_path(y, path_rate);
   if (stride == 1 && x.channels() == y.channels()) return relu(y + x);
 
   const Scope shortcut = s / "downsample";

@@ -11,6 +11,7 @@ struct Block {
   int width;
   int stride;
   bool projects;
+  float path_rate;
 
   Tensor operator()(const Parts& parts, const Scope& s, Tensor x) const {
     Tensor y = relu(BatchNorm{}(s / "norm1", x));
@@ -20,7 +21,7 @@ struct Block {
     // No BN ends the branch, so it is the convolution that starts at zero.
     Conv last{.channels = 4 * width};
     if (parts.options().is_on("zero_init_last")) last.deviation = 0;
-    return parts.conv(s / "conv3", relu(BatchNorm{}(s / "norm3", y)), last) + x;
+    return drop_path(parts.conv(s / "conv3", relu(BatchNorm{}(s / "norm3", y)), last), path_rate) + x;
   }
 };
 
@@ -31,10 +32,13 @@ struct ResNetV2 {
     const Parts parts(options);
     x = parts.conv(s / "stem" / "conv", x, {.channels = 64, .kernel = 7, .stride = 2});
     x = max_pool(x, {.size = 3, .stride = 2, .padding = 1});
-    for (int stage = 0; stage < 4; ++stage) {
-      for (int index = 0; index < depths[stage]; ++index) {
-        const Block block{
-            .width = 64 << stage, .stride = stage > 0 && index == 0 ? 2 : 1, .projects = index == 0};
+    const int last = depths[0] + depths[1] + depths[2] + depths[3] - 1;
+    for (int stage = 0, count = 0; stage < 4; ++stage) {
+      for (int index = 0; index < depths[stage]; ++index, ++count) {
+        const Block block{.width = 64 << stage,
+                          .stride = stage > 0 && index == 0 ? 2 : 1,
+                          .projects = index == 0,
+                          .path_rate = parts.path_rate(1.0 * count / last)};
         x = block(parts, s / "stages" / stage / "blocks" / index, x);
       }
     }
@@ -49,11 +53,13 @@ ModelFamily resnets_v2() {
   return family_of({{.forward = ResNetV2{{3, 4, 6, 3}},
                      .head = "head.fc",
                      .name = "resnetv2_50",
-                     .options = residual_options()},
+                     .options = residual_options(),
+                     .is_in_timm = true},
                     {.forward = ResNetV2{{3, 4, 23, 3}},
                      .head = "head.fc",
                      .name = "resnetv2_101",
-                     .options = residual_options()}});
+                     .options = residual_options(),
+                     .is_in_timm = true}});
 }
 
 }  // namespace kiln::models

@@ -10,8 +10,8 @@
 
 namespace kiln {
 
-/// Schemes that scale a first weight by the layer's fan-in or fan-out.
-enum class FanInit { he_in, he_out, lecun, glorot_normal, glorot_uniform };
+/// Schemes that scale a first weight by the layer's fan-in or fan-out. The last two are within 1 / sqrt(fan).
+enum class FanInit { he_in, he_out, lecun, glorot_normal, glorot_uniform, uniform_in, uniform_out };
 
 /// The scheme's distribution for a weight that is [out, ..., in / groups]. An input reaches only the outputs
 /// of its own group, so only those count toward the fan-out.
@@ -32,6 +32,7 @@ struct Conv {
   std::optional<double> deviation = {};  ///< Draws from this normal in place of `init`.
   int groups = 1;
   PerAxis dilation = 1;
+  bool as_matrix = false;  ///< Shapes a 1x1 convolution's weight as a Linear's, as some checkpoints have it.
 
   Tensor operator()(const Scope& scope, Tensor x) const;
 };
@@ -50,6 +51,46 @@ struct Dense {
   FanInit init = FanInit::glorot_uniform;
   std::optional<double> deviation = {};  ///< Draws from this normal in place of `init`.
   bool as_filter = false;  ///< Shapes the weight as a 1x1 convolution's, as some checkpoints have it.
+
+  Tensor operator()(const Scope& scope, Tensor x) const;
+};
+
+/// Over the last axis, so on an image it is timm's LayerNorm2d.
+struct LayerNorm {
+  float epsilon = 1e-5F;
+
+  Tensor operator()(const Scope& scope, Tensor x) const;
+};
+
+struct GroupNorm {
+  int groups;
+  float epsilon = 1e-5F;
+
+  Tensor operator()(const Scope& scope, Tensor x) const;
+};
+
+/// ConvNeXt V2's. It starts as the identity.
+struct GlobalResponseNorm {
+  float epsilon = 1e-6F;
+
+  Tensor operator()(const Scope& scope, Tensor x) const;
+};
+
+/// A trained factor for each channel, which is named `gamma`.
+struct LayerScale {
+  float gamma_init = 1e-6F;
+
+  Tensor operator()(const Scope& scope, Tensor x) const;
+};
+
+/// x * gate(expand(activation(reduce(the mean of each image)))), through two 1x1 convolutions with biases.
+struct SqueezeExcite {
+  int reduced;
+  Activation activation = activations::Rectifier{0};
+  Activation gate = activations::Sigmoid{};
+  FanInit init = FanInit::he_out;
+  std::string reduce_name = "fc1";
+  std::string expand_name = "fc2";
 
   Tensor operator()(const Scope& scope, Tensor x) const;
 };

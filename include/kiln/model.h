@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kiln/augmentation.h"
 #include "kiln/image_size.h"
 #include "kiln/layers.h"
 #include "kiln/model_options.h"
@@ -14,6 +15,13 @@
 namespace kiln {
 
 using NamedTensors = std::map<std::string, Tensor>;
+
+/// How a model sees images, unless its weights or the user say otherwise.
+struct UsualInput {
+  data::Interpolation interpolation = data::Interpolation::bilinear;
+  std::optional<double> crop_pct = {};  ///< Left out, it follows from the size.
+  Normalization normalization = {};
+};
 
 struct Model {
   /// Normalised images to logits.
@@ -32,6 +40,9 @@ struct Model {
   std::vector<std::string> layers_to_probe = {};
   /// Each becomes a flag. Any other option is refused.
   std::vector<ModelOption> options = {};
+  UsualInput usual_input = {};
+  float bn_epsilon = 1e-5F;  ///< Unless its weights or `--bn-eps` say otherwise.
+  bool is_in_timm = false;   ///< Whether timm builds the same network from its name.
 };
 
 /// Models that share a definition, such as a ResNet at any depth.
@@ -42,18 +53,21 @@ struct ModelFamily {
   std::function<std::optional<Model>(std::string_view name)> find;
   /// Other names for some members, and the member that each means.
   std::map<std::string, std::string> aliases = {};
+  bool is_built_in = false;
 };
 
 /// The family of exactly these models, which have their names set.
 ModelFamily family_of(std::vector<Model> members);
 
-/// Makes a family known to `find_model`, and so to `--model`.
+/// Makes a family known to `find_model`, and so to `--model`. Its names hide any built-in models that have
+/// them.
 void register_models(ModelFamily family);
 
 /// The same for a single model.
 void register_model(const std::string& name, Model model);
 
-/// Takes a name or an alias. Throws an Error that lists the known names if there is no such model.
+/// Takes a name or an alias, which may end in the tag of timm's weights, as "resnet50.a1_in1k" does. Throws
+/// an Error that lists the known names if there is no such model.
 Model find_model(std::string_view name);
 /// Likewise, but nothing if no family knows the name.
 std::optional<Model> look_up_model(std::string_view name);

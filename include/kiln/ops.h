@@ -64,6 +64,8 @@ Tensor max(Tensor x);
 
 /// In training, zeroes each element with probability `rate` and scales the others up to keep the mean.
 Tensor dropout(Tensor x, float rate);
+/// The same for whole samples. On a residual branch it is stochastic depth.
+Tensor drop_path(Tensor x, float rate);
 
 /// softmax(x / temperature) along the last axis.
 Tensor softmax(Tensor x, float temperature = 1);
@@ -121,6 +123,15 @@ struct BatchNormParameters {
 
 /// Normalises with the batch's statistics in training, and with the running ones otherwise or when frozen.
 Tensor batch_norm(Tensor x, const BatchNormParameters& parameters);
+
+// In these three, gamma and beta are fp32, with one value a channel.
+
+/// Normalises each pixel over its channels, and then scales and shifts it.
+Tensor layer_norm(Tensor x, Tensor gamma, Tensor beta, float epsilon = 1e-5F);
+/// Likewise each image over its pixels and a run of its channels. `groups` must divide the channels.
+Tensor group_norm(Tensor x, int groups, Tensor gamma, Tensor beta, float epsilon = 1e-5F);
+/// x * (1 + gamma * n / (mean(n) + epsilon)) + beta, where n is each channel's norm over the image's pixels.
+Tensor global_response_norm(Tensor x, Tensor gamma, Tensor beta, float epsilon = 1e-6F);
 
 /// AlexNet's. As there, `alpha` is not divided by the window.
 struct ResponseNormOptions {

@@ -48,6 +48,9 @@ class Scope {
 
   bool training() const;
 
+  /// Gives batch norms this epsilon, unless the run has chosen one. `find_model`'s models do so themselves.
+  void offer_bn_epsilon(float epsilon) const;
+
  private:
   Graph* graph_;
   std::string path_;

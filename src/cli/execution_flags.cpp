@@ -49,9 +49,14 @@ Flag RewriteFlags::own_products_flag() {
   return {"--no-own-products", &no_own_products_, "Leave every 1x1 convolution to the libraries"};
 }
 
+Flag RewriteFlags::own_depthwise_flag() {
+  return {"--no-own-depthwise", &no_own_depthwise_, "Leave every depthwise convolution to the libraries"};
+}
+
 void RewriteFlags::apply(CompileOptions& options) const {
   if (gram_tail_ != "auto") options.gram_tails = gram_tail_ == "always" ? Choice::always : Choice::never;
   if (no_own_products_) options.own_products = Choice::never;
+  if (no_own_depthwise_) options.own_depthwise = Choice::never;
 }
 
 std::optional<DType> parse_precision(const std::string& name) {
@@ -87,6 +92,7 @@ FlagGroup ExecutionFlags::group() {
        {"--no-fused-engines", &no_fused_engines_, "Do not try cuDNN's fused engines"},
        rewrites_.gram_tail_flag(),
        rewrites_.own_products_flag(),
+       rewrites_.own_depthwise_flag(),
        {"--no-engine-cache", &no_engine_cache_, "Time cuDNN's engines afresh, and leave ~/.cache/kiln alone"},
        {"--no-fuse", &no_fuse_, "Debugging: run every op as its own kernel"},
        {"--no-arena-reuse", &no_reuse_, "Debugging: give every tensor its own memory"},

@@ -26,11 +26,13 @@ class RewriteFlags {
  public:
   Flag gram_tail_flag();
   Flag own_products_flag();
+  Flag own_depthwise_flag();
   void apply(CompileOptions& options) const;
 
  private:
   std::string gram_tail_ = "auto";
   bool no_own_products_ = false;
+  bool no_own_depthwise_ = false;
 };
 
 class ExecutionFlags {

@@ -33,11 +33,12 @@ void keep_whole_images(const data::Survey& survey, data::Preprocessing& defaults
 
 // Those of --initial-checkpoint, or else the usual ones for the model and the format of the data.
 ModelDescription first_defaults(const RunInput& run) {
-  data::Preprocessing usual = train::usual_preprocessing(run.model);
+  ModelDescription from_scratch = train::usual_description(run.model);
+  data::Preprocessing& usual = from_scratch.preprocessing;
   usual.size = usual.size * run.task.traits().image_scale;
   usual.alpha = data::Alpha::grey;
   if (run.dataset.train->raw_shape()) usual = data::default_preprocessing(*run.dataset.train);
-  ModelDescription description = run.inherited.value_or(ModelDescription{.preprocessing = usual});
+  ModelDescription description = run.inherited.value_or(from_scratch);
   if (description.task != run.task_name) {  // Another task sees its images another way.
     description.preprocessing.size = usual.size;
     description.preprocessing.crop_pct = usual.crop_pct;

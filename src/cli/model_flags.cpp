@@ -29,7 +29,7 @@ FlagGroup DescriptionFlags::preprocessing_group() {
   FlagGroup group = preprocessing_.group();
   const FlagGroup own = given_.watched(
       {.flags = {
-           {"--mean", &mean_, "Of each channel, or one for all [the checkpoint's, or ImageNet's]", {0, 1}},
+           {"--mean", &mean_, "Of each channel, or one for all [the checkpoint's, or the model's]", {0, 1}},
            {"--std", &deviation_, "Likewise the deviation", {1e-6, 1e6}}}});
   group.flags.insert(group.flags.end(), own.flags.begin(), own.flags.end());
   return group;
@@ -38,8 +38,10 @@ FlagGroup DescriptionFlags::preprocessing_group() {
 FlagGroup DescriptionFlags::model_group() {
   FlagGroup group{"Model ('kiln models NAME' shows which options a model has, and their defaults)",
                   options_.flags()};
-  group.flags.push_back(
-      {"--bn-eps", &bn_epsilon_, "Added to batch norm's variance [the checkpoint's, or 1e-5]", {1e-12, 1}});
+  group.flags.push_back({"--bn-eps",
+                         &bn_epsilon_,
+                         "Added to batch norm's variance [the checkpoint's, or the model's]",
+                         {1e-12, 1}});
   return group;
 }
 

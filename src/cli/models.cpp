@@ -42,14 +42,14 @@ LayerSummary total_of(const std::vector<LayerSummary>& layers) {
 void list_models(ModelsFlags flags) {
   Json rows = Json::array();
   if (!flags.json)
-    fmt::print("{:<22}{:>12}{:>9}{:>9}{:>10}\n", "model", "parameters", "GFLOP", "classes", "image");
+    fmt::print("{:<26}{:>12}{:>9}{:>9}{:>10}\n", "model", "parameters", "GFLOP", "classes", "image");
   for (const std::string& name : model_names()) {
     flags.workload.model = name;
     const TaskSetup setup = flags.workload.setup();
     const LayerSummary total = total_of(layers_of(setup));
     rows.push_back({{"name", name}, {"parameters", total.parameters}, {"flops", total.flops}});
     if (flags.json) continue;
-    fmt::print("{:<22}{:>12}{:>9.2f}{:>9}{:>10}\n", name, total.parameters, 1e-9 * total.flops,
+    fmt::print("{:<26}{:>12}{:>9.2f}{:>9}{:>10}\n", name, total.parameters, 1e-9 * total.flops,
                setup.options.classes, to_string(setup.preprocessing.size));
   }
   if (flags.json) print_json(rows);
@@ -95,9 +95,9 @@ void describe_model(const ModelsFlags& flags) {
                        {"options", json_of_options(setup.model)},
                        {"layers", rows}});
   }
-  fmt::print("{:<38}{:<22}{:>12}{:>10}\n", "layer", "output", "parameters", "MFLOP");
+  fmt::print("{:<38}{:<26}{:>12}{:>10}\n", "layer", "output", "parameters", "MFLOP");
   for (const LayerSummary& layer : layers) {
-    fmt::print("{:<38}{:<22}{:>12}{:>10.2f}\n", layer.name, to_string(layer.output), layer.parameters,
+    fmt::print("{:<38}{:<26}{:>12}{:>10.2f}\n", layer.name, to_string(layer.output), layer.parameters,
                1e-6 * layer.flops);
   }
   fmt::print("\n{}: {} parameters, {:.3f} GFLOP an image (a multiply-add counts as two)\n", setup.model.name,

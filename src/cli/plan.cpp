@@ -65,18 +65,18 @@ const cuda::Card& card_of(const PlanFlags& flags) {
 StepOptions step_options(const PlanFlags& flags, EngineAdvisor* engines) {
   const int ranks = flags.ranks > 1 ? flags.ranks : 0;
   const cuda::Card& card = card_of(flags);
-  const auto prefers = [is_tuned = engines != nullptr](const kernels::ProductProblem&) { return is_tuned; };
+  const auto prefers = [is_tuned = engines != nullptr](const auto& /*problem*/) { return is_tuned; };
   CompileOptions compile{.fuse = !flags.no_fuse, .recompute = flags.recompute};
   flags.rewrites.apply(compile);
-  return {
-      .trace = {.precision = precision_on(card, flags.precision),
-                .target = cuda::target_for(card.major(), flags.no_fused_engines ? nullptr : engines, prefers),
-                .sync_bn_ranks = flags.sync_bn ? ranks : 0},
-      .compile = compile,
-      .update = update_of(flags.workload),
-      .ranks = ranks,
-      .compress = flags.compress,
-      .bucket_bytes = static_cast<size_t>(flags.bucket_mb * (1 << 20))};
+  return {.trace = {.precision = precision_on(card, flags.precision),
+                    .target = cuda::target_for(card.major(), flags.no_fused_engines ? nullptr : engines,
+                                               prefers, prefers),
+                    .sync_bn_ranks = flags.sync_bn ? ranks : 0},
+          .compile = compile,
+          .update = update_of(flags.workload),
+          .ranks = ranks,
+          .compress = flags.compress,
+          .bucket_bytes = static_cast<size_t>(flags.bucket_mb * (1 << 20))};
 }
 
 class Planner {
@@ -94,7 +94,8 @@ class Planner {
     for (const Instruction& instruction : program_.instructions) {
       flops_ += instruction.call.flops();
       workspace_traffic_ += 2 * workspace_of(instruction);
-      own_products_ += instruction.call.flops() > 0 && !instruction.call.is_library_call() ? 1 : 0;
+      if (instruction.call.flops() > 0 && !instruction.call.is_library_call())
+        ++(instruction.call.is_hand_written() ? own_depthwise_ : own_products_);
       if (instruction.stream != Stream::compute) continue;
       seconds_ += card_.seconds(instruction, precision_);
       estimated_seconds_ += estimate(instruction);
@@ -124,6 +125,7 @@ class Planner {
             {"estimated_images_per_s", batch / estimated_seconds_},
             {"workspace_bytes_per_image", workspace_traffic_ / batch},
             {"own_products", own_products_},
+            {"own_depthwise", own_depthwise_},
             {"convolutions_planned", convolutions_.distinct},
             {"convolutions_without_tensor_cores", convolutions_.without_tensor_cores},
             {"workspace_bytes", convolutions_.workspace_bytes},
@@ -171,6 +173,9 @@ class Planner {
     if (own_products_ > 0)
       fmt::print("  {} are kiln's own products, which must also win on the card; see --no-own-products\n",
                  own_products_);
+    if (own_depthwise_ > 0)
+      fmt::print("  {} are its depthwise kernels, which must win too; see --no-own-depthwise\n",
+                 own_depthwise_);
     if (flags_.ranks == 1) return;
     fmt::print("\nA model of scaling, with ring allreduce and compute at {:.0f}% of that estimate:\n",
                100 * kExpectedShareOfEstimate);
@@ -239,6 +244,7 @@ class Planner {
   double flops_ = 0;
   size_t workspace_traffic_ = 0;
   int own_products_ = 0;
+  int own_depthwise_ = 0;
 };
 
 std::vector<std::string> graph_stages() {
@@ -290,6 +296,7 @@ Command plan_command() {
                        {"--no-fused-engines", &flags->no_fused_engines, "As in 'kiln train'"},
                        flags->rewrites.gram_tail_flag(),
                        flags->rewrites.own_products_flag(),
+                       flags->rewrites.own_depthwise_flag(),
                        {"--recompute", &flags->recompute, "As in 'kiln train'"},
                        {.names = "--graph",
                         .target = &flags->graph,

@@ -15,4 +15,4 @@ else()
 endif()
 kiln_cpu_loops(kiln_cpu *.cpp)
 # Wide vectors are passed only between functions that are inlined into one another.
-set_property(SOURCE ${device_files} strips.cpp APPEND PROPERTY COMPILE_OPTIONS -Wno-psabi)
+set_property(SOURCE ${device_files} depthwise.cpp layer_norm.cpp strips.cpp APPEND PROPERTY COMPILE_OPTIONS -Wno-psabi)

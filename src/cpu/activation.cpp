@@ -5,30 +5,43 @@
 namespace kiln::cpu {
 namespace {
 
-template <class Function>
-void map(const float* from, float* to, int count, Function function) {
-  vectorized([=](int64_t) {
+// The loop has a copy of the body to itself. Through a reference, each store might change a slope.
+template <class Body>
+void for_each_index(int count, const Body& body) {
+  vectorized([&](int64_t) {
+    const Body own = body;
 #pragma omp simd
-    for (int i = 0; i < count; ++i) to[i] = function(from[i]);
+    for (int i = 0; i < count; ++i) own(i);
   });
 }
 
 }  // namespace
 
 void activate(Activation activation, const float* x, float* y, int count) {
-  activation.visit([=](auto f) { map(x, y, count, f); });
+  if (x == y && is_identity(activation)) return;
+  activation.visit([=](auto f) { for_each_index(count, [=](int i) { y[i] = f(x[i]); }); });
 }
 
 void derivative(Activation activation, const float* x, float* d, int count) {
-  activation.visit([=](auto f) { map(x, d, count, [f](float value) { return f.derivative(value); }); });
+  activation.visit([=](auto f) { for_each_index(count, [=](int i) { d[i] = f.derivative(x[i]); }); });
+}
+
+void activate_in_place(Activation activation, float* z, float* d, int count) {
+  activation.visit([=](auto f) {
+    for_each_index(count, [=](int i) {
+      const float x = z[i];
+      d[i] = f.derivative(x);
+      z[i] = f(x);
+    });
+  });
 }
 
 void finish_activation(Activation activation, float* z, int count, DType dtype, void* derivatives,
                        int64_t offset) {
   if (activation.is<activations::Rectifier>()) return;
-  if (derivatives != nullptr)
-    TileWriter(dtype, derivatives)(offset, count, [&](float* d) { derivative(activation, z, d, count); });
-  activate(activation, z, z, count);
+  if (derivatives == nullptr) return activate(activation, z, z, count);
+  TileWriter(dtype, derivatives)(offset, count,
+                                 [&](float* d) { activate_in_place(activation, z, d, count); });
 }
 
 }  // namespace kiln::cpu

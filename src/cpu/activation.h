@@ -11,6 +11,9 @@ void activate(Activation activation, const float* x, float* y, int count);
 /// d = f'(x). d may be x.
 void derivative(Activation activation, const float* x, float* d, int count);
 
+/// z becomes f(z), and d gets f'(z). The two share their common terms.
+void activate_in_place(Activation activation, float* z, float* d, int count);
+
 /// For a loop that has a rectifier built in, and leaves any other activation to the functions above.
 inline float built_in_slope(Activation activation) {
   return activation.is<activations::Rectifier>() ? activation.parameter : 1;

@@ -94,7 +94,8 @@ class CpuDevice : public Device {
             .repeated_share = 1.0F / 16,
             .prices = prices(),
             .runs_product = runs_product,
-            .prefers_product = prefers_product};
+            .prefers_product = prefers_product,
+            .prefers_depthwise = [](const kernels::DepthwiseProblem&) { return true; }};
   }
 
   double flops_done(const KernelCall& call) const override {

@@ -10,6 +10,7 @@ namespace kiln::cpu {
 inline int row_groups(const kernels::ChannelMatrix& matrix) {
   constexpr int64_t kMinElements = 32768;
   constexpr int kMaxGroups = 192;
+  if (matrix.groups > 0) return matrix.groups;
   return static_cast<int>(std::clamp<int64_t>(matrix.rows * matrix.channels / kMinElements, 1,
                                               std::min(kMaxGroups, matrix.row_groups())));
 }
@@ -51,7 +52,12 @@ class Panel {
   }
 
   void store_partial(const Vector& run, int which, float* partials) const {
-    float* partial = partials + (int64_t{2} * group_ + which) * matrix_.channels + first_;
+    store_sums(run, partials + (int64_t{2} * group_ + which) * matrix_.channels);
+  }
+
+  /// Adds a run's rows up, into this panel's part of a per-channel vector.
+  void store_sums(const Vector& run, float* vector) const {
+    float* partial = vector + first_;
     std::copy_n(run, channels_, partial);
     for (int row = 1; row < rows_per_run_; ++row) {
       for (int c = 0; c < channels_; ++c) partial[c] += run[row * channels_ + c];

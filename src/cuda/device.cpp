@@ -10,7 +10,7 @@
 #include "cuda/cards.h"
 #include "cuda/collectives.h"
 #include "cuda/nvml.h"
-#include "cuda/product_race.h"
+#include "cuda/race.h"
 #include "cuda/select.h"
 #include "cuda/tuner.h"
 #include "kernels/pointwise.h"
@@ -110,7 +110,7 @@ class CudaDevice final : public Device {
         streams_{make_stream(false), make_stream(true), make_stream(false), make_stream(false)},
         options_(within_reach(options, properties_)),
         tuner_(std::make_unique<Tuner>(*this, cluster, properties_, handle(Stream::compute), options_)),
-        race_(std::make_unique<ProductRace>(*this, cluster, handle(Stream::compute), options_)),
+        race_(std::make_unique<Race>(*this, cluster, handle(Stream::compute), options_)),
         cublas_(*this, handle(Stream::compute), std::min(properties_.totalGlobalMem / 256, kCublasWorkspace),
                 options_),
         collectives_(*this, cluster, handle(Stream::comm)) {
@@ -130,10 +130,11 @@ class CudaDevice final : public Device {
   }
 
   Target target() const override {
-    return target_for(properties_.major, tuner_.get(), std::bind_front(&ProductRace::has_won, race_.get()));
+    const auto has_won = [race = race_.get()](const auto& problem) { return race->has_won(problem); };
+    return target_for(properties_.major, tuner_.get(), has_won, has_won);
   }
 
-  // The products race the plain convolutions, whose engines must be chosen first.
+  // kiln's own kernels race the plain convolutions, whose engines must be chosen first.
   bool tune(const TuningLimits& limits) override {
     if (!tuner_->tune(limits)) return false;
     race_->run(limits);
@@ -290,7 +291,7 @@ class CudaDevice final : public Device {
   std::array<OwnedEvent, kStreams> events_{make_event(), make_event(), make_event(), make_event()};
   DeviceOptions options_;
   std::unique_ptr<Tuner> tuner_;
-  std::unique_ptr<ProductRace> race_;
+  std::unique_ptr<Race> race_;
   Cublas cublas_;
   Baselines baselines_{*this, handle(Stream::compute)};
   Collectives collectives_;  // Last, as it must abort a pending collective before memory can be freed.
@@ -298,7 +299,8 @@ class CudaDevice final : public Device {
 
 }  // namespace
 
-Target target_for(int major, EngineAdvisor* engines, ProductTest prefers_product) {
+Target target_for(int major, EngineAdvisor* engines, ProductTest prefers_product,
+                  DepthwiseTest prefers_depthwise) {
   // An H100's. Other cards have less arithmetic to a byte but cheaper launches, and draw much the same line.
   constexpr Card kCard = kCards[0];
   constexpr double kExactFlopsPerSecond = 45e12;
@@ -310,6 +312,7 @@ Target target_for(int major, EngineAdvisor* engines, ProductTest prefers_product
                            .bytes_per_launch = kCard.bytes_per_second * Card::kLaunchSeconds},
           .runs_product = major >= 8 ? kernels::suits_tensor_cores : ProductTest(),
           .prefers_product = std::move(prefers_product),
+          .prefers_depthwise = std::move(prefers_depthwise),
           .pads_batches = true};
 }
 

@@ -8,8 +8,9 @@
 namespace kiln::cuda {
 
 /// Of a card of this generation. cuDNN repacks any tensor whose pixels are not whole 16-byte vectors.
-/// `engines` may be null, and `prefers_product` empty.
-Target target_for(int major, EngineAdvisor* engines, ProductTest prefers_product);
+/// `engines` may be null, and the two tests empty.
+Target target_for(int major, EngineAdvisor* engines, ProductTest prefers_product,
+                  DepthwiseTest prefers_depthwise);
 
 /// What cuDNN gets as workspace on a card of this size, unless a convolution asks for more.
 constexpr size_t usual_workspace_bytes(size_t card_bytes) {

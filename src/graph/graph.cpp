@@ -19,6 +19,10 @@ Tensor Scope::parameter(std::string_view name, const Shape& shape, Role role, In
 }
 
 void Scope::enter() const { graph_->set_layer(path_); }
+void Scope::offer_bn_epsilon(float epsilon) const {
+  graph_->options().bn_epsilon = graph_->options().bn_epsilon.value_or(epsilon);
+}
+
 bool Scope::training() const { return graph_->options().training; }
 
 Tensor Graph::temporary(TensorType type) {

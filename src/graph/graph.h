@@ -95,11 +95,13 @@ struct TraceOptions {
   DType precision = DType::fp32;
   bool training = false;
   Target target;
-  float bn_epsilon = 1e-5F;
+  std::optional<float> bn_epsilon = {};
   /// How many ranks pool their batch statistics; 0 for no pooling.
   int sync_bn_ranks = 0;
   /// Picks, by name, the parameters that training leaves alone.
   std::function<bool(const std::string&)> frozen;
+
+  float batch_norm_epsilon() const { return bn_epsilon.value_or(1e-5F); }
 };
 
 class Graph {

@@ -7,7 +7,9 @@ namespace kiln {
 
 struct Classifier : ModelDescription {
   Classifier(Model network, ModelOptions chosen, ImageSize image_size)
-      : ModelDescription{std::move(network), std::move(chosen), {.size = image_size}} {}
+      : ModelDescription{std::move(network), std::move(chosen), {.size = image_size}} {
+    bn_epsilon = model.bn_epsilon;
+  }
 
   /// The metrics of `objective`, as places in a StepReport.
   static constexpr int kTop1Slot = kFirstMetricSlot;

@@ -82,6 +82,17 @@ CaseResults run_kiln(const OpCase& op, const std::vector<Values>& inputs, DType 
   return trial.run_with_gradients({y}, {y, seed, sources}, options);
 }
 
+Values run_inference(const OpCase& op, const std::vector<Values>& inputs, DType precision, Device& device) {
+  Trial trial(device, precision, false);
+  std::vector<Tensor> operands;
+  operands.reserve(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i)
+    operands.push_back(trial.feed(op.inputs[i].shape, inputs[i], dtype_of(op.inputs[i], precision)));
+  CompileOptions options = op.compile;
+  options.poison = true;
+  return trial.run({op.trace(operands)}, options, Purpose::Kind::inference)[0];
+}
+
 std::vector<Check> checks_of(const OpCase& op) {
   std::vector<Check> checks;
   for (const DType precision : kPrecisions) {

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "ops/batch_norm.h"
+#include "ops/chain.h"
 #include "ops/rearrange.h"
 #include "passes/passes.h"
 #include "passes/pipeline.h"
@@ -22,6 +23,7 @@ struct Trace {
   explicit Trace(const Workload& workload) : graph(workload.options), results(workload.trace(graph)) {
     for (const Tensor result : results) graph.keep(result);
     move_stem_to_cells(graph);
+    fold_layer_scales(graph);
     pad_channels_to_multiple(graph);
     Tensors trained;
     for (const OpNode& op : graph.ops()) {
@@ -103,7 +105,8 @@ class PieceCompiler {
     declare_results();
     Purpose purpose{.update = [&](Graph&) { label_launches(); }};
     if (!seeds_.empty()) purpose.differentiate = [&](Graph&) { differentiate(); };
-    result_.program = kiln::compile(graph_, {.fuse = fused, .reuse_memory = false}, purpose);
+    result_.program = kiln::compile(
+        graph_, {.fuse = fused, .reuse_memory = false, .own_depthwise = Choice::always}, purpose);
   }
 
   PieceProgram take() { return std::move(result_); }
@@ -178,13 +181,17 @@ std::vector<Piece> cut(const Workload& workload) {
   const auto shared = std::make_shared<const Workload>(workload);
   Trace plain(workload);
   Trace fused(workload);
-  for (const Pass& pass : forward_passes({}, {.differentiate = [](Graph&) {}})) {
+  for (const Pass& pass :
+       forward_passes({.own_depthwise = Choice::always}, {.differentiate = [](Graph&) {}})) {
     if (pass.applies) pass.run(fused.graph);
   }
 
   std::vector<Piece> pieces;
   for (const OpNode& op : fused.graph.ops()) {
     if (op.as<ops::Reshape>() != nullptr || serves_statistics(fused.graph, op)) continue;
+    // What only finishes another op's sums is timed with that op.
+    const auto is_new = [&](Tensor input) { return input.id() >= std::ssize(plain.has_gradient); };
+    if (std::ranges::any_of(op.inputs(), is_new) && op.as<ops::Chain>() != nullptr) continue;
     std::set<size_t> members;
     plain.gather(op, Tensor(plain.graph, op.outputs().front().id()), members);
     Piece piece{shared, {members.begin(), members.end()}};

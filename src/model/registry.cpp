@@ -19,10 +19,23 @@ template <class Result>
 void complete_options_of(std::function<Result(const Scope&, Tensor, const ModelOptions&)>& function,
                          const Model& model) {
   if (!function) return;
-  function = [plain = function, declared = Model{.name = model.name, .options = model.options}](
+  function = [plain = function,
+              declared = Model{.name = model.name, .options = model.options, .bn_epsilon = model.bn_epsilon}](
                  const Scope& scope, Tensor x, const ModelOptions& options) {
+    scope.offer_bn_epsilon(declared.bn_epsilon);
     return plain(scope, x, completed(declared, options));
   };
+}
+
+std::optional<Model> member_of(const ModelFamily& family, std::string_view name) {
+  const auto alias = family.aliases.find(std::string(name));
+  const std::string_view own_name = alias == family.aliases.end() ? name : alias->second;
+  std::optional<Model> model = family.find(own_name);
+  if (!model) return std::nullopt;
+  model->name = own_name;
+  complete_options_of(model->forward, *model);
+  complete_options_of(model->features, *model);
+  return model;
 }
 
 }  // namespace
@@ -38,9 +51,12 @@ ModelFamily family_of(std::vector<Model> members) {
 }
 
 void register_models(ModelFamily family) {
-  const std::vector<std::string> taken = model_names();
-  for (const std::string& name : family.names)
-    require(std::ranges::count(taken, name) == 0, "there is already a model named '{}'", name);
+  for (const ModelFamily& other : families()) {
+    for (const std::string& name : family.names) {
+      require(other.is_built_in != family.is_built_in || std::ranges::count(other.names, name) == 0,
+              "there is already a model named '{}'", name);
+    }
+  }
   families().push_back(std::move(family));
 }
 
@@ -51,29 +67,31 @@ void register_model(const std::string& name, Model model) {
 
 std::vector<std::string> model_names() {
   std::vector<std::string> names;
-  for (const ModelFamily& family : families())
-    names.insert(names.end(), family.names.begin(), family.names.end());
+  for (const ModelFamily& family : families()) {
+    for (const std::string& name : family.names) {
+      if (std::ranges::count(names, name) == 0) names.push_back(name);
+    }
+  }
   return names;
 }
 
 std::optional<Model> look_up_model(std::string_view name) {
-  for (const ModelFamily& family : families()) {
-    const auto alias = family.aliases.find(std::string(name));
-    const std::string_view own_name = alias == family.aliases.end() ? name : alias->second;
-    std::optional<Model> model = family.find(own_name);
-    if (!model) continue;
-    model->name = own_name;
-    complete_options_of(model->forward, *model);
-    complete_options_of(model->features, *model);
-    return model;
+  for (const bool is_built_in : {false, true}) {
+    for (const ModelFamily& family : families()) {
+      if (std::optional<Model> model =
+              family.is_built_in == is_built_in ? member_of(family, name) : std::nullopt)
+        return model;
+    }
   }
-  return std::nullopt;
+  const size_t tag = name.rfind('.');
+  return tag != std::string_view::npos && tag + 1 < name.size() ? look_up_model(name.substr(0, tag))
+                                                                : std::nullopt;
 }
 
 Model find_model(std::string_view name) {
   if (std::optional<Model> model = look_up_model(name)) return std::move(*model);
-  fail("unknown model '{}'{}; the models are {}", name, suggestion(name, model_names()),
-       fmt::join(model_names(), " "));
+  fail("unknown model '{}'{}; the models are {}", name,
+       suggestion(name.substr(0, name.find('.')), model_names()), fmt::join(model_names(), " "));
 }
 
 }  // namespace kiln

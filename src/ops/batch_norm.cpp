@@ -3,16 +3,8 @@
 namespace kiln {
 namespace {
 
+using ops::check_vectors;
 using ops::per_channel;
-
-void check_vectors(const char* op, Tensor x, std::initializer_list<Tensor> vectors) {
-  check_floating(op, x);
-  x.graph().check(x.shape().size() >= 2, "{} takes [batch, ..., channels], not {}", op, to_string(x.shape()));
-  for (const Tensor vector : vectors) {
-    x.graph().check(vector && type_of(vector) == per_channel(x), "{} of {} needs fp32 vectors of {} values",
-                    op, to_string(x.shape()), x.channels());
-  }
-}
 
 // For the update to move the running statistic toward.
 void observe(Tensor running, Tensor of_batch) {
@@ -21,20 +13,26 @@ void observe(Tensor running, Tensor of_batch) {
 }
 
 // Emits the launches that measure the batch, unless its `moments` are known, and then `kernel` on the result.
-Call<kernels::BatchNormCoefficients> measure_batch(Tensor x, Tensor moments,
-                                                   const kernels::BatchNormCoefficients& kernel) {
+Call<kernels::BatchNormCoefficients> measure_batch(const ops::NormStatistics& op,
+                                                   kernels::BatchNormCoefficients kernel) {
   using kernels::ChannelMoments;
   using kernels::RawMoments;
   using K = kernels::BatchNormCoefficients;
+  const Tensor x = op.norm.x;
   Graph& graph = x.graph();
   const bool pools = graph.options().sync_bn_ranks > 0;
+  Tensor moments = op.moments;
   if (!moments) {
-    const Tensor pivot = graph.temporary(per_channel(x));
-    const Tensor partials = ops::partials_for(x);
-    emit(graph, ChannelMoments{.matrix = kernel.matrix})
-        .reads(&ChannelMoments::x, x)
-        .writes(&ChannelMoments::pivot, pivot)
-        .writes(&ChannelMoments::partials, partials);
+    const Tensor pivot = op.partials ? op.pivot : graph.temporary(per_channel(x));
+    const Tensor partials = op.partials ? op.partials : ops::partials_for(x);
+    if (op.partials) {
+      kernel.matrix.groups = static_cast<int>(elements(partials.shape()) / 2 / x.channels());
+    } else {
+      emit(graph, ChannelMoments{.matrix = kernel.matrix})
+          .reads(&ChannelMoments::x, x)
+          .writes(&ChannelMoments::pivot, pivot)
+          .writes(&ChannelMoments::partials, partials);
+    }
     if (!pools) return emit(graph, kernel).reads(&K::partials, partials).reads(&K::pivot, pivot);
     moments =
         emit(graph, RawMoments{.matrix = kernel.matrix, .count = static_cast<double>(kernel.matrix.rows)})
@@ -72,6 +70,15 @@ struct ChannelTotals {
 
 }  // namespace
 
+void ops::check_vectors(const char* op, Tensor x, std::initializer_list<Tensor> vectors) {
+  check_floating(op, x);
+  x.graph().check(x.shape().size() >= 2, "{} takes [batch, ..., channels], not {}", op, to_string(x.shape()));
+  for (const Tensor vector : vectors) {
+    x.graph().check(vector && type_of(vector) == per_channel(x), "{} of {} needs fp32 vectors of {} values",
+                    op, to_string(x.shape()), x.channels());
+  }
+}
+
 Tensor add_bias(Tensor x, Tensor bias) {
   check_vectors("add_bias", x, {bias});
   return record(ops::ChannelAffine{{.x = x, .shift = bias}, like(x)}).y;
@@ -100,8 +107,9 @@ namespace ops {
 void NormStatistics::lower() const {
   using K = kernels::BatchNormCoefficients;
   Graph& graph = norm.x.graph();
-  const K kernel{.matrix = matrix_of(norm.x), .count = norm.count, .epsilon = graph.options().bn_epsilon};
-  const Call<K> call = norm.count > 0 ? measure_batch(norm.x, moments, kernel) : emit(graph, kernel);
+  const K kernel{
+      .matrix = matrix_of(norm.x), .count = norm.count, .epsilon = graph.options().batch_norm_epsilon()};
+  const Call<K> call = norm.count > 0 ? measure_batch(*this, kernel) : emit(graph, kernel);
   call.reads(&K::running_mean, running_mean).reads(&K::running_var, running_var);
   call.reads(&K::gamma, norm.gamma).reads(&K::beta, norm.beta).reads(&K::offset, offset);
   call.writes(&K::mean, norm.mean).writes(&K::inverse_deviation, norm.inverse_deviation);
@@ -131,8 +139,9 @@ void ChannelAffine::gradient(Gradients& gradients) const {
   affine.add_dx(dy, {}, affine.finish_sums(y, sums[&K::partials], gradients), gradients);
 }
 
-Tensor Affine::finish_sums(Tensor summed, Tensor partials, Gradients& gradients) const {
-  ChannelTotals totals{matrix_of(summed), count, partials, inverse_deviation, {}, like(shift)};
+Tensor Affine::finish_sums(const kernels::ChannelMatrix& summed, Tensor partials,
+                           Gradients& gradients) const {
+  ChannelTotals totals{summed, count, partials, inverse_deviation, {}, like(shift)};
   if (is_norm()) {
     totals.d_gamma = like(gamma);
     totals.corrections = x.graph().temporary({DType::fp32, {2, x.channels()}});

@@ -19,6 +19,9 @@ inline Tensor partials_for(Tensor x) {
   return x.graph().temporary({DType::fp32, {matrix_of(x).partial_count()}});
 }
 
+/// Rejects anything but a floating [batch, ..., channels], and fp32 vectors of a value for each channel.
+void check_vectors(const char* op, Tensor x, std::initializer_list<Tensor> vectors);
+
 /// x * scale + shift, and what the gradient needs to know of where those came from. A bias has no scale.
 struct Affine {
   Tensor x, scale, shift;
@@ -30,7 +33,10 @@ struct Affine {
 
   /// Adds the gradients of gamma and beta, or of the bias, from the `partials` of a pass over a tensor like
   /// `summed`. For a batch norm, returns the corrections that dx needs.
-  Tensor finish_sums(Tensor summed, Tensor partials, Gradients& gradients) const;
+  Tensor finish_sums(const kernels::ChannelMatrix& summed, Tensor partials, Gradients& gradients) const;
+  Tensor finish_sums(Tensor summed, Tensor partials, Gradients& gradients) const {
+    return finish_sums(matrix_of(summed), partials, gradients);
+  }
   /// Adds the gradient of x, given that of the result once `activation`'s has been applied to `g`.
   void add_dx(Tensor g, Activation activation, Tensor corrections, Gradients& gradients) const;
 };
@@ -44,9 +50,12 @@ struct NormStatistics {
   Tensor unbiased_var;
   Tensor moments;  ///< x's kernels::RawMoments on this rank, if a rewrite has them without reading x.
   Tensor offset, offset_shift, relu_centring;  ///< For rewrites too: see kernels::BatchNormCoefficients.
+  Tensor partials, pivot;  ///< As kernels::ChannelMoments leaves them, if whatever writes x does so too.
 
   Tensors inputs() const {
-    return {norm.count > 0 && !moments ? norm.x : moments,
+    return {norm.count > 0 && !moments && !partials ? norm.x : moments,
+            partials,
+            pivot,
             norm.gamma,
             norm.beta,
             running_mean,

@@ -141,6 +141,13 @@ std::optional<Activation> Chain::as_activation() const {
   return kernels::activation_of(lines[1]);
 }
 
+Tensor Chain::factor_on(Tensor x) const {
+  const Tensors& both = formula.inputs();
+  if (formula.statements().size() != 3 || formula.statements()[2].code != Code::multiply || both.size() != 2)
+    return {};
+  return type_of(results[0]) == type_of(x) ? both[both[0] == x ? 1 : 0] : Tensor();
+}
+
 Tensor Chain::added_to(Tensor x) const {
   const Tensors& both = formula.inputs();
   if (formula.statements().size() != 3 || formula.statements()[2].code != Code::add || both.size() != 2)

@@ -40,6 +40,8 @@ struct Chain {
   std::optional<Activation> as_activation() const;
   /// If it just adds `x` to another tensor of the same type, that tensor.
   Tensor added_to(Tensor x) const;
+  /// If it just multiplies `x` by another tensor, to a result like x, that tensor.
+  Tensor factor_on(Tensor x) const;
 };
 
 /// A chain of one result, as large as that.

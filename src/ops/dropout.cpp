@@ -38,4 +38,17 @@ Tensor dropout(Tensor x, float rate) {
   return record(DropoutOp{x, like(x), rate, graph.next_noise_site()}).y;
 }
 
+Tensor drop_path(Tensor x, float rate) {
+  check_floating("drop_path", x);
+  Graph& graph = x.graph();
+  graph.check(rate >= 0 && rate < 1, "drop_path takes a rate from 0 to below 1, not {}", rate);
+  graph.check(!x.shape().empty(), "drop_path takes [batch, ...], not a number");
+  if (rate == 0 || !graph.options().training) return x;
+  Shape samples(x.shape().size(), 1);
+  samples[0] = x.shape()[0];
+  const std::vector<float> ones(samples[0], 1);
+  return cast(x * dropout(graph.constant({DType::fp32, samples}, std::as_bytes(std::span(ones))), rate),
+              x.dtype());
+}
+
 }  // namespace kiln

@@ -89,8 +89,8 @@ int passes_added_to(const Tail& tail) {
 bool has_own_products(const kernels::ConvShape& conv, const Tail& tail, const ProductTest& takes_product) {
   kernels::ConvShape feedback = conv;
   feedback.out_channels = conv.in_channels;
-  return tail.activation.is<activations::Rectifier>() && takes_product({kernels::ConvPass::forward, conv}) &&
-         takes_product({kernels::ConvPass::forward, feedback, static_cast<int>(conv.out_channels)});
+  return takes_product({kernels::ConvPass::forward, conv, tail.activation}) &&
+         takes_product({kernels::ConvPass::forward, feedback, {}, static_cast<int>(conv.out_channels)});
 }
 
 }  // namespace

@@ -106,7 +106,7 @@ class Widening {
     const ops::Affine& narrow = op.affine;
     if (!is_wide(narrow.x)) return;
     if (!narrow.is_norm()) return redefine(op.y, add_bias(wide(narrow.x), fitted(narrow.shift)));
-    if (!(graph_.options().bn_epsilon > 0)) return;  // A channel of zeros would become NaN.
+    if (!(graph_.options().batch_norm_epsilon() > 0)) return;  // A channel of zeros would become NaN.
 
     const ops::NormStatistics old = *producer<ops::NormStatistics>(narrow.scale);
     graph_.ops().insert_before(graph_.ops().producer(narrow.scale));

@@ -7,14 +7,27 @@ namespace kiln {
 
 // On ops.
 
-/// Turns a convolution at stride 2 on the image into one at stride 1 on its 2 x 2 cells of pixels.
+/// Turns a convolution at stride 2 or 4 on the image into one at stride 1 on cells of that many pixels a
+/// side.
 void move_stem_to_cells(Graph& graph);
 /// Gives convolutions zero channels, up to the target's multiple, and keeps them from layer to layer.
 void pad_channels_to_multiple(Graph& graph);
 /// Has whatever makes the images write those channels too.
 void fuse_image_padding(Graph& graph);
+/// Moves a layer scale into the convolution and the bias before it.
+void fold_layer_scales(Graph& graph);
+
+void fuse_layer_norm_biases(Graph& graph);
+
 /// Joins a batch norm or a bias with the add and the activation after it, and with the residual's batch norm.
 void fuse_norm_tails(Graph& graph);
+/// Joins a depthwise convolution with the batch norm and activation before it, and the statistics after it.
+/// Unless it `will_differentiate`, it also takes the batch norm and activation after it, and their mean.
+void use_own_depthwise(Graph& graph, bool will_differentiate, const DepthwiseTest& takes);
+
+/// Joins squeeze-excite, global response norm and drop path with the passes on either side of them.
+void fuse_gates(Graph& graph);
+
 /// Takes a batch norm's statistics and gradients from the narrow input of the 1x1 convolution before it, so
 /// that the wide result is never kept. If `only_where_it_pays`, by the target's prices.
 void rewrite_gram_tails(Graph& graph, bool only_where_it_pays, const ProductTest& takes_product);
@@ -37,6 +50,10 @@ void lower_ops(Graph& graph);
 void announce_convolutions(Graph& graph);
 /// Joins a narrow 1x1 convolution and the pass that reads its result into a kernel of kiln's own.
 void use_own_products(Graph& graph, const ProductTest& takes_product);
+/// Has the gradient of a depthwise convolution that begins a residual branch add the shortcut's, and sum the
+/// two for the bias before the block.
+void fuse_depthwise_residuals(Graph& graph);
+
 /// Moves batch norm's passes into the convolutions beside them, wherever the target recommends an engine for
 /// that: its statistics into the one before, its application into the one after and into that one's filter
 /// gradient, and its backward sums into that one's data gradient.

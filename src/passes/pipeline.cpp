@@ -32,6 +32,12 @@ ProductTest product_test(Graph& graph, Choice where) {
   };
 }
 
+DepthwiseTest depthwise_test(Graph& graph, Choice where) {
+  return [&target = graph.options().target, where](const kernels::DepthwiseProblem& problem) {
+    return where == Choice::always || (target.prefers_depthwise && target.prefers_depthwise(problem));
+  };
+}
+
 Program program_of(Graph& graph) {
   Program program{.constants = graph.constants(), .input_checks = graph.input_checks()};
   const auto span_of = [&](Tensor tensor) { return graph.value(graph.storage_of(tensor)).home.value(); };
@@ -58,11 +64,18 @@ std::vector<Pass> forward_passes(const CompileOptions& options, const Purpose& p
   const auto gram_tails = [where = options.gram_tails, products = options.own_products](Graph& graph) {
     rewrite_gram_tails(graph, where == Choice::automatic, product_test(graph, products));
   };
+  const auto depthwise = [differentiates, where = options.own_depthwise](Graph& graph) {
+    use_own_depthwise(graph, differentiates, depthwise_test(graph, where));
+  };
   return {
       {"stem-cells", fuse, move_stem_to_cells},
+      {"layer-scales", fuse, fold_layer_scales},
       {"pad-channels", true, pad_channels_to_multiple},
       {"image-padding", fuse, fuse_image_padding},
+      {"layer-norms", fuse, fuse_layer_norm_biases},
       {"norm-tails", fuse, fuse_norm_tails},
+      {"depthwise", fuse && options.own_depthwise != Choice::never, depthwise},
+      {"gates", fuse, fuse_gates},
       {"upsample-tails", fuse, fuse_upsample_tails},
       {"norm-pools", fuse && purpose.kind != Purpose::Kind::inference, fuse_norm_pools},
       {"gram-tails", fuse && differentiates && options.gram_tails != Choice::never, gram_tails},
@@ -91,6 +104,7 @@ std::vector<Pass> pipeline(const CompileOptions& options, const Purpose& purpose
           {"lower", true, lower_ops},
           {"announce", purpose.kind != Purpose::Kind::check, announce_convolutions},
           {"own-products", fuse && options.own_products != Choice::never, own_products},
+          {"depthwise-residuals", fuse, fuse_depthwise_residuals},
           {"fused-engines", fuse && purpose.kind == Purpose::Kind::training, use_fused_engines},
           {"recompute", bool(purpose.loss), recompute},
           {"small-copies", fuse, batch_small_copies},

@@ -20,6 +20,7 @@ struct CompileOptions {
   bool side_stream = false;  ///< Runs each filter gradient beside the passes that follow it.
   Choice gram_tails = Choice::automatic;
   Choice own_products = Choice::automatic;
+  Choice own_depthwise = Choice::automatic;
   /// Is shown the graph as it was traced, and after each pass, run or not.
   std::function<void(std::string_view pass, const Graph&)> observe = {};
 };

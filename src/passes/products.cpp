@@ -34,12 +34,14 @@ void fuse_affine(Call<kernels::ChannelAffine> pass, const ProductTest& takes) {
   using P = kernels::ChannelAffine;
   using K = kernels::ProductAffine;
   const kernels::ChannelMatrix matrix = pass->matrix;
-  if (!pass->activation.is<kernels::Rectifier>()) return;
   const RowProduct first = product_behind(pass[&P::x], ConvPass::forward, matrix);
   if (first.depth == 0) return;
   RowProduct second = product_behind(pass[&P::residual], ConvPass::forward, matrix);
-  if (second.depth > 0 && !takes({ConvPass::forward, first.shape, second.depth})) second = {};
-  if (second.depth == 0 && !takes({ConvPass::forward, first.shape, 0, bool(pass[&P::residual])})) return;
+  if (second.depth > 0 && !takes({ConvPass::forward, first.shape, pass->activation, second.depth}))
+    second = {};
+  if (second.depth == 0 &&
+      !takes({ConvPass::forward, first.shape, pass->activation, 0, bool(pass[&P::residual])}))
+    return;
 
   if (second.depth > 0) pass.reads(&P::residual, {});
   pass.reads(&P::x, {}).writes_over(&P::y, pass[&P::y], &P::residual);
@@ -59,7 +61,7 @@ void fuse_sums(Call<Sums> sums, const ProductTest& takes) {
     if (sums[&P::x2]) return;
     kernel.sampled = sums->sampled;
   }
-  if (!sums[&Sums::mask]) return;
+  if (!sums[&Sums::mask] && !sums[&Sums::derivatives]) return;
   const auto behind = [&](Tensor term) {
     return product_behind(term, ConvPass::data_gradient, kernel.matrix);
   };
@@ -67,13 +69,14 @@ void fuse_sums(Call<Sums> sums, const ProductTest& takes) {
   RowProduct product = behind(sums[&Sums::dy]);
   if (product.depth == 0 && !kernel.sampled.skips()) product = behind(std::exchange(other, sums[&Sums::dy]));
   const Tensor x = sums[&Sums::x];
-  if (product.depth == 0 ||
-      !takes({ConvPass::data_gradient, product.shape, 0, bool(other), bool(x), kernel.sampled}))
+  if (product.depth == 0 || !takes({ConvPass::data_gradient, product.shape, kernel.activation, 0, bool(other),
+                                    bool(x), kernel.sampled}))
     return;
 
   const Draft pass(kernel);
   pass.reads(&P::dy2, other)
       .reads(&P::mask, sums[&Sums::mask])
+      .reads(&P::derivatives, sums[&Sums::derivatives])
       .reads(&P::x, x)
       .reads(&P::mean, sums[&Sums::mean]);
   pass.writes(&P::partials, sums[&Sums::partials]).writes(&P::g, sums[&Sums::g]);

@@ -58,6 +58,11 @@ Array sum(const Array& x);
 Array mean(const Array& x);
 Array max(const Array& x);
 
+Array layer_norm(const Array& x, const Array& gamma, const Array& beta, float epsilon = 1e-5F);
+Array group_norm(const Array& x, int groups, const Array& gamma, const Array& beta, float epsilon = 1e-5F);
+Array global_response_norm(const Array& x, const Array& gamma, const Array& beta, float epsilon = 1e-6F);
+Array drop_path(const Array& x, float rate);
+
 Array permute(const Array& x, const std::vector<int>& axes);
 Array slice(const Array& x, int axis, int64_t begin, int64_t end);
 Array concat(const std::vector<Array>& parts, int axis);

@@ -14,6 +14,7 @@ namespace kiln {
 
 namespace kernels {
 struct ConvProblem;
+struct DepthwiseProblem;
 struct ProductProblem;
 enum class Traffic;
 }  // namespace kernels
@@ -98,6 +99,7 @@ struct Prices {
 };
 
 using ProductTest = std::function<bool(const kernels::ProductProblem&)>;
+using DepthwiseTest = std::function<bool(const kernels::DepthwiseProblem&)>;
 
 /// What compiling needs to know of a device.
 struct Target {
@@ -116,6 +118,8 @@ struct Target {
   /// Asking the second may put the problem before the next Device::tune. Empty means never.
   ProductTest runs_product = {};
   ProductTest prefers_product = {};
+  /// Likewise for the kernels of kernels/depthwise.h, which every device can run.
+  DepthwiseTest prefers_depthwise = {};
   /// Whether launches cost so much that matrices of different shapes gain from being padded into one batch.
   bool pads_batches = false;
 };

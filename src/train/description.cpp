@@ -37,11 +37,19 @@ void configure(Task& task, ModelDescription description) {
   task.configure(std::move(description));
 }
 
-data::Preprocessing usual_preprocessing(const Model& model) {
+ModelDescription usual_description(const Model& model) {
   const ImageSize size = model.default_image_size;
-  if (size == 224) return {.alpha = data::Alpha::drop};
+  const UsualInput& input = model.usual_input;
   // Networks of 256 pixels are scored with the shorter side at 280; those for thumbnails see all of it.
-  return {.size = size, .crop_pct = size == 256 ? 0.914 : 1, .alpha = data::Alpha::drop};
+  const double crop_pct = size == 224 ? 0.875 : size == 256 ? 0.914 : 1;
+  return {.model = model,
+          .preprocessing = {.size = size,
+                            .crop_pct = input.crop_pct.value_or(crop_pct),
+                            .interpolation = input.interpolation,
+                            .border_color = data::color_of(input.normalization.mean),
+                            .alpha = data::Alpha::drop},
+          .normalization = input.normalization,
+          .bn_epsilon = model.bn_epsilon};
 }
 
 }  // namespace kiln::train

@@ -19,7 +19,7 @@ std::string option_name(std::string key);
 /// Throws an Error if this program lacks the model.
 void configure(Task& task, ModelDescription description);
 
-/// How photos are usually brought to the model's input, by timm and others. They drop alpha.
-data::Preprocessing usual_preprocessing(const Model& model);
+/// The model with no weights, and photos brought to its input as timm and others do. They drop alpha.
+ModelDescription usual_description(const Model& model);
 
 }  // namespace kiln::train

@@ -33,10 +33,9 @@ ModelDescription guess_description(const Checkpoint& checkpoint, const std::stri
   const int64_t outputs = extent(model.head + ".weight", 0);
   const int classes =
       outputs > 0 && outputs <= data::kMaxClasses ? static_cast<int>(outputs) : model.default_classes;
-  ModelDescription description{.model = model,
-                               .options = timm_options(model.name),
-                               .preprocessing = usual_preprocessing(model),
-                               .classes = data::numbered_classes(classes)};
+  ModelDescription description = usual_description(model);
+  description.options = timm_options(model.name);
+  description.classes = data::numbered_classes(classes);
   const std::unique_ptr<Task> task = make_task(model.task);
   configure(*task, description);
   if (extent(first_layer(layout_of(*task)) + ".weight", 1) == 1) description.preprocessing.channels = 1;

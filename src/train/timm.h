@@ -16,7 +16,6 @@ inline constexpr const char* kTimmClassMap = "class_map.txt";
 
 /// What timm builds its networks with, and its config.json has no field for.
 inline constexpr double kTimmLeakySlope = 0.01;
-inline constexpr float kTimmBnEpsilon = 1e-5F;
 
 /// The options with which kiln's `model` is timm's.
 ModelOptions timm_options(const std::string& model);

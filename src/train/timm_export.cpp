@@ -17,15 +17,11 @@ namespace {
 namespace fs = std::filesystem;
 using OrderedJson = nlohmann::ordered_json;
 
-bool timm_has(const std::string& model) {
-  return model.starts_with("resnet") || model.starts_with("darknet") || model.starts_with("hrnet");
-}
-
 // A batch norm divides by sqrt(variance + epsilon), so the variance can make up the difference.
-void move_to_timms_epsilon(io::TensorFile& file, float epsilon) {
+void move_epsilon(io::TensorFile& file, float from, float to) {
   for (auto& [name, tensor] : file.tensors) {
     if (!name.ends_with(".running_var")) continue;
-    for (float& variance : tensor.values) variance += epsilon - kTimmBnEpsilon;
+    for (float& variance : tensor.values) variance += from - to;
   }
 }
 
@@ -96,7 +92,7 @@ std::string class_map_of(const data::Classes& classes) {
 }
 
 void warn_of_what_timm_lacks(const ModelDescription& description) {
-  if (!timm_has(description.model.name))
+  if (!description.model.is_in_timm)
     console::warn("timm has no {}; loading it there needs your own definition", description.model.name);
   if (description.normalization.per != Normalization::Per::channel) {
     console::warn("timm normalises by channel, which this model was not trained with; do it outside timm");
@@ -112,12 +108,12 @@ void write_timm_folder(const fs::path& folder, ModelDescription description, std
   warn_of_what_timm_lacks(description);
 
   const float epsilon = description.bn_epsilon;
-  if (timm_has(description.model.name)) description.bn_epsilon = kTimmBnEpsilon;
+  if (description.model.is_in_timm) description.bn_epsilon = description.model.bn_epsilon;
   const std::unique_ptr<Task> task = make_described_task(description);
   configure(*task, description);
   const ParameterLayout layout = layout_of(*task);
   io::TensorFile file = encode_weights(description, layout, weights);
-  if (epsilon != description.bn_epsilon) move_to_timms_epsilon(file, epsilon);
+  if (epsilon != description.bn_epsilon) move_epsilon(file, epsilon, description.bn_epsilon);
   if (needs_prelu(description)) add_prelu_slopes(file, layout, leaky_slope_of(description));
 
   io::write_safetensors(folder / kTimmWeights, file);

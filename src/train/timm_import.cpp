@@ -96,12 +96,13 @@ void check_model_arguments(const Json& arguments, bool from_kiln) {
 }
 
 ModelDescription description_of(const Json& config, const std::optional<ModelDescription>& exported) {
-  ModelDescription description = exported.value_or(
-      ModelDescription{.preprocessing = {.alpha = data::Alpha::drop}, .bn_epsilon = kTimmBnEpsilon});
   const auto architecture = field<std::string>(config, "architecture", "");
   require(!architecture.empty(), "it names no architecture, so it is not timm's");
-  description.model =
+  const Model model =
       model_named(architecture.substr(0, architecture.find('.')));  // Less the tag of the weights.
+  ModelDescription description = exported.value_or(
+      ModelDescription{.preprocessing = {.alpha = data::Alpha::drop}, .bn_epsilon = model.bn_epsilon});
+  description.model = model;
   if (!exported) description.options = timm_options(description.model.name);
 
   // Old files hold these fields at the top level.
