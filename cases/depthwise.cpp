@@ -74,8 +74,10 @@ double large_mean_error(Device& device, const Stencil& stencil) {
 void depthwise_cases(Cases& cases) {
   const auto alone = [](const Stencil& s, const auto& in) { return s.conv(in[kImage], in); };
   const auto fused = [](const Stencil& s, const auto& in) {
-// Behind a second norm alone, the gradient of the first would cancel to rounding noise.
- const auto y = s.after_norm(in); return Stencil::second_norm(y, in) + y; };
+    // Behind a second norm alone, the gradient of the first would cancel to rounding noise.
+    const auto y = s.after_norm(in);
+    return Stencil::second_norm(y, in) + y;
+  };
   // More than a tile each way, and a slice and a half.
   for (const int size : {3, 5, 7}) {
     for (const int stride : {1, 2})

@@ -37,6 +37,20 @@ void norms_cases(Cases& cases) {
             [](const auto& in) { return global_response_norm(in[0], in[1], in[2], 2); });
   cases.add("bias_gelu_global_response_norm", scaled_inputs({3, 5, 7, 40}),
             [](const auto& in) { return global_response_norm(gelu(add_bias(in[0], in[3])), in[1], in[2]); });
+
+  // ConvNeXt V2's two products. An image is two parts, and four tiles of a product.
+  std::vector<CaseInput> inputs = scaled_inputs({2, 25, 24, 16});
+  inputs[0].shape.back() = 8;
+  inputs.insert(inputs.end(), {{{16, 1, 1, 8}, Kind::activation, 0, 0.3},
+                               {{8, 1, 1, 16}, Kind::activation, 0, 0.3},
+                               {{8}, Kind::vector}});
+  cases
+      .add("products_around_global_response_norm", inputs,
+           [](const auto& in) {
+             const auto wide = gelu(add_bias(conv2d(in[0], in[4], {}), in[3]));
+             return in[0] + add_bias(conv2d(global_response_norm(wide, in[1], in[2]), in[5], {}), in[6]);
+           })
+      .compile.own_products = Choice::always;
 }
 
 }  // namespace kiln::harness

@@ -149,7 +149,7 @@ __global__ void __launch_bounds__(kThreads, 2) gate_sums_kernel(GateSums k) {
       for (int i = 0; i < Width; ++i) {
         g.set(i, gated(outer[i], in.a[i] + in.b[i]));
         const float through = gated(inner[i], g[i]);
-        const float slope = inner[i] * pooling_slope(k.squares, a[i]);
+        const float slope = inner[i] * PoolingSlope(k.squares)(a[i]);
         d_gate.items[i] += g[i] * a[i];
         d_offset.items[i] += g[i];
         direct[0].items[i] += through;
@@ -192,7 +192,7 @@ __global__ void __launch_bounds__(kThreads, 2) gate_gradient_kernel(GateGradient
     auto a = scaled(in.x, scale, shift);
     const auto inner = activate_in_place(k.inner, a);
     store_each<T, Width>(k.dx, column.start + offset, [&](int i) {
-      const float da = in.a[i] * gate[i] + d_sums[i] * pooling_slope(k.squares, a[i]);
+      const float da = in.a[i] * gate[i] + d_sums[i] * PoolingSlope(k.squares)(a[i]);
       return batch_norm_dx(gated(inner[i], da), in.x[i], mean[i], scale[i], g_mean[i], x_weight[i]);
     });
   });

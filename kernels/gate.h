@@ -99,8 +99,13 @@ struct GateGradient {
   void* dx;
 };
 
-/// The p above.
-KILN_HOST_DEVICE inline float pooling_slope(bool squares, float a) { return squares ? 2 * a : 1; }
+/// The p above, as a line in a, which costs less than a choice.
+struct PoolingSlope {
+  KILN_HOST_DEVICE explicit PoolingSlope(bool squares) : rise(squares ? 2 : 0), base(squares ? 0 : 1) {}
+  KILN_HOST_DEVICE float operator()(float a) const { return rise * a + base; }
+
+  float rise, base;
+};
 
 void run(const ImageSums& kernel);
 void run(const GateImages& kernel);

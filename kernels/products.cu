@@ -101,10 +101,9 @@ __device__ void sum_over_group(float (&values)[8]) {
   }
 }
 
-// Adds up the warps' sums. The matrix has more row groups than this grid, and the spare ones get zeros.
-template <class Tile>
-__device__ void store_tile_partials(const float (&sums)[2][2], int channels, unsigned row_groups,
-                                    float* partials) {
+// Adds up the warps' two sums, and has one thread call put(which, channel, total) for each.
+template <class Tile, class Put>
+__device__ void sum_over_warps(const float (&sums)[2][2], int channels, Put put) {
   __shared__ float staged[kTileWarps][2][Tile::kColumns];
 #pragma unroll
   for (int i = 0; i < 4; ++i)
@@ -117,8 +116,7 @@ __device__ void store_tile_partials(const float (&sums)[2][2], int channels, uns
   if (which >= 2 || channel >= channels) return;
   float total = 0;
   for (const auto& of_warp : staged) total += of_warp[which][column];
-  for (unsigned group = blockIdx.y; group < row_groups; group += gridDim.y, total = 0)
-    partials[(group * 2 + which) * channels + channel] = total;
+  put(which, channel, total);
 }
 
 // product_sums: a 1x1 convolution's data gradient, and the first pass of the gradient of the tail before it.
@@ -127,7 +125,7 @@ __device__ void store_tile_partials(const float (&sums)[2][2], int channels, uns
 //           the rows of g as it is stored, and with `kWeighs` of g * (x - mean).
 // Bytes     2.625 read + 2 written, where a convolution and channel_gradient_sums move 8.625. x adds 2.
 // Launch    As above, with eight loads in flight, in the product and after it.
-// Barriers  Two around staging the filter, and one in store_tile_partials.
+// Barriers  Two around staging the filter, and one in sum_over_warps.
 template <class T, bool kWeighs, Form kForm>
 __global__ void __launch_bounds__(kTileThreads, kMinBlocks)
     product_sums_kernel(ProductSums all, unsigned row_groups) {
@@ -182,7 +180,50 @@ __global__ void __launch_bounds__(kTileThreads, kMinBlocks)
         totals[1][c] += sums[1][c] - sums[0][c] * k.mean[tile.channel() + 2 * Tile::in_group() + c];
     }
   }
-  store_tile_partials<Tile>(totals, k.matrix.channels, row_groups, k.partials);
+  // The matrix has more row groups than this grid, and the spare ones get zeros.
+  sum_over_warps<Tile>(totals, k.matrix.channels, [&](int which, int channel, float total) {
+    for (unsigned group = blockIdx.y; group < row_groups; group += gridDim.y, total = 0)
+      k.partials[(group * 2 + which) * k.matrix.channels + channel] = total;
+  });
+}
+
+// product_image_sums: a 1x1 convolution, and the sums that a global response norm takes of it.
+//
+// Computes  x = left * filter', and each part's sums of a or of a * a, for a = inner(x * scale + shift).
+// Bytes     0.5 read + 2 written, where a convolution and image_sums move 4.5.
+// Launch    As above, but grid z chooses an image, and grid y takes its parts.
+// Barriers  Two around staging the filter, and one in sum_over_warps.
+template <class T>
+__global__ void __launch_bounds__(kTileThreads, kMinBlocks) product_image_sums_kernel(ProductImageSums all) {
+  using Tile = ProductTile<T>;
+  constexpr int kWidth = Tile::kWidth;
+  const ImageSums& k = all.pass;
+  const ChannelMatrix& each = k.matrices.each;
+  const int64_t first_row = blockIdx.z * each.rows;
+  float sums[kWidth] = {};
+
+  for (unsigned index = blockIdx.y; index < ceil_div(each.rows, Tile::kRows); index += gridDim.y) {
+    Tile tile(each, static_cast<int>(index));
+    tile.template add_product<false>(static_cast<const T*>(all.left) + first_row * all.depth, all.filter,
+                                     all.depth, all.depth <= Tile::kStagedDepth && index >= gridDim.y);
+    const auto scale = load_or<float, kWidth>(k.scale, tile.channel(), 1);
+    const auto shift = load<float, kWidth>(k.shift, tile.channel());
+#pragma unroll 1
+    for (int i = 0; i < Tile::kLaneRows; ++i) {
+      const auto x = tile.pop_row();
+      if (!tile.has(i)) continue;
+      store_each<T, kWidth>(all.x, first_row * each.channels + tile.offset(i), [&](int c) { return x[c]; });
+      const auto a =
+          activated(k.inner, lanes<kWidth>([&](int c) { return scale_shift(x[c], scale[c], shift[c]); }));
+#pragma unroll
+      for (int c = 0; c < kWidth; ++c) sums[c] += k.squares ? a[c] * a[c] : a[c];
+    }
+  }
+  sum_over_group(sums);
+  const float totals[2][2] = {{sums[0], sums[1]}, {}};
+  sum_over_warps<Tile>(totals, each.channels, [&](int which, int channel, float total) {
+    if (which == 0) k.sums[(blockIdx.z * gridDim.y + blockIdx.y) * each.channels + channel] = total;
+  });
 }
 
 LaunchShape over_tiles(const ChannelMatrix& matrix) {
@@ -223,6 +264,15 @@ void enqueue(const ProductSums& kernel, CudaStream stream) {
                   launch(product_sums_kernel<T, kWeighs, kForm>, over_tiles(matrix), stream, kernel,
                          matrix.row_groups());
                 });
+}
+
+void enqueue(const ProductImageSums& kernel, CudaStream stream) {
+  const ImageMatrices& matrices = kernel.pass.matrices;
+  const dim3 grid(over_tiles(matrices.each).grid.x, matrices.parts(), matrices.images);
+  with_type(matrices.each.dtype, [&]<class T>() {
+    if constexpr (sizeof(T) == 2)
+      launch(product_image_sums_kernel<T>, {grid, dim3(kTileThreads)}, stream, kernel);
+  });
 }
 
 }  // namespace kiln::kernels

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/channelwise.h"
+#include "kernels/gate.h"
 #include "kernels/library.h"
 
 namespace kiln::kernels {
@@ -16,6 +17,7 @@ struct ProductProblem {
   bool adds = false;    ///< Whether a stored tensor is added: the residual, or dy2.
   bool weighs = false;  ///< Whether the sums have an x.
   Subsampling sampled = {};
+  bool pools = false;  ///< Whether it is a ProductImageSums, which is forward too.
 
   bool is_forward() const { return pass == ConvPass::forward; }
   int depth() const { return static_cast<int>(is_forward() ? shape.in_channels : shape.out_channels); }
@@ -24,9 +26,15 @@ struct ProductProblem {
             static_cast<int>(is_forward() ? shape.out_channels : shape.in_channels)};
   }
 
-  /// A deeper product is bound by arithmetic, where the libraries are better. A second one may be as deep as
-  /// a Gram tail is wide.
-  bool is_narrow() const { return depth() <= std::min(256, result().channels) && depth2 <= 8 * depth(); }
+  bool narrows() const { return depth() > result().channels; }
+  /// With more than 256 channels on both sides a product is bound by arithmetic, where the libraries are
+  /// better. One that narrows saves little, unless it ends a residual branch. A second product may be as deep
+  /// as a Gram tail is wide.
+  bool is_narrow() const {
+    if (narrows())
+      return is_forward() && adds && result().channels <= 256 && depth() <= 4 * result().channels;
+    return depth() <= 256 && depth2 <= 8 * depth();
+  }
 };
 
 inline double product_flops(const ChannelMatrix& result, int depth) {
@@ -60,6 +68,18 @@ struct ProductSums {
   double flops() const { return product_flops(pass.matrix, depth); }
 };
 
+/// x = left * filter', and the ImageSums of it. The pass's own x is left out. Only a GPU has this.
+struct ProductImageSums {
+  static constexpr const char* kName = "product_image_sums";
+  int depth;
+  const void* left;
+  const void* filter;
+  void* x;
+  ImageSums pass;
+
+  double flops() const { return pass.matrices.images * product_flops(pass.matrices.each, depth); }
+};
+
 /// Whether `enqueue` takes it, on sm_80 or later.
 inline bool suits_tensor_cores(const ProductProblem& problem) {
   const ConvShape& shape = problem.shape;
@@ -69,5 +89,6 @@ inline bool suits_tensor_cores(const ProductProblem& problem) {
 // On the CPU they need scratch memory, so that device prepares them as it does convolutions.
 void enqueue(const ProductAffine& kernel, CudaStream stream);
 void enqueue(const ProductSums& kernel, CudaStream stream);
+void enqueue(const ProductImageSums& kernel, CudaStream stream);
 
 }  // namespace kiln::kernels

@@ -89,7 +89,7 @@ struct HardSigmoid {
 
 struct HardSwish {
   static constexpr const char* kName = "hard_swish";
-  KILN_HOST_DEVICE float operator()(float x) const { return x * HardSigmoid{}(x); }
+  KILN_HOST_DEVICE float operator()(float x) const { return x * math::saturate(x * (1.0F / 6) + 0.5F); }
   KILN_HOST_DEVICE float derivative(float x) const {
     return x <= -3 ? 0 : (x < 3 ? x * (1.0F / 3) + 0.5F : 1);
   }

@@ -24,6 +24,7 @@ KILN_HOST_DEVICE inline float erf(float x) { return erff(x); }
 KILN_HOST_DEVICE inline float pow(float x, float y) { return powf(x, y); }
 KILN_HOST_DEVICE inline float quick_exp(float x) { return __expf(x); }
 KILN_HOST_DEVICE inline float quick_inverse(float x) { return __fdividef(1, x); }
+KILN_HOST_DEVICE inline float saturate(float x) { return __saturatef(x); }
 
 #else
 
@@ -101,13 +102,14 @@ inline float exp(float x) {
   return detail::scaled_exp(bounded - whole * kHigh - whole * kLow, n);
 }
 
-/// For activations, in half the work: within 2 + |x| ulp, 0 below -87.7 and infinite above 88.4. It may lose a
-/// NaN. The series is a minimax fit.
+/// For activations, in half the work: within 2 + |x| ulp, 0 below -87.7 and infinite above 88.4. It may lose
+/// a NaN. The series is a minimax fit.
 inline float quick_exp(float x) {
   constexpr float kShift = 0x1.8p23F + 127;  // Leaves n + 127, the exponent of 2^n, in the low bits.
   // As unsigned numbers, the bits of negative floats grow with their size, and as signed ones the others do.
   const uint32_t above = std::min(std::bit_cast<uint32_t>(x), std::bit_cast<uint32_t>(-88.0F));
-  const auto bounded = std::bit_cast<float>(std::min(std::bit_cast<int32_t>(above), std::bit_cast<int32_t>(89.0F)));
+  const auto bounded =
+      std::bit_cast<float>(std::min(std::bit_cast<int32_t>(above), std::bit_cast<int32_t>(89.0F)));
   const float shifted = bounded * static_cast<float>(1 / detail::kLn2) + kShift;
   const float r = bounded - (shifted - kShift) * static_cast<float>(detail::kLn2);
   return detail::polynomial(r, 1.0F, 0.999999707F, 0.499991491F, 0.166676365F, 0.0418979875F,
@@ -116,6 +118,11 @@ inline float quick_exp(float x) {
 }
 
 inline float quick_inverse(float x) { return 1 / x; }
+
+/// The nearest value from 0 to 1. It loses a NaN.
+inline float saturate(float x) {
+  return std::bit_cast<float>(std::min(std::max(std::bit_cast<int32_t>(x), 0), std::bit_cast<int32_t>(1.0F)));
+}
 
 /// ln(1 + f) = 2 artanh(s) for s = f / (2 + f). Writing 2s as f - sf keeps the leading term exact.
 inline float log(float x) {

@@ -2,6 +2,9 @@
 // rows under the filter in a ring.
 #include "kernels/depthwise.h"
 
+#include <bit>
+#include <span>
+
 #include "cpu/stencil.h"
 
 namespace kiln::kernels {
@@ -13,6 +16,19 @@ namespace {
 constexpr int kMaxSize = 7;
 constexpr int kBandChunks = 8;
 using Row = Pixel[Slice::kMaxPixels + 1];  // An odd number of lines spreads a column over the cache's sets.
+
+// The last rows that were staged. It uses no more places than it must, to stay in the L1 cache.
+class Ring {
+ public:
+  explicit Ring(int rows) : count_(std::bit_ceil(static_cast<unsigned>(rows))) {}
+
+  Pixel* operator[](int row) { return rows_[row & (count_ - 1)]; }
+  std::span<Row> rows() { return {rows_, count_}; }
+
+ private:
+  Row rows_[kMaxSize + 1];
+  unsigned count_;
+};
 
 // Some columns of one image. They may hang over either side.
 struct Band {
@@ -45,25 +61,9 @@ struct Band {
   int64_t first_;
 };
 
-// f(x * scale + shift), for one slice.
-struct Scaling {
-  Scaling(const Slice& slice, const float* scales, const float* shifts)
-      : scale(slice.vector(scales, 1)), shift(slice.vector(shifts)) {}
-
-  void operator()(const Pixel* x, Pixel* z, int count) const {
-    const Scaling own = *this;
-    for_lanes(count, [&](int p, int lane) {
-      z[p][lane] = scale_shift(x[p][lane], own.scale[lane], own.shift[lane]);
-    });
-  }
-
-  void activate(Activation f, Pixel* values, int count) const {
-    (*this)(values, values, count);
-    cpu::activate(f, Slice::floats(values), Slice::floats(values), count * kSlice);
-  }
-
-  Pixel scale, shift;
-};
+Scaling scaling_of(const Slice& slice, Activation f, const float* scale, const float* shift) {
+  return {f, slice.vector(scale, 1), slice.vector(shift)};
+}
 
 // The two sums that a pass leaves. A row is added up by itself first, which keeps long sums exact enough.
 struct Sums {
@@ -101,13 +101,12 @@ class Forward {
       : k_(k),
         s_(k.shape),
         slice_(slice),
-        before_(slice, k.scale, k.shift),
-        after_(slice, k.y_scale, k.y_shift) {
+        before_(scaling_of(slice, k.before, k.scale, k.shift)),
+        after_(scaling_of(slice, k.after, k.y_scale, k.y_shift)) {
     slice.read_filter(k.filter, s_.size * s_.size, filter_);
     if (k.partials == nullptr) return;
     Pixel a;
-    slice.read(k.x, {k.pivot_pixel(), 1}, &a);
-    before_.activate(k.before, &a, 1);
+    before_(slice.view(k.x, {k.pivot_pixel(), 1}, &a), 1, &a);
     for_lanes(s_.size * s_.size, [&](int tap, int lane) { pivot_[lane] += filter_[tap][lane] * a[lane]; });
   }
 
@@ -119,7 +118,7 @@ class Forward {
       const int reach = (static_cast<int>(ceil_div(count, kChunk)) * kChunk - 1) * s_.stride + s_.size;
       const Band in(image, s_.height, s_.width, left * s_.stride - s_.left, reach);
       const Band out(image, s_.out_height, s_.out_width, left, count);
-      for (int i = 0; i < s_.size; ++i) in.clear_edges(ring_[i]);
+      for (Row& row : ring_.rows()) in.clear_edges(row);
       staged_ = 0;
       for (int row = 0; row < s_.out_height; ++row) {
         stage_rows(in, row * s_.stride - s_.top);
@@ -141,11 +140,13 @@ class Forward {
   void stage_rows(const Band& in, int top) {
     for (int i = 0; i < s_.size; ++i) {
       const int row = top + i;
-      Pixel* pixels = in.has(row) ? ring_[row % s_.size] : nullptr;
+      Pixel* pixels = in.has(row) ? ring_[row] : nullptr;
       rows_[i] = pixels;
       if (pixels == nullptr || row < staged_) continue;
-      slice_.read(k_.x, in.run(row), pixels + in.begin);
-      if (k_.shift != nullptr) before_.activate(k_.before, pixels + in.begin, in.end - in.begin);
+      const Run run = in.run(row);
+      pixels += in.begin;
+      k_.shift != nullptr ? before_(slice_.view(k_.x, run, pixels), run.count, pixels)
+                          : slice_.read(k_.x, run, pixels);
       staged_ = row + 1;
     }
   }
@@ -165,7 +166,7 @@ class Forward {
   }
 
   void finish_row(Run run) {
-    if (k_.y_shift != nullptr) after_.activate(k_.after, y_, run.count);
+    if (k_.y_shift != nullptr) after_({Slice::floats(y_)}, run.count, y_);
     slice_.write(y_, k_.y, run);
     if (k_.partials == nullptr && k_.image_sums == nullptr) return;
     sums_.add_row(run.count, [&](int p, int lane) {
@@ -181,7 +182,7 @@ class Forward {
   Pixel filter_[kMaxSize * kMaxSize];
   Pixel pivot_ = {};
   Sums sums_;
-  Row ring_[kMaxSize];
+  Ring ring_{s_.size};
   const Pixel* rows_[kMaxSize];
   int staged_ = 0;  // The rows of x so far.
   Pixel y_[kBandChunks * kMaxSize] = {};
@@ -190,7 +191,12 @@ class Forward {
 class Backward {
  public:
   Backward(const DepthwiseBackward& k, const Slice& slice)
-      : k_(k), s_(k.shape), slice_(slice), before_(slice, k.scale, k.shift), mean_(slice.vector(k.mean)) {
+      : k_(k),
+        s_(k.shape),
+        slice_(slice),
+        before_(scaling_of(slice, k.before, k.scale, k.shift)),
+        mean_(slice.vector(k.mean)) {
+    for_lanes(kMaxLength, [&](int p, int lane) { derivatives_[p][lane] = 1; });
     slice.read_filter(k.filter, s_.size * s_.size, filter_);
   }
 
@@ -203,15 +209,17 @@ class Backward {
       const Band in(image, s_.height, s_.width, left, length);
       const Band out(image, s_.out_height, s_.out_width, (left + s_.left) / s_.stride - overlap,
                      length / s_.stride + overlap);
-      for (int i = 0; i < s_.size; ++i) out.clear_edges(ring_[i]);
-      in.clear_edges(x_);
+      for (Row& row : ring_.rows()) out.clear_edges(row);
       in.clear_edges(a_);
       staged_ = 0;
       Pixel d_filter[kMaxSize * kMaxSize] = {};
       for (int row = 0; row < s_.height; ++row) {
         stage_rows(out, row + s_.top);
-        convolve_row<Vector>(in, out, row, stage_input(in, row), d_filter);
-        finish_row(in.run(row), in.begin);
+        const Run run = in.run(row);
+        const View<const float> x = slice_.view(k_.x, run, x_);
+        before_(x, run.count, a_ + in.begin, k_.shift != nullptr ? derivatives_ : nullptr);
+        convolve_row<Vector>(in, out, row, d_filter);
+        finish_row(run, x, da_ + in.begin);
       }
       for_lanes(s_.size * s_.size, [&](int tap, int lane) { d_filter_[tap][lane] += d_filter[tap][lane]; });
     }
@@ -234,7 +242,7 @@ class Backward {
     for (int i = s_.size - 1; i >= 0; --i) {
       const int steps = padded_row - i;
       const int row = s_.stride == 1 ? steps : steps % 2 == 0 ? steps / 2 : -1;
-      Pixel* pixels = out.has(row) ? ring_[row % s_.size] : nullptr;
+      Pixel* pixels = out.has(row) ? ring_[row] : nullptr;
       rows_[i] = pixels;
       if (pixels == nullptr || row < staged_) continue;
       slice_.read(k_.dy, out.run(row), pixels + out.begin);
@@ -242,18 +250,8 @@ class Backward {
     }
   }
 
-  // Returns what the filter saw.
-  const Pixel* stage_input(const Band& in, int row) {
-    const Run run = in.run(row);
-    slice_.read(k_.x, run, x_ + in.begin);
-    if (k_.shift == nullptr) return x_;
-    before_(x_ + in.begin, a_ + in.begin, run.count);
-    activate_in_place(k_.before, Slice::floats(a_ + in.begin), Slice::floats(scratch_), run.count * kSlice);
-    return a_;
-  }
-
   template <class Vector>
-  void convolve_row(const Band& in, const Band& out, int row, const Pixel* a, Pixel* d_filter) {
+  void convolve_row(const Band& in, const Band& out, int row, Pixel* d_filter) {
     with_taps(s_, [&]<int kSize, int kStride>() {
       using S = Stencil<Vector, kSize, kStride>;
       const auto ahead = [&](int first) {
@@ -263,23 +261,23 @@ class Backward {
       };
       for_chunks<Vector>(slice_, in.length, S::kInputs, ahead, [&](int first, int lane) {
         S::data_gradient(rows_, filter_, first, lane, da_);
-        if (k_.filter_partials != nullptr) S::filter_gradient(rows_, a, first, lane, d_filter);
+        if (k_.filter_partials != nullptr) S::filter_gradient(rows_, a_, first, lane, d_filter);
       });
     });
   }
 
-  void finish_row(Run run, int begin) {
-    Pixel* g = da_ + begin;
-    if (k_.shift != nullptr)
-      for_lanes(run.count, [&](int p, int lane) { g[p][lane] = gated(scratch_[p][lane], g[p][lane]); });
-    if (k_.addend != nullptr) {
-      slice_.read(k_.addend, run, scratch_);
-      for_lanes(run.count, [&](int p, int lane) { g[p][lane] += scratch_[p][lane]; });
-    }
-    if (k_.g != nullptr) slice_.write(g, k_.g, run);
-    if (k_.partials == nullptr) return;
-    sums_.add_row(run.count, [&](int p, int lane) {
-      return std::pair(g[p][lane], g[p][lane] * (x_[begin + p][lane] - mean_[lane]));
+  void finish_row(Run run, View<const float> x, Pixel* da) {
+    static constexpr Pixel kZeros = {};
+    const View<const float> addend =
+        k_.addend != nullptr ? slice_.view(k_.addend, run, addend_) : View<const float>{kZeros.lanes, 0};
+    const Pixel mean = mean_;
+    slice_.produce(k_.g, run, da, [&](View<float> g) {
+      sums_.add_row(run.count, [&, x, da](int p, int lane) {
+        const float centred = x[p][lane] - mean[lane];
+        const float value = gated(derivatives_[p][lane], da[p][lane]) + addend[p][lane];
+        g[p][lane] = value;
+        return std::pair(value, value * centred);
+      });
     });
   }
 
@@ -293,11 +291,11 @@ class Backward {
   Pixel filter_[kMaxSize * kMaxSize];
   Pixel d_filter_[kMaxSize * kMaxSize] = {};
   Sums sums_;
-  Row ring_[kMaxSize];
+  Ring ring_{(s_.size - 1) / s_.stride + 1};
   const Pixel* rows_[kMaxSize];
   int staged_ = 0;  // The rows of dy so far.
   Pixel x_[kMaxLength], a_[kMaxLength], da_[kMaxLength] = {};
-  Pixel scratch_[kMaxLength];  // The activation's derivatives, and then the addend.
+  Pixel derivatives_[kMaxLength], addend_[kMaxLength];
 };
 
 // A group's first part takes its images whole, and leaves the other parts zeros.

@@ -79,6 +79,28 @@ void run(const MeasureImages& k) {
   });
 }
 
+namespace {
+
+constexpr int kRgb = 3;
+
+// Whether an image is RGB, and has only to be mapped by channel. Most are.
+bool is_plain(const NormalizeImages& k, int64_t image) {
+  const ImageMix mix = k.mixes != nullptr ? k.mixes[image] : ImageMix{};
+  return k.cells.side == 1 && k.channels == kRgb && k.y_channels == kRgb && k.colors == nullptr &&
+         k.by_position == nullptr && k.by_image == nullptr && mix.weight == 1 && mix.left >= mix.right;
+}
+
+void fill_plain(const NormalizeImages& k, int64_t offset, int pixels, float* values) {
+  const uint8_t* levels = k.images + offset;
+  const std::array maps{k.by_channel[0], k.by_channel[1], k.by_channel[2]};
+#pragma omp simd
+  for (int i = 0; i < pixels; ++i) {
+    for (int c = 0; c < kRgb; ++c) values[kRgb * i + c] = maps[c](levels[kRgb * i + c]);
+  }
+}
+
+}  // namespace
+
 void run(const NormalizeImages& k) {
   const int slots_per_tile = kTile / k.y_channels;
   const int slots = k.cells.slots_per_row();
@@ -89,6 +111,7 @@ void run(const NormalizeImages& k) {
     for (int first = 0; first < slots; first += slots_per_tile) {
       const int count = std::min(slots_per_tile, slots - first);
       write((line * slots + first) * k.y_channels, count * k.y_channels, [&](float* values) {
+        if (is_plain(k, image)) return fill_plain(k, (line * slots + first) * kRgb, count, values);
         for (int i = 0; i < count; ++i)
           k.fill_slot(image, row, first + i, k.y_channels, values + i * k.y_channels);
       });

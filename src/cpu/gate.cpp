@@ -18,7 +18,8 @@ class ImagePanel : public Panel {
               first_channel),
         part_(part),
         image_(part / k.matrices.parts()),
-        each_(k.matrices.each) {
+        each_(k.matrices.each),
+        inner_(k.inner) {
     repeat(scale, k.scale, 1);
     repeat(shift, k.shift);
   }
@@ -37,9 +38,16 @@ class ImagePanel : public Panel {
     if (table != nullptr) store_sums(run, row_of(table, part_ * rows + row));
   }
 
-  void scale_and_shift(const float* x, float* z, int length) const {
+  /// Calls body(i, a, inner') for each place of a run.
+  template <class Body>
+  void activated(const float* x, int length, const Body& body) const {
+    inner_.visit([&](auto f) {
 #pragma omp simd
-    for (int i = 0; i < length; ++i) z[i] = scale_shift(x[i], scale[i], shift[i]);
+      for (int i = 0; i < length; ++i) {
+        const float z = scale_shift(x[i], scale[i], shift[i]);
+        body(i, f(z), f.derivative(z));
+      }
+    });
   }
 
   alignas(64) Vector scale, shift;
@@ -53,6 +61,7 @@ class ImagePanel : public Panel {
   int64_t part_;
   int64_t image_;
   ChannelMatrix each_;
+  Activation inner_;
 };
 
 template <class Kernel, class Body>
@@ -66,15 +75,13 @@ void for_image_panels(const Kernel& k, const Body& body) {
 
 void run(const ImageSums& k) {
   for_image_panels(k, [&](const ImagePanel& panel) {
-    alignas(64) Panel::Vector a, sums;
+    alignas(64) Panel::Vector sums;
     panel.repeat(sums, nullptr);
     TileReader read_x(k.matrices.each.dtype, k.x);
-    const bool squares = k.squares;
+    const float square = k.squares ? 1 : 0;
     panel.for_runs([&](int64_t offset, int length) {
-      panel.scale_and_shift(read_x(offset, length), a, length);
-      activate(k.inner, a, a, length);
-#pragma omp simd
-      for (int i = 0; i < length; ++i) sums[i] += squares ? a[i] * a[i] : a[i];
+      panel.activated(read_x(offset, length), length,
+                      [&](int i, float a, float) { sums[i] += a * (a * square + (1 - square)); });
     });
     panel.store_part(sums, k.sums);
   });
@@ -83,19 +90,19 @@ void run(const ImageSums& k) {
 void run(const GateImages& k) {
   const DType dtype = k.matrices.each.dtype;
   for_image_panels(k, [&](const ImagePanel& panel) {
-    alignas(64) Panel::Vector a, gate, offsets;
+    alignas(64) Panel::Vector gate, offsets;
     panel.repeat(gate, panel.of_image(k.gate));
     panel.repeat(offsets, k.offset);
     TileReader read_x(dtype, k.x);
     TileReader read_residual(dtype, k.residual);
     TileWriter write_y(dtype, k.y);
     panel.for_runs([&](int64_t offset, int length) {
-      panel.scale_and_shift(read_x(offset, length), a, length);
-      activate(k.inner, a, a, length);
+      const float* x = read_x(offset, length);
       const float* residual = read_residual(offset, length);
       write_y(offset, length, [&](float* y) {
-#pragma omp simd
-        for (int i = 0; i < length; ++i) y[i] = scale_shift(a[i], gate[i], offsets[i]) + residual[i];
+        panel.activated(x, length, [&](int i, float a, float) {
+          y[i] = scale_shift(a, gate[i], offsets[i]) + residual[i];
+        });
         activate(k.outer, y, y, length);
       });
     });
@@ -105,46 +112,46 @@ void run(const GateImages& k) {
 void run(const GateSums& k) {
   const DType dtype = k.matrices.each.dtype;
   for_image_panels(k, [&](const ImagePanel& panel) {
-    alignas(64) Panel::Vector a, inner, outer, mean, gate, offsets, d_gate, d_offset, direct[2], pooled[2];
+    alignas(64) Panel::Vector outer, mean, gate, offsets, d_gate, d_offset, direct[2], pooled[2];
     panel.repeat(mean, k.mean);
     panel.repeat(gate, panel.of_image(k.gate));
     panel.repeat(offsets, k.offset);
-    for (Panel::Vector* zeros : {&d_gate, &d_offset, direct, direct + 1, pooled, pooled + 1})
+    for (Panel::Vector* zeros : {&outer, &d_gate, &d_offset, direct, direct + 1, pooled, pooled + 1})
       panel.repeat(*zeros, nullptr);
     TileReader read_x(dtype, k.x);
     TileReader read_residual(dtype, k.residual);
     TileReader read_dy(dtype, k.dy);
     TileReader read_dy2(dtype, k.dy2);
     TileWriter write_g(dtype, k.g);
-    const bool squares = k.squares;
+    const PoolingSlope pooling(k.squares);
 
-    const auto through_tail = [&](int64_t offset, int length) {
+    const auto through_tail = [&](const float* x, int64_t offset, int length) {
       const float* residual = read_residual(offset, length);
       const float* dy = read_dy(offset, length);
       const float* dy2 = read_dy2(offset, length);
-#pragma omp simd
-      for (int i = 0; i < length; ++i) outer[i] = scale_shift(a[i], gate[i], offsets[i]) + residual[i];
+      if (!is_identity(k.outer))
+        panel.activated(x, length, [&](int i, float a, float) {
+          outer[i] = scale_shift(a, gate[i], offsets[i]) + residual[i];
+        });
       derivative(k.outer, outer, outer, length);
       write_g.each(offset, length, [&](int i) { return outer[i] = gated(outer[i], dy[i] + dy2[i]); });
       return outer;
     };
     panel.for_runs([&](int64_t offset, int length) {
       const float* x = read_x(offset, length);
-      panel.scale_and_shift(x, a, length);
-      activate_in_place(k.inner, a, inner, length);
       const bool has_tail = k.g != nullptr || k.dy2 != nullptr || !is_identity(k.outer);
-      const float* g = has_tail ? through_tail(offset, length) : read_dy(offset, length);
-#pragma omp simd
-      for (int i = 0; i < length; ++i) {
-        const float through = gated(inner[i], g[i]);
-        const float slope = inner[i] * pooling_slope(squares, a[i]);
-        d_gate[i] += g[i] * a[i];
+      const float* g = has_tail ? through_tail(x, offset, length) : read_dy(offset, length);
+      panel.activated(x, length, [&](int i, float a, float inner) {
+        const float through = gated(inner, g[i]);
+        const float slope = inner * pooling(a);
+        const float centred = x[i] - mean[i];
+        d_gate[i] += g[i] * a;
         d_offset[i] += g[i];
         direct[0][i] += through;
-        direct[1][i] += through * (x[i] - mean[i]);
+        direct[1][i] += through * centred;
         pooled[0][i] += slope;
-        pooled[1][i] += slope * (x[i] - mean[i]);
-      }
+        pooled[1][i] += slope * centred;
+      });
     });
     panel.store_part(d_gate, k.d_gate);
     panel.store_part(d_offset, k.d_offset);
@@ -158,7 +165,7 @@ void run(const GateSums& k) {
 void run(const GateGradient& k) {
   const ChannelMatrix& each = k.matrices.each;
   for_image_panels(k, [&](const ImagePanel& panel) {
-    alignas(64) Panel::Vector a, inner, mean, g_mean, x_weight, gate, d_sums;
+    alignas(64) Panel::Vector mean, g_mean, x_weight, gate, d_sums;
     panel.repeat(mean, k.mean);
     panel.repeat(g_mean, k.corrections);
     panel.repeat(x_weight, k.corrections != nullptr ? k.corrections + each.channels : nullptr);
@@ -167,15 +174,15 @@ void run(const GateGradient& k) {
     TileReader read_x(each.dtype, k.x);
     TileReader read_g(each.dtype, k.g);
     TileWriter write_dx(each.dtype, k.dx);
-    const bool squares = k.squares;
+    const PoolingSlope pooling(k.squares);
     panel.for_runs([&](int64_t offset, int length) {
       const float* x = read_x(offset, length);
       const float* g = read_g(offset, length);
-      panel.scale_and_shift(x, a, length);
-      activate_in_place(k.inner, a, inner, length);
-      write_dx.each(offset, length, [&](int i) {
-        const float da = g[i] * gate[i] + d_sums[i] * pooling_slope(squares, a[i]);
-        return batch_norm_dx(gated(inner[i], da), x[i], mean[i], panel.scale[i], g_mean[i], x_weight[i]);
+      write_dx(offset, length, [&](float* dx) {
+        panel.activated(x, length, [&](int i, float a, float inner) {
+          const float da = g[i] * gate[i] + d_sums[i] * pooling(a);
+          dx[i] = batch_norm_dx(gated(inner, da), x[i], mean[i], panel.scale[i], g_mean[i], x_weight[i]);
+        });
       });
     });
   });

@@ -118,18 +118,28 @@ class FilterGradient {
   static constexpr int64_t kBlockSide = 256;
   static constexpr int64_t kPixelBlock = kDepthBlock * kPixelsPerRow<T>;
 
+  // Rows of fp32 can be multiplied where they lie, unless their stride crowds a column into few of the
+  // cache's sets.
+  static bool needs_no_copy(int64_t channels) {
+    return std::is_same_v<T, float> && (channels <= 64 || channels % 64 != 0);
+  }
+
   void sum_block(const T* x, const T* dy, const GradientSplit::Item& item, float* scratch) const {
     const Matrix patches{scratch, stride_};
     const Matrix gradients{patches.data + kDepthBlock * stride_, dy_stride_};
     const Matrix sums{gradients.data + kDepthBlock * dy_stride_, stride_};
     // The padding is multiplied too, and a stray subnormal there would be slow.
     std::fill_n(patches.data, kDepthBlock * stride_, 0.0F);
+    const int64_t inputs = shape_.in_channels;
     const int64_t outputs = shape_.out_channels;
+    const bool x_stays = shape_.is_matrix_product() && needs_no_copy(inputs) && inputs % vector_lanes() == 0;
+    const bool dy_stays = needs_no_copy(outputs);
     for (int64_t first = item.terms.begin; first < item.terms.end; first += kPixelBlock) {
       const Range pixels{first, std::min(first + kPixelBlock, item.terms.end)};
       const Range next{pixels.end, std::min(pixels.end + kPixelBlock, item.terms.end)};
-      gather_patches(shape_, x, pixels, item.columns, patches);
-      copy_rows(dy + first * outputs + item.rows.begin, outputs, pixels.size(), item.rows.size(), gradients);
+      const T* own_dy = dy + first * outputs + item.rows.begin;
+      if (!x_stays) gather_patches(shape_, x, pixels, item.columns, patches);
+      if (!dy_stays) copy_rows(own_dy, outputs, pixels.size(), item.rows.size(), gradients);
       const auto next_of = [&](const T* tensor, int64_t stride, Range part) -> Upcoming {
         constexpr int64_t kSize = sizeof(T);
         if (next.size() == 0) return {};
@@ -138,18 +148,18 @@ class FilterGradient {
       multiply({.rows = item.rows.size(),
                 .columns = item.columns.size(),
                 .depth = ceil_div(pixels.size(), kPixelsPerRow<T>),
-                .a = gradients.data,
-                .a_stride = gradients.stride,
+                .a = dy_stays ? reinterpret_cast<const float*>(own_dy) : gradients.data,
+                .a_stride = dy_stays ? outputs : gradients.stride,
                 .a_transposed = true,
-                .b = patches.data,
-                .b_stride = patches.stride,
+                .b = x_stays ? reinterpret_cast<const float*>(x + first * inputs + item.columns.begin)
+                             : patches.data,
+                .b_stride = x_stays ? inputs : patches.stride,
                 .c = sums.data,
                 .c_stride = sums.stride,
                 .bf16_pairs = kPixelsPerRow<T> == 2,
                 .accumulate = first > item.terms.begin,
-                .upcoming = {
-                    next_of(dy, outputs, item.rows),
-                    shape_.is_matrix_product() ? next_of(x, shape_.in_channels, item.columns) : Upcoming{}}});
+                .upcoming = {next_of(dy, outputs, item.rows),
+                             shape_.is_matrix_product() ? next_of(x, inputs, item.columns) : Upcoming{}}});
     }
     const int64_t size = shape_.patch_size();
     copy_rows(sums.data, sums.stride, item.rows.size(), item.columns.size(),

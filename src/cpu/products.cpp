@@ -127,11 +127,11 @@ class BandedProduct {
 
 bool runs_product(const kernels::ProductProblem& problem) {
   const int channels = problem.result().channels;
-  return vector_lanes() > 0 && channels % kLineFloats == 0 && channels <= kTile;
+  return vector_lanes() > 0 && channels % kLineFloats == 0 && channels <= kTile && !problem.pools;
 }
 
 bool prefers_product(const kernels::ProductProblem& problem) {
-  return compute_type(problem.shape.dtype) == DType::fp32;
+  return compute_type(problem.shape.dtype) == DType::fp32 && !problem.narrows();
 }
 
 Launch prepare_product(const kernels::ProductAffine& call, Workspace& workspace) {

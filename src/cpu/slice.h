@@ -4,7 +4,6 @@
 
 #include <cstring>
 
-#include "cpu/activation.h"
 #include "cpu/element.h"
 #include "kernels/depthwise.h"
 
@@ -33,6 +32,24 @@ void for_lanes(int pixels, const Body& body) {
 struct Run {
   int64_t first;  ///< Counted from the tensor's first pixel.
   int count;
+};
+
+/// A run's pixels, `step` floats apart.
+template <class T>
+struct View {
+  T* data;
+  int64_t step = kSlice;
+
+  T* operator[](int pixel) const { return data + pixel * step; }
+};
+
+/// f(x * scale + shift) for one slice, in one pass. It is compiled apart, once for each activation.
+struct Scaling {
+  Activation activation;
+  Pixel scale, shift;
+
+  /// `derivatives` may be null, and y may be x.
+  void operator()(View<const float> x, int count, Pixel* y, Pixel* derivatives = nullptr) const;
 };
 
 class Slice {
@@ -70,6 +87,21 @@ class Slice {
     }
   }
 
+  /// A whole slice of fp32 is seen where it lies. Any other is read into the `buffer`.
+  View<const float> view(const void* tensor, Run run, Pixel* buffer) const {
+    if (is_direct()) return {at<const float>(tensor, run), channels_};
+    read(tensor, run, buffer);
+    return {floats(buffer)};
+  }
+
+  /// Has fill(View) produce a run, which is dropped if there is no tensor.
+  template <class Fill>
+  void produce(void* tensor, Run run, Pixel* buffer, const Fill& fill) const {
+    const bool direct = is_direct() && tensor != nullptr;
+    fill(direct ? View<float>{at<float>(tensor, run), channels_} : View<float>{floats(buffer)});
+    if (!direct && tensor != nullptr) write(buffer, tensor, run);
+  }
+
   void read(const void* tensor, Run run, Pixel* to) const {
     if (dtype_ == DType::fp32) return gather(at<const float>(tensor, run), run.count, floats(to));
     alignas(64) uint16_t halves[kMaxPixels * kSlice];
@@ -92,12 +124,17 @@ class Slice {
     const auto size = static_cast<int64_t>(size_of(dtype_));
     const char* next =
         static_cast<const char*>(tensor) + (run.first * channels_ + first_ + count_) * size - 1;
-    for (int i = 0; i < run.count; ++i, next += channels_ * size) __builtin_prefetch(next, 0, 2);
+    for (int i = 0; i < run.count; ++i, next += channels_ * size) {
+      __builtin_prefetch(next, 0, 2);
+      asm volatile("");  // Or GCC drops the loop, as one that does nothing.
+    }
   }
 
   static float* floats(Pixel* pixels) { return reinterpret_cast<float*>(pixels); }
 
  private:
+  bool is_direct() const { return dtype_ == DType::fp32 && count_ == kSlice; }
+
   template <class T, class Void>
   T* at(Void* tensor, Run run) const {
     return static_cast<T*>(tensor) + run.first * channels_ + first_;

@@ -263,6 +263,7 @@ class CudaDevice final : public Device {
     };
     implement<kernels::ProductAffine>(product);
     implement<kernels::ProductSums>(product);
+    implement<kernels::ProductImageSums>(product);
     implement<kernels::Fill>([this](const kernels::Fill& call, Stream stream) {
       return [call, on = handle(stream)] {
         check(cudaMemsetAsync(call.data, call.byte, call.bytes, on), "fill memory");

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "cuda/heat.h"
+#include "kernels/pool.h"
 
 namespace kiln::cuda {
 namespace {
@@ -18,7 +19,7 @@ class ProductHeat : public Heat {
         matrix_(problem.result()),
         expected_(allocate(matrix_)),
         actual_(allocate(matrix_)) {
-    enter(problem.is_forward() ? set_up_affine() : set_up_sums());
+    enter(problem.pools ? set_up_image_sums() : problem.is_forward() ? set_up_affine() : set_up_sums());
   }
 
   bool is_right() override {
@@ -131,6 +132,35 @@ class ProductHeat : public Heat {
     return KernelCall(kernels::ProductSums{problem_.depth(), conv.y, conv.filter, pass});
   }
 
+  KernelCall set_up_image_sums() {
+    const kernels::Convolution conv = convolve(problem_.depth());
+    const kernels::ConvShape& shape = problem_.shape;
+    const auto matrices = kernels::ImageMatrices::of(shape.dtype, static_cast<int>(shape.batch),
+                                                     shape.height * shape.width, matrix_.channels);
+    const Matrix table = floats(shape.batch * matrices.parts(), matrix_.channels);
+    kernels::ImageSums pass{matrices, activation(),          true, expected_ = conv.result, nullptr,
+                            vector(), allocate<float>(table)};
+    run_and_keep(pass);
+    float* expected_sums = std::exchange(pass.sums, allocate<float>(table));
+    spoil(table, pass.sums);
+    // The two kernels share an image's rows out among its parts in different ways.
+    const auto by_image = [=, this](const float* sums) {
+      const Matrix means = floats(shape.batch, matrix_.channels);
+      const kernels::PoolAxis parts{matrices.parts(), 1, matrices.parts(), 1, 0};
+      const kernels::AveragePool pool{
+          .shape = {DType::fp32, shape.batch, matrix_.channels, parts, {1, 1, 1, 1, 0}},
+          .x = sums,
+          .y = allocate(means)};
+      run_once(pool);
+      return pool.y;
+    };
+    check_rest_ = [=, this] {
+      return matches(floats(shape.batch, matrix_.channels), by_image(pass.sums), by_image(expected_sums));
+    };
+    pass.x = nullptr;
+    return KernelCall(kernels::ProductImageSums{problem_.depth(), conv.x, conv.filter, actual_, pass});
+  }
+
   ProductProblem problem_;
   Matrix matrix_;
   void* expected_;
@@ -142,7 +172,9 @@ class ProductHeat : public Heat {
 
 std::string heat_name(const ProductProblem& p) {
   return fmt::format("{}{}{}{} {} {}x{}x{}x{}{} to {}{}",
-                     p.is_forward() ? kernels::ProductAffine::kName : kernels::ProductSums::kName,
+                     p.pools          ? kernels::ProductImageSums::kName
+                     : p.is_forward() ? kernels::ProductAffine::kName
+                                      : kernels::ProductSums::kName,
                      p.adds ? "+add" : "", p.weighs ? "+norm" : "",
                      p.activation.is<kernels::Rectifier>() ? "" : std::string("+") + p.activation.name(),
                      name_of(p.shape.dtype), p.shape.batch, p.shape.height, p.shape.width, p.depth(),

@@ -60,6 +60,12 @@ Tensor Gradients::of(Tensor tensor) {
   return terms.empty() ? Tensor() : terms[0];
 }
 
+Tensor Gradients::take(Tensor tensor) {
+  const Tensor sum = of(tensor);
+  terms_[tensor.id()].clear();
+  return sum;
+}
+
 std::pair<Tensor, Tensor> Gradients::terms_of(Tensor tensor) {
   const Tensors& terms = reduce_terms(tensor, 2);
   return {terms.at(0), terms.size() > 1 ? terms[1] : Tensor()};

@@ -30,6 +30,8 @@ class Gradients {
   void add(Tensor tensor, Tensor term);
   /// The gradient as one or two terms, for a kernel that can add them as it reads.
   std::pair<Tensor, Tensor> terms_of(Tensor tensor);
+  /// Removes the terms so far, for a kernel that adds them to its own. None if there are none.
+  Tensor take(Tensor tensor);
 
  private:
   const Tensors& reduce_terms(Tensor tensor, size_t limit);

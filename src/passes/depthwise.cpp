@@ -57,7 +57,10 @@ struct Depthwise {
     const Draft call(K{.shape = shape(), .before = before.activation});
     call.reads(&K::x, conv.x).reads(&K::scale, affine.scale).reads(&K::shift, affine.shift);
     call.reads(&K::mean, affine.mean).reads(&K::filter, conv.filter).reads(&K::dy, gradients.of(conv.y));
-    call.writes_if_read(&K::g, like(conv.x)).writes_over(&K::g, call[&K::g], &K::x);
+    // At the start of a residual branch, x has the shortcut's gradient already.
+    if (!affine.shift) call.reads(&K::addend, gradients.take(conv.x));
+    call.writes_if_read(&K::g, like(conv.x))
+        .writes_over(&K::g, call[&K::g], call[&K::addend] ? &K::addend : &K::x);
     if (affine.shift) call.writes_if_read(&K::partials, partials_of(graph, shape()));
     Shape by_group = conv.filter.shape();
     by_group.insert(by_group.begin(), shape().groups());
@@ -127,13 +130,6 @@ void fuse_depthwise(const ops::Conv& conv, bool will_differentiate, const Depthw
   pool->take_from(op.image_sums);
 }
 
-// Whether `term` is a data gradient with nothing in its kernel yet, which could add `other`.
-std::optional<Call<DepthwiseBackward>> could_add(Tensor term, Tensor other) {
-  const auto call = writer<DepthwiseBackward>(term);
-  const bool is_free = call && !(*call)[&DepthwiseBackward::shift] && !(*call)[&DepthwiseBackward::addend];
-  return is_free && is_read_once(term) && is_written_before(other, call->node()) ? call : std::nullopt;
-}
-
 }  // namespace
 
 void use_own_depthwise(Graph& graph, bool will_differentiate, const DepthwiseTest& takes) {
@@ -142,22 +138,19 @@ void use_own_depthwise(Graph& graph, bool will_differentiate, const DepthwiseTes
   });
 }
 
-void fuse_depthwise_residuals(Graph& graph) {
+void fuse_depthwise_bias_sums(Graph& graph) {
   using K = DepthwiseBackward;
   using Sums = kernels::ChannelGradientSums;
+  using Totals = kernels::AffineGradients;
   for (auto node = graph.launches().begin(); node != graph.launches().end();) {
     const auto sums = Call<Sums>::match(*node++);
-    if (!sums || !(*sums)[&Sums::dy2] || (*sums)[&Sums::x] || !is_identity((*sums)->activation)) continue;
-    Tensor other = (*sums)[&Sums::dy];
-    auto call = could_add((*sums)[&Sums::dy2], other);
-    if (!call) call = could_add((*sums)[&Sums::dy], other = (*sums)[&Sums::dy2]);
-    if (!call || (*call)->shape.channels != (*sums)->matrix.channels) continue;  // A reshape may lie between.
-    if (const auto totals = first_reader<kernels::AffineGradients>((*sums)[&Sums::partials])) {
-      call->writes(&K::partials, partials_of(graph, (*call)->shape));
-      totals->reads(&kernels::AffineGradients::partials, (*call)[&K::partials])->matrix =
-          (*call)->shape.summed();
-    }
-    call->reads(&K::addend, other).writes_over(&K::g, (*sums)[&Sums::g], &K::addend);
+    if (!sums || (*sums)[&Sums::g] || (*sums)[&Sums::x] || !is_identity((*sums)->activation)) continue;
+    const auto call = writer<K>((*sums)[&Sums::dy]);
+    const auto totals = first_reader<Totals>((*sums)[&Sums::partials]);
+    if (!call || !totals || (*call)[&K::partials] || !is_read_once((*sums)[&Sums::partials])) continue;
+    if ((*call)->shape.channels != (*sums)->matrix.channels) continue;  // A reshape lies between.
+    call->writes(&K::partials, partials_of(graph, (*call)->shape));
+    totals->reads(&Totals::partials, (*call)[&K::partials])->matrix = (*call)->shape.summed();
     erase_launch(sums->node());
   }
 }

@@ -50,9 +50,8 @@ void lower_ops(Graph& graph);
 void announce_convolutions(Graph& graph);
 /// Joins a narrow 1x1 convolution and the pass that reads its result into a kernel of kiln's own.
 void use_own_products(Graph& graph, const ProductTest& takes_product);
-/// Has the gradient of a depthwise convolution that begins a residual branch add the shortcut's, and sum the
-/// two for the bias before the block.
-void fuse_depthwise_residuals(Graph& graph);
+/// Has a depthwise convolution's gradient sum its result, for a bias that it could not take in.
+void fuse_depthwise_bias_sums(Graph& graph);
 
 /// Moves batch norm's passes into the convolutions beside them, wherever the target recommends an engine for
 /// that: its statistics into the one before, its application into the one after and into that one's filter

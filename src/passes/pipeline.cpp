@@ -104,7 +104,7 @@ std::vector<Pass> pipeline(const CompileOptions& options, const Purpose& purpose
           {"lower", true, lower_ops},
           {"announce", purpose.kind != Purpose::Kind::check, announce_convolutions},
           {"own-products", fuse && options.own_products != Choice::never, own_products},
-          {"depthwise-residuals", fuse, fuse_depthwise_residuals},
+          {"bias-sums", fuse, fuse_depthwise_bias_sums},
           {"fused-engines", fuse && purpose.kind == Purpose::Kind::training, use_fused_engines},
           {"recompute", bool(purpose.loss), recompute},
           {"small-copies", fuse, batch_small_copies},

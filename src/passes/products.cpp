@@ -86,6 +86,27 @@ void fuse_sums(Call<Sums> sums, const ProductTest& takes) {
   sums.node().become(call.node());
 }
 
+// The product's result is still stored, for the gate and for backward.
+void fuse_image_sums(Call<kernels::ImageSums> sums, const ProductTest& takes) {
+  using K = kernels::ProductImageSums;
+  const Tensor x = sums[&kernels::ImageSums::x];
+  const auto conv = writer<Convolution>(x);
+  if (!conv || (*conv)[&Convolution::shift] || readers_of(x).front() != &sums.node()) return;
+  const kernels::ConvShape shape = (*conv)->shape;
+  const kernels::ImageMatrices& matrices = sums->matrices;
+  if (!shape.is_matrix_product() || shape.batch != matrices.images ||
+      shape.out_channels != matrices.each.channels)
+    return;
+  if (!takes({.pass = ConvPass::forward, .shape = shape, .activation = sums->inner, .pools = true})) return;
+
+  sums.reads(&kernels::ImageSums::x, {});
+  const Draft call(K{.depth = static_cast<int>(shape.in_channels)});
+  call.reads(&K::left, (*conv)[&Convolution::x]).reads(&K::filter, (*conv)[&Convolution::filter]);
+  call.writes(&K::x, x).embed(call->pass, sums);
+  sums.node().become(call.node());
+  erase_launch(conv->node());
+}
+
 }  // namespace
 
 void use_own_products(Graph& graph, const ProductTest& takes_product) {
@@ -93,6 +114,7 @@ void use_own_products(Graph& graph, const ProductTest& takes_product) {
     if (const auto affine = Call<kernels::ChannelAffine>::match(node)) fuse_affine(*affine, takes_product);
     if (const auto sums = Call<kernels::ChannelGradientSums>::match(node)) fuse_sums(*sums, takes_product);
     if (const auto sums = Call<kernels::ShortcutGradientSums>::match(node)) fuse_sums(*sums, takes_product);
+    if (const auto sums = Call<kernels::ImageSums>::match(node)) fuse_image_sums(*sums, takes_product);
   }
   prune(graph);  // The convolutions.
 }

@@ -104,7 +104,34 @@ TEST(Models, ExplainWhatCannotBeBuilt) {
   resized.normalization = {
       .per = Normalization::Per::position, .position_mean = {0}, .position_deviation = {1}};
   EXPECT_TRUE(fails_with([&] { resized.layout(); }, {"per position", "[32, 32, 3]"}));
-  EXPECT_TRUE(fails_with([] { register_model("resnet50", {}); }, {"already", "resnet50"}));
+}
+
+TEST(Models, UnderstandTheTagOfTimmsWeights) {
+  EXPECT_EQ(find_model("efficientnet_b0.ra_in1k").name, "efficientnet_b0");
+  EXPECT_TRUE(fails_with([] { find_model("efficientnet_b0."); }, {"unknown model"}));
+  EXPECT_TRUE(fails_with([] { find_model("efficentnet_b0.ra_in1k"); }, {"did you mean 'efficientnet_b0'"}));
+}
+
+// A program may have had its own model of a name before kiln had one.
+TEST(ModelsDeathTest, AUsersModelHidesABuiltInOne) {
+  const auto hide = [] {
+    const size_t count = model_names().size();
+    register_model("mobilenetv2_100", {.default_classes = 7});
+    const bool is_hidden =
+        find_model("mobilenetv2_100").default_classes == 7 && model_names().size() == count;
+    const bool is_taken =
+        fails_with([] { register_model("mobilenetv2_100", {}); }, {"already", "mobilenetv2_100"});
+    std::_Exit(is_hidden && is_taken ? 0 : 1);
+  };
+  EXPECT_EXIT(hide(), ::testing::ExitedWithCode(0), "");
+}
+
+TEST(Models, BringTheirOwnEpsilonUnlessTheRunHasOne) {
+  for (const std::optional<float> chosen : {std::optional<float>(), std::optional(0.25F)}) {
+    Graph graph({.bn_epsilon = chosen});
+    find_model("tf_efficientnet_b0").forward(Scope(graph), graph.input({DType::fp32, {1, 32, 32, 3}}), {});
+    EXPECT_EQ(graph.options().batch_norm_epsilon(), chosen.value_or(1e-3F));
+  }
 }
 
 TEST(Models, RefuseAnOptionThatTheyLackOrAValueThatItCannotHave) {
@@ -134,9 +161,10 @@ TEST(Models, FollowEachOptionThatTheyDeclare) {
   };
   const std::map<std::string, OptionValue> unusual{
       {"conv_init", "lecun"}, {"dense_init", "he_in"}, {"zero_init_last", false}, {"num_experts", 2},
-      {"batch_norm", true},   {"response_norm", true}, {"drop_rate", 0.5}};
+      {"batch_norm", true},   {"response_norm", true}, {"drop_rate", 0.5},        {"drop_path_rate", 0.5}};
   for (const char* name : {"resnet18", "resnetv2_50", "darknet53", "hrnet_w18", "pose_hrnet_w18",
-                           "cifar_resnet8", "condconv_resnet8", "wrn_10_1", "alexnet_counter"}) {
+                           "cifar_resnet8", "condconv_resnet8", "wrn_10_1", "alexnet_counter",
+                           "seresnext50_32x4d", "regnety_002", "mobilenetv3_small_100", "convnext_atto"}) {
     const Model model = find_model(name);
     const std::string plain = traced(model, {});
     for (const ModelOption& option : model.options) {
