@@ -51,11 +51,6 @@ struct Stencil {
   }
 };
 
-double inference_error(Device& device, DType precision, const OpCase& op) {
-  const std::vector<Values> inputs = case_inputs(op, precision);
-  return relative_error(run_inference(op, inputs, precision, device), run_oracle(op, inputs, precision)[0]);
-}
-
 // The statistics of a result whose mean is a thousand times its spread.
 double large_mean_error(Device& device, const Stencil& stencil) {
   const auto formula = [stencil](const auto& in) {
@@ -73,29 +68,37 @@ double large_mean_error(Device& device, const Stencil& stencil) {
 
 void depthwise_cases(Cases& cases) {
   const auto alone = [](const Stencil& s, const auto& in) { return s.conv(in[kImage], in); };
-  const auto fused = [](const Stencil& s, const auto& in) {
-    // Behind a second norm alone, the gradient of the first would cancel to rounding noise.
-    const auto y = s.after_norm(in);
-    return Stencil::second_norm(y, in) + y;
+  const auto behind = [](const Stencil& s, const auto& in) { return s.after_norm(in); };
+  const auto add_between = [&](const char* name, const Stencil& stencil) -> OpCase& {
+    OpCase& op = stencil.add_to(cases, name, [](const Stencil& s, const auto& in) {
+      const auto y = s.after_norm(in);
+      return Stencil::second_norm(y, in) + y;
+    });
+    op.any_precision =
+        false;  // The second norm cancels most of the first's gradients, and none of their rounding.
+    return op;
   };
   // More than a tile each way, and a slice and a half.
   for (const int size : {3, 5, 7}) {
     for (const int stride : {1, 2})
-      Stencil{{2, 8 * stride + 1, 19, size == 3 ? 24 : 8}, size, stride}.add_to(cases, "bn_silu_depthwise_bn",
-                                                                                fused);
+      Stencil{{2, 8 * stride + 1, 19, size == 3 ? 24 : 8}, size, stride}.add_to(cases, "bn_silu_depthwise",
+                                                                                behind);
   }
   Stencil{{3, 9, 7, 24}, 3}.add_to(cases, "depthwise", alone);
-  Stencil{{2, 6, 8, 8}, 3, 2, {0, 1, 0, 1}}.add_to(cases, "depthwise_same", fused);
-  Stencil{{2, 10, 9, 8}, 5, 2, 0}.add_to(cases, "depthwise_unpadded", fused);
-  Stencil{{2, 3, 2, 8}, 3, 2, {5, 0, 4, 7}}.add_to(cases, "depthwise_mostly_padding", fused);
   Stencil{{3, 1, 2, 40}, 7}.add_to(cases, "depthwise_tiny", alone);
+  Stencil{{2, 9, 19, 24}, 5}.add_to(cases, "depthwise_bn", [](const Stencil& s, const auto& in) {
+    return Stencil::second_norm(s.conv(in[kImage], in), in);
+  });
+  add_between("depthwise_same", {{2, 6, 8, 8}, 3, 2, {0, 1, 0, 1}});
+  add_between("depthwise_unpadded", {{2, 10, 9, 8}, 5, 2, 0});
+  add_between("depthwise_mostly_padding", {{2, 3, 2, 8}, 3, 2, {5, 0, 4, 7}});
   // More than a band of the CPU's; several parts to an image; and several images to a group.
-  Stencil{{1, 9, 131, 8}, 3, 1}.add_to(cases, "depthwise_wide", fused);
-  Stencil{{1, 3, 131, 8}, 7, 2}.add_to(cases, "depthwise_wide", alone);
-  Stencil{{7, 9, 9, 8}, 3}.add_to(cases, "depthwise_grouped_images", fused);
+  add_between("depthwise_wide", {{1, 9, 131, 8}, 3, 1});
+  add_between("depthwise_wide", {{1, 3, 131, 8}, 7, 2});
+  add_between("depthwise_grouped_images", {{7, 9, 9, 8}, 3});
 
   const Stencil small{{3, 5, 7, 24}, 5};
-  small.add_to(cases, "depthwise_running_statistics", fused).training = false;
+  add_between("depthwise_running_statistics", small).training = false;
   small.add_to(cases, "bias_gelu_depthwise", [](const Stencil& s, const auto& in) {
     return s.conv(gelu(add_bias(in[kImage], in[kGain])), in);
   });

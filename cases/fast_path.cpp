@@ -3,6 +3,7 @@
 
 #include "harness/cases.h"
 #include "harness/short_run.h"
+#include "kernels/depthwise.h"
 #include "kernels/fused_convolution.h"
 #include "kernels/products.h"
 #include "kiln/layers.h"
@@ -38,7 +39,8 @@ ShortRun one_step(const Device& device, DType precision, const Model& model, int
 
 ShortRun without_engines(ShortRun run) {
   run.options.trace.target.engines = nullptr;
-  run.options.compile.gram_tails = run.options.compile.own_products = Choice::never;
+  run.options.compile.gram_tails = run.options.compile.own_products = run.options.compile.own_depthwise =
+      Choice::never;
   return run;
 }
 
@@ -62,6 +64,13 @@ double gram_training_error(Device& device, DType precision) {
   run.options.compile = {.poison = true, .gram_tails = Choice::always};
   const TrainingPrograms programs = run.compile_tuned(device, kEveryPattern);
   require_launch<kernels::ProductSums>(programs.update, "no kernel");
+  return run_difference(run.run(device, programs), without_engines(run).run(device));
+}
+
+double depthwise_training_error(Device& device, DType precision) {
+  const ShortRun run = one_step(device, precision, inverted_net(), 14);
+  const TrainingPrograms programs = run.compile_tuned(device, kEveryPattern);
+  require_launch<kernels::DepthwiseBackward>(programs.update, "no kernel");
   return run_difference(run.run(device, programs), without_engines(run).run(device));
 }
 
@@ -122,6 +131,9 @@ void fast_path_cases(Cases& cases) {
     cases.checks.push_back(
         {"own_products_train", precision, allowed_drift(precision),
          [=](Device& device, Cluster&) { return gram_training_error(device, precision); }});
+    cases.checks.push_back(
+        {"own_depthwise_train", precision, allowed_drift(precision),
+         [=](Device& device, Cluster&) { return depthwise_training_error(device, precision); }});
   }
   cases.checks.push_back({"resnet50_train", DType::fp16, 0.3, [](Device& device, Cluster& cluster) {
                             return resnet50_error(device, cluster, DType::fp16);

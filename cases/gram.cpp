@@ -189,9 +189,9 @@ double error_ratio(Device& device, DType precision, Hazard hazard, Setting setti
   OpCase op = hazard_case(hazard, precision, inputs);
   if (setting == Setting::after_norm) put_norm_before(op, inputs);
   if (setting == Setting::before_block) put_block_after(op, inputs, precision);
-  const CaseResults expected = run_oracle(op, inputs, precision);
   const CaseResults plain =
       run_kiln(op, inputs, precision, device, {.gram_tails = Choice::never, .own_products = Choice::never});
+  const CaseResults expected = run_oracle(op, inputs, precision);
   double ratio = 0;
   for (const Choice own_products : {Choice::never, Choice::always}) {
     const CaseResults actual = run_kiln(op, inputs, precision, device, rewritten(own_products));

@@ -58,11 +58,6 @@ std::vector<OpCase> folding_cases() {
       after_conv("fold_not_a_shared_result", 8, 3, [](const auto& c) { return relu(c.norm(c.y)) + c.y; })};
 }
 
-double folding_error(const OpCase& op, Device& device, DType precision) {
-  const std::vector<Values> inputs = case_inputs(op, precision);
-  return relative_error(run_inference(op, inputs, precision, device), run_oracle(op, inputs, precision)[0]);
-}
-
 // Each step moves the logits by much more than the tolerance, so a plan that kept its old filters fails.
 double changing_weights_error(Device& device, DType precision) {
   ShortRun run(device, precision);
@@ -114,7 +109,7 @@ void inference_cases(Cases& cases) {
     const double tolerance = kFoldingAllowance * tolerance_for(precision);
     for (const OpCase& op : folding_cases()) {
       cases.checks.push_back({op.name, precision, tolerance, [=](Device& device, Cluster&) {
-                                return folding_error(op, device, precision);
+                                return inference_error(device, precision, op);
                               }});
     }
     cases.checks.push_back({"fold_follows_the_weights", precision, tolerance, [=](Device& device, Cluster&) {

@@ -72,6 +72,8 @@ void padding_cases(Cases& cases) {
   cases.check("stem_in_cells_grey", stem_error, Shape{5, 3, 3, 1}, ConvGeometry{.stride = 2, .padding = 1});
   cases.check("stem_in_cells_uneven", stem_error, Shape{8, 4, 1, 3},
               ConvGeometry{.stride = 2, .padding = {0, 2, 3, 0}});
+  cases.check("stem_in_cells_of_4", stem_error, Shape{8, 5, 4, 3},
+              ConvGeometry{.stride = 4, .padding = {1, 2, 0, 0}});
   cases.check("stem_at_stride_1", stem_error, Shape{8, 3, 3, 3}, ConvGeometry{.padding = 1});
 }
 

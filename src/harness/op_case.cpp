@@ -18,11 +18,12 @@ Check against_oracle(const OpCase& op, DType precision, bool fused) {
   return {op.name + (fused ? "" : "_unfused"), precision, tolerance_for(precision),
           [=](Device& device, Cluster&) {
             const std::vector<Values> inputs = case_inputs(op, precision);
-            const CaseResults expected = run_oracle(op, inputs, precision);
             // Between them, the two forms cover in-place outputs and the use of a buffer after its death.
             const CaseResults actual =
                 run_kiln(op, inputs, precision, device,
                          fused ? op.compile : CompileOptions{.fuse = false, .poison = true});
+            // Last, since it is slow, and the lab stops a check once it has seen the launches.
+            const CaseResults expected = run_oracle(op, inputs, precision);
             double error = 0;
             for (size_t i = 0; i < expected.size(); ++i)
               error = worse(error, relative_error(actual[i], expected[i]));
@@ -82,7 +83,8 @@ CaseResults run_kiln(const OpCase& op, const std::vector<Values>& inputs, DType 
   return trial.run_with_gradients({y}, {y, seed, sources}, options);
 }
 
-Values run_inference(const OpCase& op, const std::vector<Values>& inputs, DType precision, Device& device) {
+double inference_error(Device& device, DType precision, const OpCase& op) {
+  const std::vector<Values> inputs = case_inputs(op, precision);
   Trial trial(device, precision, false);
   std::vector<Tensor> operands;
   operands.reserve(inputs.size());
@@ -90,7 +92,8 @@ Values run_inference(const OpCase& op, const std::vector<Values>& inputs, DType 
     operands.push_back(trial.feed(op.inputs[i].shape, inputs[i], dtype_of(op.inputs[i], precision)));
   CompileOptions options = op.compile;
   options.poison = true;
-  return trial.run({op.trace(operands)}, options, Purpose::Kind::inference)[0];
+  const Values actual = trial.run({op.trace(operands)}, options, Purpose::Kind::inference)[0];
+  return relative_error(actual, run_oracle(op, inputs, precision)[0]);
 }
 
 std::vector<Check> checks_of(const OpCase& op) {

@@ -49,8 +49,8 @@ Values case_weights(int64_t count, DType precision);
 CaseResults run_oracle(const OpCase& op, const std::vector<Values>& inputs, DType precision);
 CaseResults run_kiln(const OpCase& op, const std::vector<Values>& inputs, DType precision, Device& device,
                      const CompileOptions& options);
-/// The result alone, compiled as for inference.
-Values run_inference(const OpCase& op, const std::vector<Values>& inputs, DType precision, Device& device);
+/// Of the result alone, compiled as for inference.
+double inference_error(Device& device, DType precision, const OpCase& op);
 
 /// Values and gradients against the oracle: fused in each precision, and unfused in fp32.
 std::vector<Check> checks_of(const OpCase& op);

@@ -80,6 +80,25 @@ Model bottleneck_net(int width, float slope) {
   }};
 }
 
+Model inverted_net() {
+  return {[](const Scope& s, Tensor x, const ModelOptions& options) {
+    x = conv_bn(s / "stem", x, {.channels = 16, .kernel = 3});
+    x = silu(conv_bn(s / "expand", silu(x), {.channels = 24}));
+    x = silu(conv_bn(s / "spatial", x, {.channels = 24, .kernel = 3, .stride = 2, .groups = 24}));
+    x = SqueezeExcite{.reduced = 6, .activation = activations::Silu{}}(s / "se", x);
+    x = Conv{.channels = 16, .bias = true}(s / "project", x);
+    for (const bool is_v2 : {false, true}) {
+      const Scope block = s / (is_v2 ? "second" : "first");
+      Tensor y = Conv{.channels = 16, .kernel = 7, .bias = true, .groups = 16}(block / "spatial", x);
+      y = gelu(Conv{.channels = 32, .bias = true}(block / "expand", LayerNorm{}(block / "norm", y)));
+      y = Conv{.channels = 16, .bias = true}(block / "project",
+                                             is_v2 ? GlobalResponseNorm{}(block / "grn", y) : y);
+      x = x + (is_v2 ? y : drop_path(LayerScale{0.5F}(block, y), 0.25F));
+    }
+    return Dense{.features = options.classes}(s / "fc", global_avg_pool(x));
+  }};
+}
+
 ShortRun::ShortRun(const Device& device, DType precision)
     : classifier{{small_resnet}, {.classes = 5}, 14},
       options{.trace = {.precision = precision, .target = device.target()},

@@ -43,6 +43,9 @@ struct ShortRun {
 /// The default slope leaks so much that a sign which rounds the other way hardly moves the gradients.
 Model bottleneck_net(int width, float slope = 0.75F);
 
+/// A block of EfficientNet's and one of each ConvNeXt's, with drop path. Its activations have no kinks.
+Model inverted_net();
+
 /// How far apart two runs ended, as a share of how far they went: over all tensors, or half of that share in
 /// the worst one, whichever is more.
 double run_difference(const ShortRun::Result& actual, const ShortRun::Result& expected);

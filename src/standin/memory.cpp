@@ -12,8 +12,8 @@
 namespace kiln::standin {
 namespace {
 
-constexpr size_t kAlignment = 256;  // All that cudaMalloc promises.
-constexpr size_t kGuardBytes = size_t{1} << 20;
+constexpr size_t kAlignment = 256;               // All that cudaMalloc promises.
+constexpr size_t kGuardBytes = size_t{2} << 20;  // A huge page, so that what follows can begin on one.
 
 size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 

@@ -193,11 +193,42 @@ TEST(Plan, TheEstimateAddsLaunchesAndWorkspaceToTheRoofline) {
               2.5e-6 * plan["launches"].get<double>() + workspace, 1e-7);
 }
 
-TEST(Plan, RealCudnnPlansEveryModelForAnH100) {
-  for (const Json& model : Json::parse(run({kKiln, "models", "--json"}).out)) {
-    EXPECT_TRUE(succeeds(
-        run({kKiln, "plan", "--model", model["name"], "-b", "64", "--target", "h100", "--no-fused-engines"})))
-        << model["name"];
+void expect_a_plan(const std::string& model, const Arguments& flags) {
+  EXPECT_TRUE(succeeds(
+      run(Arguments{kKiln, "plan", "--model", model, "-b", "32", "--target", "h100", "--no-fused-engines"} +
+          flags)))
+      << model;
+}
+
+TEST(Plan, RealCudnnPlansTheOlderFamiliesForAnH100) {
+  for (const char* model : {"resnet18d", "resnetv2_50", "darknet53", "pose_hrnet_w18", "condconv_resnet20",
+                            "wrn_16_4", "alexnet_counter", "airbench"})
+    expect_a_plan(model, {});
+}
+
+// A card first compiles each step without kiln's own kernels, so cuDNN must have those convolutions too.
+TEST(SlowPlan, RealCudnnPlansEveryModelForAnH100InBf16) {
+  for (const Json& model : Json::parse(run({kKiln, "models", "--json"}).out))
+    expect_a_plan(model["name"], {"--precision", "bf16", "--no-own-depthwise", "--no-own-products"});
+}
+
+TEST(SlowPlan, RealCudnnPlansEveryModelForAnH100InFp16) {
+  for (const Json& model : Json::parse(run({kKiln, "models", "--json"}).out))
+    expect_a_plan(model["name"], {"--precision", "fp16", "--no-own-depthwise"});
+}
+
+// The budget is what a step would move with plain convolutions, and one pass for all that lies between two.
+TEST(Plan, TodaysNetworksMeetTheirBudgetsOnAnH100) {
+  const std::map<std::string, double> megabytes{
+      {"wide_resnet50_2", 434},       {"resnext50_32x4d", 434}, {"seresnet50", 375},
+      {"regnety_016", 253},           {"mobilenetv2_100", 189}, {"mobilenetv3_large_100", 130},
+      {"mobilenetv4_conv_small", 56}, {"efficientnet_b0", 204}, {"tf_efficientnetv2_s", 694},
+      {"convnext_atto", 83},          {"convnext_tiny", 290},   {"convnextv2_nano", 213}};
+  for (const auto& [model, budget] : megabytes) {
+    const Outcome outcome =
+        run({kKiln, "plan", "--model", model, "-b", "256", "--no-fused-engines", "--json"});
+    ASSERT_TRUE(succeeds(outcome)) << model;
+    EXPECT_LE(Json::parse(outcome.out)["bytes_per_image"], budget * 1e6) << model;
   }
 }
 

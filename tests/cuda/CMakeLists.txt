@@ -12,8 +12,8 @@ set_target_properties(kiln_standin_program PROPERTIES OUTPUT_NAME kiln_standin)
 kiln_emulated_kernels(own_functors SOURCES own_functors.cu LINK kiln_kernel_api)
 target_compile_options(own_functors PRIVATE -O0)
 
-kiln_test(cuda SOURCES device_test.cpp engines_test.cpp faults_test.cpp geometry_test.cpp logging_test.cpp
-                        own_functor_test.cpp products_test.cpp random_graphs_test.cpp tuning_test.cpp
+kiln_test(cuda SOURCES depthwise_test.cpp device_test.cpp engines_test.cpp faults_test.cpp geometry_test.cpp
+                        logging_test.cpp own_functor_test.cpp products_test.cpp random_graphs_test.cpp tuning_test.cpp
           LINK own_functors kiln_cuda kiln_nvidia_headers kiln_lab kiln_train kiln_standin)
 set_target_properties(cuda_test PROPERTIES KILN_GPU kiln_emulated)
 

@@ -1,4 +1,5 @@
 // One training step of each model through the CUDA back end, against the same step on the CPU.
+#include "model/options.h"
 #include "on_standin.h"
 
 namespace kiln::harness {
@@ -15,6 +16,9 @@ TEST_P(OneStep, MatchesTheCpu) {
     // These start with every branch at full strength.
     if (GetParam().starts_with("hrnet") || GetParam() == "cifar_resnet110") run.branch_end = "bn2.weight";
     if (GetParam().starts_with("hrnet")) run.classifier.preprocessing.size = 64;
+    if (find_option(model, "drop_path_rate") != nullptr && !GetParam().starts_with("resnet"))
+      run.classifier.options.values["drop_path_rate"] = 0.2;
+    run.options.compile.own_depthwise = Choice::always;
     run.options.update.average_decay = 0;
     run.batch = 4;
     // In its first batch, rounding decides a ReLU or a pool.
@@ -40,7 +44,9 @@ std::vector<std::string> classifiers() {
 
 std::string model_of(const ::testing::TestParamInfo<std::string>& info) { return info.param; }
 
-INSTANTIATE_TEST_SUITE_P(Small, OneStep, ::testing::Values("cifar_resnet8", "condconv_resnet8", "wrn_10_2"),
+INSTANTIATE_TEST_SUITE_P(Small, OneStep,
+                         ::testing::Values("cifar_resnet8", "condconv_resnet8", "wrn_10_2", "regnety_002",
+                                           "mobilenetv3_small_100", "convnextv2_atto"),
                          model_of);
 INSTANTIATE_TEST_SUITE_P(Slow, OneStep, ::testing::ValuesIn(classifiers()), model_of);
 

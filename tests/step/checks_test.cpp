@@ -59,7 +59,7 @@ TEST_F(OnCpu, TheCasesOfARewriteAreRewritten) {
         const auto* images = instruction.call.as<kernels::NormalizeImages>();
         const std::string_view kernel = instruction.call.name();
         seen |= check.name.starts_with("stem_in_cells")
-                    ? images != nullptr && images->cells.side == 2
+                    ? images != nullptr && images->cells.side > 1
                     : kernel == "gram_moments" || kernel == "fit_matrices";
         return launch;
       });
@@ -67,6 +67,45 @@ TEST_F(OnCpu, TheCasesOfARewriteAreRewritten) {
       EXPECT_TRUE(seen) << check.name;
     }
   }
+}
+
+TEST_F(OnCpu, TheCasesOfAFusionLaunchItsKernelsAndNotThoseThatItReplaces) {
+  const std::map<std::string, std::pair<std::string, std::string>> launched_and_spared{
+      {"bn_silu_depthwise_5x5s2", {"depthwise_backward", "channel_gradient_sums"}},
+      {"depthwise_bn_5x5s1", {"depthwise_forward", "channel_moments"}},
+      {"depthwise_residual_5x5s1", {"depthwise_backward", "channel_gradient_sums"}},
+      {"fold_depthwise_gate_5x5s1", {"depthwise_forward", "channel_affine"}},
+      {"bn_silu_gate_c24", {"image_sums", "channel_affine"}},
+      {"bn_drop_path_add_relu", {"gate_sums", "channel_affine"}},
+      {"bn_gate_drop_path_add_silu_two_gradients", {"image_sums", "batch_norm_gradient"}},
+      {"bias_gelu_global_response_norm", {"image_sums", "channel_affine"}},
+      {"bias_layer_norm_c40", {"layer_norm_gradient", "channel_affine"}},
+      {"act_product_gelu_product", {"product_sums", "channel_affine"}}};
+  size_t seen = 0;
+  for (const Check& check : checks_of(all_cases())) {
+    const auto wanted = launched_and_spared.find(check.name);
+    if (wanted == launched_and_spared.end() || check.precision != DType::fp32) continue;
+    std::set<std::string> kernels;
+    const Interception interception(*device_, [&](const Instruction& instruction, const Launch& launch) {
+      kernels.emplace(instruction.call.name());
+      return launch;
+    });
+    check.run(*device_, cluster_);
+    EXPECT_TRUE(kernels.contains(wanted->second.first)) << check.name;
+    EXPECT_FALSE(kernels.contains(wanted->second.second)) << check.name;
+    ++seen;
+  }
+  EXPECT_EQ(seen, launched_and_spared.size());
+}
+
+TEST_F(OnCpu, InvertedBlocksTrainAlikeFusedOrNotAndRecomputed) {
+  ShortRun run(*device_, DType::fp32);
+  run.classifier.model = inverted_net();
+  const ShortRun::Result fused = run.run(*device_);
+  run.options.compile = {.poison = true, .recompute = true};
+  EXPECT_EQ(run_difference(run.run(*device_), fused), 0);
+  run.options.compile = {.fuse = false};
+  EXPECT_LT(run_difference(run.run(*device_), fused), allowed_drift(DType::fp32));
 }
 
 TEST_F(OnCpu, PaddedChannelsChangeNeitherWeightsNorStatistics) {
