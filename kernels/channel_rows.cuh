@@ -61,4 +61,22 @@ __device__ void for_rows_one_ahead(const ChannelMatrix& matrix, int channel, Fet
   }
 }
 
+/// Both at once, for a long `use` of few operands: `Depth` rows are fetched together, and then queue for it.
+template <int Depth, class Fetch, class Use>
+__device__ void for_queued_rows(const ChannelMatrix& matrix, int channel, Fetch fetch, Use use) {
+  const int64_t step = row_step(matrix);
+  const int64_t end = matrix.rows * matrix.channels;
+  for (int64_t offset = first_offset(matrix, channel); offset < end;) {
+    decltype(fetch(offset)) queue[Depth];
+#pragma unroll
+    for (int i = 0; i < Depth; ++i) queue[i] = fetch(offset + i * step < end ? offset + i * step : offset);
+#pragma unroll 1
+    for (int turn = 0; turn < Depth && offset < end; ++turn, offset += step) {
+      use(offset, queue[0]);
+#pragma unroll
+      for (int i = 1; i < Depth; ++i) queue[i - 1] = queue[i];
+    }
+  }
+}
+
 }  // namespace kiln::kernels

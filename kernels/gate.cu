@@ -1,7 +1,7 @@
 // The passes of gate.h. All are bound by memory. Bytes are per element, for 16-bit storage.
 //
 // They share one launch: down the rows (channel_rows.cuh) of one image, which grid z chooses. Grid x takes
-// its parts. Each row is fetched while the one before it is used.
+// its parts. A thread has two to four rows in flight, as its registers allow.
 #include "kernels/activation.cuh"
 #include "kernels/channel_rows.cuh"
 #include "kernels/gate.h"
@@ -80,14 +80,14 @@ struct Fetched {
 // Bytes     2 read.
 // Barriers  Two, in store_part.
 template <class T, int Width>
-__global__ void __launch_bounds__(kThreads, 4) image_sums_kernel(ImageSums k) {
+__global__ void __launch_bounds__(kThreads, 3) image_sums_kernel(ImageSums k) {
   const Column<T, Width> column(k.matrices);
   Pack<float, Width> sums = {};
   if (column.exists()) {
     const auto scale = column.vector(k.scale, 1);
     const auto shift = column.vector(k.shift, 0);
     const auto fetch = [&](int64_t offset) { return load<T, Width>(k.x, column.start + offset); };
-    for_rows_one_ahead(column.each, column.channel, fetch, [&](int64_t, const Pack<T, Width>& x) {
+    for_queued_rows<4>(column.each, column.channel, fetch, [&](int64_t, const Pack<T, Width>& x) {
       const auto a = activated(k.inner, scaled(x, scale, shift));
       sums = lanes<Width>([&](int i) { return sums[i] + (k.squares ? a[i] * a[i] : a[i]); });
     });
@@ -110,7 +110,7 @@ __global__ void __launch_bounds__(kThreads, 2) gate_images_kernel(GateImages k) 
   const auto fetch = [&](int64_t offset) {
     return Fetched<T, Width>{column.fetch(k.x, offset), column.fetch(k.residual, offset)};
   };
-  for_rows_one_ahead(column.each, column.channel, fetch, [&](int64_t offset, const Fetched<T, Width>& in) {
+  for_queued_rows<4>(column.each, column.channel, fetch, [&](int64_t offset, const Fetched<T, Width>& in) {
     const auto a = activated(k.inner, scaled(in.x, scale, shift));
     const auto u = lanes<Width>([&](int i) { return scale_shift(a[i], gate[i], offsets[i]) + in.a[i]; });
     const auto y = activated(k.outer, u);
@@ -139,26 +139,27 @@ __global__ void __launch_bounds__(kThreads, 2) gate_sums_kernel(GateSums k) {
       return Fetched<T, Width>{column.fetch(k.x, offset), column.fetch(k.dy, offset),
                                column.fetch(k.dy2, offset), column.fetch(k.residual, offset)};
     };
-    for_rows_one_ahead(column.each, column.channel, fetch, [&](int64_t offset, const Fetched<T, Width>& in) {
-      auto a = scaled(in.x, scale, shift);
-      const auto inner = activate_in_place(k.inner, a);
-      const auto outer = derivatives_at(
-          k.outer, lanes<Width>([&](int i) { return scale_shift(a[i], gate[i], offsets[i]) + in.c[i]; }));
-      Pack<T, Width> g;
+    for_queued_rows<sizeof(T) == 2 ? 3 : 2>(
+        column.each, column.channel, fetch, [&](int64_t offset, const Fetched<T, Width>& in) {
+          auto a = scaled(in.x, scale, shift);
+          const auto inner = activate_in_place(k.inner, a);
+          const auto outer = derivatives_at(
+              k.outer, lanes<Width>([&](int i) { return scale_shift(a[i], gate[i], offsets[i]) + in.c[i]; }));
+          Pack<T, Width> g;
 #pragma unroll
-      for (int i = 0; i < Width; ++i) {
-        g.set(i, gated(outer[i], in.a[i] + in.b[i]));
-        const float through = gated(inner[i], g[i]);
-        const float slope = inner[i] * PoolingSlope(k.squares)(a[i]);
-        d_gate.items[i] += g[i] * a[i];
-        d_offset.items[i] += g[i];
-        direct[0].items[i] += through;
-        direct[1].items[i] += through * (in.x[i] - mean[i]);
-        pooled[0].items[i] += slope;
-        pooled[1].items[i] += slope * (in.x[i] - mean[i]);
-      }
-      if (k.g != nullptr) store(k.g, column.start + offset, g);
-    });
+          for (int i = 0; i < Width; ++i) {
+            g.set(i, gated(outer[i], in.a[i] + in.b[i]));
+            const float through = gated(inner[i], g[i]);
+            const float slope = inner[i] * PoolingSlope(k.squares)(a[i]);
+            d_gate.items[i] += g[i] * a[i];
+            d_offset.items[i] += g[i];
+            direct[0].items[i] += through;
+            direct[1].items[i] += through * (in.x[i] - mean[i]);
+            pooled[0].items[i] += slope;
+            pooled[1].items[i] += slope * (in.x[i] - mean[i]);
+          }
+          if (k.g != nullptr) store(k.g, column.start + offset, g);
+        });
   }
   const int channels = column.each.channels;
   store_part(d_gate, channels, k.d_gate, own_part());
@@ -188,7 +189,7 @@ __global__ void __launch_bounds__(kThreads, 2) gate_gradient_kernel(GateGradient
   const auto fetch = [&](int64_t offset) {
     return Fetched<T, Width>{column.fetch(k.x, offset), column.fetch(k.g, offset)};
   };
-  for_rows_one_ahead(column.each, column.channel, fetch, [&](int64_t offset, const Fetched<T, Width>& in) {
+  for_queued_rows<2>(column.each, column.channel, fetch, [&](int64_t offset, const Fetched<T, Width>& in) {
     auto a = scaled(in.x, scale, shift);
     const auto inner = activate_in_place(k.inner, a);
     store_each<T, Width>(k.dx, column.start + offset, [&](int i) {

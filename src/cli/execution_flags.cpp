@@ -121,6 +121,7 @@ FlagGroup WorkloadFlags::group() {
                    image_size.shape_flag("the input"),
                    {"--in-chans", &channels, "Channels of the input [3]", {1, 3}},
                    {"--num-classes", &classes, "Outputs [the model's usual number]", {1, 1'000'000}},
+                   {"--drop-path", &drop_path, "As in 'kiln train'", {0, 0.99}},
                    {"--no-ema", &no_average, "Leave the EMA out of the update"}}};
   for (const FlagGroup& own : tasks->groups())
     group.flags.insert(group.flags.end(), own.flags.begin(), own.flags.end());
@@ -130,8 +131,14 @@ FlagGroup WorkloadFlags::group() {
 TaskSetup WorkloadFlags::setup() const {
   const Model found = find_model(model);
   const int outputs = classes.value_or(found.default_classes);
+  ModelOptions options = options_for_timing(found, outputs);
+  if (drop_path) {
+    if (find_option(found, "drop_path_rate") == nullptr)
+      throw UsageError(fmt::format("--drop-path is not an option of {}", found.name));
+    options.values["drop_path_rate"] = *drop_path;
+  }
   return {.model = found,
-          .options = options_for_timing(found, outputs),
+          .options = options,
           .preprocessing = {.size = image_size.size().value_or(found.default_image_size),
                             .channels = channels.value_or(image_size.channels().value_or(3))},
           .classes = data::numbered_classes(outputs)};

@@ -63,6 +63,7 @@ struct WorkloadFlags {
   SizeFlags image_size;
   std::optional<int> classes;
   std::optional<int> channels;
+  std::optional<double> drop_path;
   bool no_average = false;
   /// Those of a typical run, so that the step measured is one that people train with.
   OptimizerFlags optimizer{0.9999F};

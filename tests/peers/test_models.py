@@ -1,6 +1,8 @@
 """Every model in fp32 against timm, or a PyTorch reference, in float64."""
 
 import json
+import re
+import shutil
 import subprocess
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -9,18 +11,39 @@ import model_references as references
 import pytest
 import timm
 import torch
+from data_support import kiln
+from run_support import class_folders
+from safetensors.torch import load_file
 from step_support import BIN, kiln_steps, normalized, random_batches, relative_error, torch_steps
+from timm.data import resolve_model_data_config
+from timm.models._hub import save_for_hf
 from torch.utils.flop_counter import FlopCounterMode
 
 CLASSES = 10
 SETTINGS = {"lr": 0.01, "weight_decay": 0, "smoothing": 0}
 LISTED = {row["name"]: row for row in json.loads(subprocess.check_output([BIN / "kiln", "models", "--json"]))}
-IN_TIMM = [name for name in LISTED if name.startswith(("resnet", "darknet", "hrnet"))]
-QUICK = {"resnet18d", "resnetv2_50", "darknet53", "hrnet_w18"}
+IN_TIMM = [name for name in LISTED if timm.is_model(name)]
+# A member of each family.
+QUICK = {"resnet18d", "resnetv2_50", "darknet53", "hrnet_w18", "wide_resnet50_2", "seresnext50_32x4d"}
+SMALL = [
+    "regnety_002",
+    "mobilenetv2_050",
+    "mobilenetv3_small_100",
+    "mobilenetv4_conv_small",
+    "tf_efficientnet_b0",
+    "convnext_atto",
+    "convnextv2_atto",
+]
+QUICK |= {*SMALL, "tf_efficientnetv2_s"}
+CORNERS = {torch.nn.ReLU: [0], torch.nn.LeakyReLU: [0], torch.nn.ReLU6: [0, 6], torch.nn.Hardswish: [-3, 3]}
 
 
-def quick_or_slow(names):
-    return [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) for name in names]
+def quick_or_slow(names, quick=QUICK):
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in names]
+
+
+def branches_at_full_strength(name):
+    return {"zero_init_last": False} if re.search("resne|regnet|darknet", name) else {}
 
 
 @contextmanager
@@ -30,21 +53,43 @@ def clearing_corners(model):
     So a forward pass in this context nudges the bias that feeds each ReLU until no input is near zero.
     """
     norms = []
+    feeder = {}
 
-    def nudge(_, inputs):
+    def nudge(activation, inputs):
         shifts = torch.linspace(0, 0.02, 8)
-        clearances = torch.stack([(inputs[0] + shift).abs().amin((0, 2, 3)) for shift in shifts])
+        corners = torch.tensor(CORNERS[type(activation)])
+        moved = [inputs[0] + shift * feeder["gain"] for shift in shifts]
+        clearances = torch.stack([(x[..., None] - corners).abs().amin((0, 2, 3, 4)) for x in moved])
         best = shifts[clearances.argmax(0)]
-        norms[-1].bias += best
-        return inputs[0] + best[:, None, None]
+        feeder["bias"] += best
+        return inputs[0] + best[:, None, None] * feeder["gain"]
+
+    def note(layer, _):
+        norms.extend([layer] if isinstance(layer, torch.nn.BatchNorm2d) else [])
+        feeder.update(bias=layer.bias, gain=1)
+
+    def note_gate(_, __, gate):
+        feeder.update(bias=norms[-1].bias, gain=gate)
 
     with ExitStack() as hooks:
-        for module in model.modules():
-            if isinstance(module, torch.nn.BatchNorm2d):
-                hooks.enter_context(module.register_forward_pre_hook(lambda norm, _: norms.append(norm)))
-            elif isinstance(module, torch.nn.ReLU | torch.nn.LeakyReLU):
+        for name, module in model.named_modules():
+            if isinstance(module, torch.nn.BatchNorm2d | torch.nn.Conv2d) and module.bias is not None:
+                hooks.enter_context(module.register_forward_pre_hook(note))
+            elif name.endswith(".se.gate"):
+                hooks.enter_context(module.register_forward_hook(note_gate))
+            elif type(module) in CORNERS:
                 hooks.enter_context(module.register_forward_pre_hook(nudge))
         yield
+
+
+def fill_zeros(model):
+    """ConvNeXt's branches start all but shut, and every bias starts at zero."""
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            if parameter.ndim == 1:
+                parameter.normal_(0, 0.2) if name.endswith("bias") else parameter.uniform_(0.3, 1.2)
+            elif isinstance(model, timm.models.ConvNeXt):
+                torch.nn.init.kaiming_normal_(parameter)
 
 
 def randomise_norms(model, images):
@@ -84,6 +129,7 @@ def assert_same_network(name, model, size, folder, **options):
     }
     print(name, errors)
     assert errors["logits"] < 1e-4
+    assert (actual["logits"].softmax(1) - expected["logits"].softmax(1)).abs().max() < 1e-3
     assert errors["loss"] < 1e-5
     assert errors["statistics"] < 1e-4
     assert errors["gradients"] < 1e-3
@@ -92,21 +138,101 @@ def assert_same_network(name, model, size, folder, **options):
 @pytest.mark.parametrize("name", quick_or_slow(IN_TIMM))
 def test_logits_and_gradients_match_timm(name, tmp_path):
     torch.manual_seed(0)
-    model = timm.create_model(
-        name, num_classes=CLASSES, **({} if "hrnet" in name else {"zero_init_last": False})
-    )
-    # 36 makes the maps odd, where the d variant's pool hangs over the edge.
-    assert_same_network(name, model, 64 if "hrnet" in name else 36, tmp_path, leaky_slope=0.01)
+    model = timm.create_model(name, num_classes=CLASSES, **branches_at_full_strength(name))
+    fill_zeros(model)
+    # 36 makes the maps odd, where the d variant's pool hangs over the edge. 52 gives TensorFlow's padding both kinds.
+    size = 64 if "hrnet" in name else 52 if re.search("mobile|efficient|convnext", name) else 36
+    assert_same_network(name, model, size, tmp_path, leaky_slope=0.01)
 
 
 @pytest.mark.parametrize("name", quick_or_slow(IN_TIMM))
 def test_parameters_and_flops_match_timm(name):
-    size = 256 if name == "darknet53" else 224
-    with torch.device("meta"), FlopCounterMode(display=False) as counter:
-        model = timm.create_model(name).eval()
-        model(torch.empty(1, 3, size, size))
+    size = 224 if name.startswith(("resnet", "hrnet")) else timm.get_pretrained_cfg(name).input_size[1]
+    model = timm.create_model(name, device="meta").eval()
+    with FlopCounterMode(display=False) as counter:
+        model(torch.empty(1, 3, size, size, device="meta"))
     assert LISTED[name]["parameters"] == sum(parameter.numel() for parameter in model.parameters())
     assert LISTED[name]["flops"] == counter.get_total_flops()
+
+
+def test_kiln_has_every_member_of_each_family():
+    families = {
+        "wide_resnet": 2,
+        "resnext": 4,
+        "seresne": 2,
+        "regnet": 18,
+        "mobilenet": 8,
+        "efficientnet": 5,
+        "tf_": 7,
+        "convnext": 11,
+    }
+    assert {start: sum(name.startswith(start) for name in IN_TIMM) for start in families} == families
+
+
+@pytest.mark.parametrize("name", ["resnet18", "resnetv2_50", "darknet53", *SMALL])
+def test_each_block_is_dropped_at_timms_rate(name):
+    model = timm.create_model(name, drop_path_rate=0.3, device="meta")
+    blocks = [block for block in model.modules() if getattr(block, "has_skip", True)]
+    rates = [getattr(getattr(block, "drop_path", None), "drop_prob", 0) for block in blocks]
+    graph = kiln("plan", "--model", name, "-b", 2, "--drop-path", 0.3, "--graph").stdout
+    drawn = [float(rate) for rate in re.findall(r"dropout.*rate ([\d.]+)", graph)]
+    assert drawn == pytest.approx([rate for rate in rates if rate > 0], abs=1e-6)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return class_folders(tmp_path_factory.mktemp("models") / "data", list("abcdefghij"), 1, 1)
+
+
+@pytest.mark.parametrize("name", quick_or_slow([*SMALL, "seresnext50_32x4d"], SMALL))
+def test_first_weights_are_drawn_as_timms(name, data, tmp_path):
+    kiln(
+        "train",
+        "--model",
+        name,
+        "--data",
+        data,
+        "--img-size",
+        32,
+        "-b",
+        10,
+        "--epochs",
+        1,
+        "--lr",
+        0,
+        "--output",
+        tmp_path,
+    )
+    drawn = load_file(tmp_path / "last.safetensors")
+    torch.manual_seed(0)
+    for key, expected in timm.create_model(name, num_classes=CLASSES).named_parameters():
+        if expected.ndim > 1:
+            noise = 5 / expected.numel() ** 0.5
+            assert drawn[key].std().item() == pytest.approx(expected.std().item(), rel=noise), key
+        elif key != "fc.bias":  # timm leaves this one as PyTorch draws it.
+            assert torch.equal(drawn[key], expected), key
+
+
+@pytest.mark.parametrize(
+    "name", quick_or_slow([n for n in IN_TIMM if not n.startswith(("resnet", "darknet", "hrnet"))], SMALL)
+)
+def test_weights_go_to_kiln_and_back_with_the_same_settings(name, tmp_path):
+    model = timm.create_model(name, **branches_at_full_strength(name))
+    fill_zeros(model)
+    save_for_hf(model, tmp_path / "in", safe_serialization=True)
+    kiln("export", "--checkpoint", tmp_path / "in", "--output", tmp_path / "out")
+    back = timm.create_model(f"local-dir:{tmp_path / 'out'}", pretrained=True)
+    torch.testing.assert_close(back.state_dict(), model.state_dict(), rtol=0, atol=0)
+    assert json.dumps(resolve_model_data_config(back)) == json.dumps(resolve_model_data_config(model))
+
+    # A bare file has the model's own size and normalisation.
+    bare = (tmp_path / "in/model.safetensors").rename(tmp_path / "bare.safetensors")
+    kiln("export", "--checkpoint", bare, "--model", f"{name}.some_tag", "--output", tmp_path / "guessed")
+    guessed = timm.create_model(f"local-dir:{tmp_path / 'guessed'}", pretrained=True)
+    torch.testing.assert_close(guessed.state_dict(), model.state_dict(), rtol=0, atol=0)
+    for key in ("input_size", "mean", "std"):
+        assert tuple(guessed.pretrained_cfg[key]) == model.pretrained_cfg[key]
+    shutil.rmtree(tmp_path)
 
 
 REFERENCES = {

@@ -132,7 +132,16 @@ def test_darknet_keeps_its_leaky_slope_both_ways(data, images, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "timm/resnet18.a1_in1k",
+        "timm/resnet50.a1_in1k",
+        "timm/mobilenetv3_large_100.ra_in1k",
+        "timm/efficientnet_b0.ra_in1k",
+        "timm/convnext_atto.d2_in1k",
+    ],
+)
 def test_published_weights_give_timms_predictions(name, images, tmp_path):
     """On the images in the folder KILN_PHOTOS, if that is set."""
     photos = sorted(Path(os.environ["KILN_PHOTOS"]).iterdir()) if "KILN_PHOTOS" in os.environ else images

@@ -129,5 +129,5 @@ def create(name: str, classes: int, channels: int = 3) -> nn.Module:
     if not timm.is_model(name):
         sys.exit(f"timm has no {name} to compare with; an empty --peers times kiln alone")
     # Zeros draw less power than data, so kiln's benchmarks start no scale at zero either.
-    options = {"zero_init_last": False} if name.startswith(("resnet", "darknet")) else {}
+    options = {"zero_init_last": False} if re.search("resne|regnet|darknet", name) else {}
     return timm.create_model(name, num_classes=classes, **options)
