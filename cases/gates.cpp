@@ -62,6 +62,18 @@ void gates_cases(Cases& cases) {
     return in[kBeside] +
            drop_path(add_bias(conv2d(in[kGated], in[kMixer], {}), in[kBias]) * in[kFactor], 0.4F);
   });
+
+  // As ConvNeXt starts. The weights stand for the loss scale.
+  std::vector<CaseInput> tiny = inputs;
+  tiny[kGated].deviation = 5000;
+  tiny[kMixer].deviation = 0.02;
+  tiny[kFactor] = {tiny[kFactor].shape, Kind::constant, 1e-6, 0};
+  tiny[kBias].kind = Kind::constant;
+  OpCase& op = cases.add("conv_tiny_layer_scale", tiny, [](const auto& in) {
+    return add_bias(conv2d(in[kGated], in[kMixer], {}), in[kBias]) * in[kFactor];
+  });
+  op.weights = case_weights(elements(tiny[kGated].shape), DType::bf16);
+  for (double& weight : op.weights) weight *= 8192;
 }
 
 }  // namespace kiln::harness

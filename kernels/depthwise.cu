@@ -52,8 +52,7 @@ __device__ float pivot_of(const DepthwiseForward& k, const Filters<kSize>& filte
 
 // depthwise_forward: a batch norm's second pass, the convolution, and the next batch norm's first pass.
 //
-// Computes  y[r, c] = after(y_scale * sum over the taps (i, j) of filter[i, j] * a[r s + i, c s + j] +
-// y_shift),
+// Computes  y = after(y_scale * z + y_shift), for z[r, c] = the sum of filter[i, j] * a[r s + i, c s + j],
 //           where s is the stride and a is before(x * scale + shift), padded. Then either partial sums of
 //           d and d * d, for d = y - pivot, or each image's sums of y.
 // Bytes     2 read + 2 written, where channel_affine, a convolution and channel_moments move 10.

@@ -15,9 +15,9 @@ namespace {
 constexpr int kWidth = 8;
 using Floats = Pack<float, kWidth>;
 
-LaunchShape span_rows(const ChannelMatrix& matrix, int blocks) {
+dim3 block_for(const ChannelMatrix& matrix) {
   const unsigned span = std::bit_ceil(static_cast<unsigned>(matrix.channels / kWidth));
-  return {dim3(blocks), dim3(span, kBlockSize / span)};
+  return {span, kBlockSize / span};
 }
 
 __device__ int thread_index() { return static_cast<int>(threadIdx.y * blockDim.x + threadIdx.x); }
@@ -86,12 +86,14 @@ struct Walk {
   float share;
 };
 
-// layer_norm
+// layer_norm: the bias of the layer before, and the norm.
 //
-// Computes  y = c * r * gamma + beta, for c = x + bias - the row's mean, and r = rsqrt(mean(c * c) +
-// epsilon). Bytes     2 read + 2 written. Barriers  Above 256 channels, two for each of a row's two sums.
+// Computes  y = c * r * gamma + beta, for c = x + bias - the row's mean,
+//           and r = rsqrt(mean(c * c) + epsilon).
+// Bytes     2 read + 2 written.
+// Barriers  Above 256 channels, two for each of a row's two sums.
 template <class T>
-__global__ void __launch_bounds__(kBlockSize, 3) layer_norm_kernel(LayerNorm k) {
+__global__ void __launch_bounds__(kBlockSize, 4) layer_norm_kernel(LayerNorm k) {
   const Walk walk(k.matrix);
   const Floats bias = walk.vector(k.bias);
   const Floats gamma = walk.vector(k.gamma);
@@ -129,7 +131,7 @@ struct Fetched {
   Pack<T, kWidth> x, dy;
 };
 
-// layer_norm_gradient
+// layer_norm_gradient: the gradient of x, and the sums for the three vectors.
 //
 // Computes  dx = r * (h - mean(h) - c * r^2 * mean(h * c)), for h = dy * gamma and means along the row, and
 //           partial sums over the rows of dx, dy * c * r and dy.
@@ -173,15 +175,18 @@ __global__ void __launch_bounds__(kBlockSize, 2) layer_norm_gradient_kernel(Laye
 }  // namespace
 
 void enqueue(const LayerNorm& kernel, CudaStream stream) {
+  constexpr int64_t kWave = 4 * 132;  // The blocks that an H100 holds.
+  const dim3 block = block_for(kernel.matrix);
+  const dim3 grid(static_cast<unsigned>(std::min(ceil_div(kernel.matrix.rows, block.y), kWave)));
   with_type(kernel.matrix.dtype, [&]<class T>() {
-    launch(layer_norm_kernel<T>, span_rows(kernel.matrix, kernel.matrix.row_groups()), stream, kernel);
+    launch(layer_norm_kernel<T>, {grid, block}, stream, kernel);
   });
 }
 
 void enqueue(const LayerNormGradient& kernel, CudaStream stream) {
   with_type(kernel.matrix.dtype, [&]<class T>() {
-    launch(layer_norm_gradient_kernel<T>, span_rows(kernel.matrix, kernel.matrix.row_groups()), stream,
-           kernel);
+    launch(layer_norm_gradient_kernel<T>, {dim3(kernel.matrix.row_groups()), block_for(kernel.matrix)},
+           stream, kernel);
   });
 }
 

@@ -8,6 +8,7 @@ bool register_all() noexcept {
   for (const auto make : {resnets, resnets_v2, darknets, hrnets, regnets, mobilenets, mobilenets_v4,
                           efficientnets, convnexts, cifar_resnets, wide_resnets, alexnets, airbenches}) {
     ModelFamily family = make();
+    family.apply_tag = apply_timm_tag;
     family.is_built_in = true;
     register_models(std::move(family));
   }

@@ -1,6 +1,8 @@
 // ConvNeXt (Liu et al., "A ConvNet for the 2020s") and its V2 (Woo et al.), with timm's tensor names.
+#include <algorithm>
 #include <array>
 
+#include "kiln/error.h"
 #include "models/families.h"
 #include "models/parts.h"
 
@@ -34,6 +36,8 @@ struct ConvNeXt {
 
   Tensor operator()(const Scope& s, Tensor x, const ModelOptions& options) const {
     const Parts parts(options);
+    if (std::min(x.shape()[1], x.shape()[2]) < 32)
+      throw Error("a ConvNeXt needs an --img-size of at least 32");
     x = kNorm(s / "stem" / 1,
               conv(parts, s / "stem" / 0, x, {.channels = width, .kernel = 4, .stride = 4, .padding = 0}));
     const int last = depths[0] + depths[1] + depths[2] + depths[3] - 1;

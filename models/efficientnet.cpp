@@ -63,7 +63,7 @@ ModelFamily efficientnets() {
   members.push_back(medium.named("tf_efficientnetv2_m", 384, 1));
   for (Model& model : members) {
     if (model.name == "efficientnet_b1" || model.name.starts_with("tf_efficientnetv2"))
-      model.usual_input.normalization = {{0.5F, 0.5F, 0.5F}, {0.5F, 0.5F, 0.5F}};
+      model.usual_input.normalization = symmetric_levels();
   }
   return family_of(std::move(members));
 }

@@ -18,4 +18,9 @@ ModelFamily wide_resnets();
 ModelFamily alexnets();
 ModelFamily airbenches();
 
+/// From -1 to 1.
+inline Normalization symmetric_levels() { return {{0.5F, 0.5F, 0.5F}, {0.5F, 0.5F, 0.5F}}; }
+
+void apply_timm_tag(Model& model, std::string_view tag);
+
 }  // namespace kiln::models

@@ -58,15 +58,15 @@ ModelOption drop_rate_option(double usual) {
 ModelOption drop_path_option() {
   return {.name = "drop_path_rate",
           .usual = 0.0,
-          .help = "Rate at which the last block's branch is dropped; the first's never is",
+          .help = "Stochastic depth: the rate rises from 0 in the first block toward this one",
           .range = {0, 0.99},
           .affects = Affects::training,
           .flag = "--drop-path"};
 }
 
-int rounded_channels(double channels, double least_share) {
+int rounded_channels(double channels) {
   const int nearest = std::max(8, static_cast<int>(channels + 4) / 8 * 8);
-  return nearest < least_share * channels ? nearest + 8 : nearest;
+  return nearest < 0.9 * channels ? nearest + 8 : nearest;
 }
 
 Parts::Parts(const ModelOptions& options)

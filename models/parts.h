@@ -18,8 +18,8 @@ inline std::vector<ModelOption> residual_options(FanInit filters = FanInit::he_i
           drop_path_option()};
 }
 
-/// The nearest multiple of 8, unless that is less than `least_share` of it.
-int rounded_channels(double channels, double least_share = 0.9);
+/// The nearest multiple of 8, or the next if that would lose more than a tenth.
+int rounded_channels(double channels);
 
 /// Makes layers that start as the options say.
 class Parts {

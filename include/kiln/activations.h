@@ -101,7 +101,7 @@ struct Mish {
   /// With e = e^x, that tanh is n / (n + 2) for n = e (e + 2). Above 20 it rounds to 1.
   KILN_HOST_DEVICE static float gate(float x) {
     const float e = math::exp(x > 20 ? 20 : x);
-    return e * (e + 2) / (e * (e + 2) + 2);
+    return e * (e + 2) * math::quick_inverse(e * (e + 2) + 2);
   }
   KILN_HOST_DEVICE float operator()(float x) const { return x * gate(x); }
   KILN_HOST_DEVICE float derivative(float x) const {

@@ -181,6 +181,6 @@ inline float pow(float x, float y) {
 /// It may lose a NaN too.
 KILN_HOST_DEVICE inline float quick_sigmoid(float x) { return quick_inverse(1 + quick_exp(-x)); }
 
-KILN_HOST_DEVICE inline float sigmoid(float x) { return 1 / (1 + exp(-x)); }
+KILN_HOST_DEVICE inline float sigmoid(float x) { return quick_inverse(1 + exp(-x)); }
 
 }  // namespace kiln::math

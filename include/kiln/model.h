@@ -53,6 +53,8 @@ struct ModelFamily {
   std::function<std::optional<Model>(std::string_view name)> find;
   /// Other names for some members, and the member that each means.
   std::map<std::string, std::string> aliases = {};
+  /// Adapts a member to the tag that its name was given with, such as "ra_in1k".
+  std::function<void(Model&, std::string_view tag)> apply_tag = {};
   bool is_built_in = false;
 };
 

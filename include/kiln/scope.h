@@ -48,7 +48,8 @@ class Scope {
 
   bool training() const;
 
-  /// Gives batch norms this epsilon, unless the run has chosen one. `find_model`'s models do so themselves.
+  /// Gives batch norms this epsilon, unless one has been chosen. `find_model`'s models do so themselves. A
+  /// registered model that wraps one of those should copy its `bn_epsilon`.
   void offer_bn_epsilon(float epsilon) const;
 
  private:

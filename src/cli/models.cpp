@@ -92,6 +92,8 @@ void describe_model(const ModelsFlags& flags) {
                        {"classes", setup.options.classes},
                        {"image_size", size.is_square() ? Json(size.width) : Json()},
                        {"input_size", {setup.preprocessing.channels, size.height, size.width}},
+                       {"mean", setup.model.usual_input.normalization.mean},
+                       {"std", setup.model.usual_input.normalization.deviation},
                        {"options", json_of_options(setup.model)},
                        {"layers", rows}});
   }

@@ -13,6 +13,7 @@
 #include "cli/recipes.h"
 #include "cli/schedule_flags.h"
 #include "data/subset.h"
+#include "data/warn.h"
 #include "train/start.h"
 
 namespace kiln::cli {
@@ -258,6 +259,12 @@ int run_training(TrainFlags& flags) {
   check_early(flags);
   check_output_is_no_data(flags);
   const Execution execution = flags.execution.open();
+  const std::string& name = flags.train.description.model.name;
+  if (name.starts_with(find_model(name).name + ".") && flags.train.initial_checkpoint.empty() &&
+      !flags.resumed_description)
+    data::warn_on_first_rank(
+        "the tag in --model {} loads no weights, so this run starts from scratch; see --initial-checkpoint",
+        name);
   const std::optional<ModelDescription> inherited =
       flags.resumed_description ? flags.resumed_description
                                 : train::inherited_description(flags.train, execution.cluster);

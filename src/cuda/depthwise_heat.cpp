@@ -70,8 +70,9 @@ class DepthwiseHeat : public Heat {
 
   kernels::DepthwiseForward set_up_forward() {
     const float range = 3.0F / static_cast<float>(shape_.size);
+    // Off centre, or the means to compare would be little more than rounding.
     kernels::DepthwiseForward own{
-        .shape = shape_, .x = a_ = random(x_), .filter = random(filter_, -range, range)};
+        .shape = shape_, .x = a_ = random(x_, -0.5F, 1.5F), .filter = random(filter_, -range, range)};
     if (problem_.before) {
       std::tie(own.before, own.scale, own.shift) = std::tuple(*problem_.before, vector(1, 3), vector());
       run_and_keep(kernels::ChannelAffine{x_, own.before, own.x, own.scale, own.shift, nullptr, nullptr,

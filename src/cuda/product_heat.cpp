@@ -31,8 +31,11 @@ class ProductHeat : public Heat {
  private:
   bool rectifies() const { return problem_.activation.is<kernels::Rectifier>(); }
 
-  // With a slope, a wrong bit of a mask shows on either side of zero.
-  Activation activation() const { return rectifies() ? kernels::Rectifier{0.5F} : problem_.activation; }
+  // With a slope, a wrong bit of a mask shows on either side of zero. All other activations share a kernel,
+  // and a smooth one stands for them, since at a kink rounding alone would decide a derivative.
+  Activation activation() const {
+    return rectifies() ? Activation(kernels::Rectifier{0.5F}) : activations::Silu{};
+  }
 
   kernels::ChannelAffine keeping_activation(kernels::ChannelAffine pass) {
     pass.activation = activation();
@@ -176,8 +179,8 @@ std::string heat_name(const ProductProblem& p) {
                      : p.is_forward() ? kernels::ProductAffine::kName
                                       : kernels::ProductSums::kName,
                      p.adds ? "+add" : "", p.weighs ? "+norm" : "",
-                     p.activation.is<kernels::Rectifier>() ? "" : std::string("+") + p.activation.name(),
-                     name_of(p.shape.dtype), p.shape.batch, p.shape.height, p.shape.width, p.depth(),
+                     p.activation.is<kernels::Rectifier>() ? "" : "+activation", name_of(p.shape.dtype),
+                     p.shape.batch, p.shape.height, p.shape.width, p.depth(),
                      p.depth2 > 0 ? fmt::format("+{}", p.depth2) : "", p.result().channels,
                      p.sampled.skips() ? fmt::format(" stride {}", p.sampled.stride.value()) : "");
 }

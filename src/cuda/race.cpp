@@ -36,7 +36,7 @@ Race::Outcome Race::race(const MakeHeat& make) const {
 void Race::run(const TuningLimits& limits) {
   if (options_.deterministic || (options_.tune_seconds == 0 && !limits.ignores_time)) return;
   const std::map<std::string, MakeHeat> entered = std::exchange(entered_, {});
-  std::string winners;
+  std::string winners = "\n";
   for (const auto& [name, make] : entered) {
     if ((outcomes_[name] = race(make)).won) winners += name + '\n';
   }
@@ -44,7 +44,7 @@ void Race::run(const TuningLimits& limits) {
   int used = 0;
   for (const auto& [name, make] : entered) {
     Outcome& outcome = outcomes_[name];
-    const auto lacks_it = [line = name + '\n'](const std::string& theirs) {
+    const auto lacks_it = [line = '\n' + name + '\n'](const std::string& theirs) {
       return theirs.find(line) == std::string::npos;
     };
     if (outcome.won && std::ranges::any_of(all, lacks_it))

@@ -27,15 +27,26 @@ void complete_options_of(std::function<Result(const Scope&, Tensor, const ModelO
   };
 }
 
-std::optional<Model> member_of(const ModelFamily& family, std::string_view name) {
+std::optional<Model> member_of(const ModelFamily& family, std::string_view name, std::string_view tag) {
   const auto alias = family.aliases.find(std::string(name));
   const std::string_view own_name = alias == family.aliases.end() ? name : alias->second;
   std::optional<Model> model = family.find(own_name);
   if (!model) return std::nullopt;
   model->name = own_name;
+  if (family.apply_tag) family.apply_tag(*model, tag);
   complete_options_of(model->forward, *model);
   complete_options_of(model->features, *model);
   return model;
+}
+
+std::optional<Model> tagged_model(std::string_view name, std::string_view tag) {
+  for (const bool is_built_in : {false, true}) {
+    for (const ModelFamily& family : families()) {
+      if (family.is_built_in != is_built_in) continue;
+      if (std::optional<Model> model = member_of(family, name, tag)) return model;
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -76,22 +87,17 @@ std::vector<std::string> model_names() {
 }
 
 std::optional<Model> look_up_model(std::string_view name) {
-  for (const bool is_built_in : {false, true}) {
-    for (const ModelFamily& family : families()) {
-      if (std::optional<Model> model =
-              family.is_built_in == is_built_in ? member_of(family, name) : std::nullopt)
-        return model;
-    }
-  }
-  const size_t tag = name.rfind('.');
-  return tag != std::string_view::npos && tag + 1 < name.size() ? look_up_model(name.substr(0, tag))
-                                                                : std::nullopt;
+  if (std::optional<Model> model = tagged_model(name, "")) return model;
+  const size_t dot = name.rfind('.');
+  if (dot == std::string_view::npos || dot + 1 == name.size()) return std::nullopt;
+  return tagged_model(name.substr(0, dot), name.substr(dot + 1));
 }
 
 Model find_model(std::string_view name) {
   if (std::optional<Model> model = look_up_model(name)) return std::move(*model);
+  const std::string_view in_hub = name.substr(name.rfind('/') + 1);
   fail("unknown model '{}'{}; the models are {}", name,
-       suggestion(name.substr(0, name.find('.')), model_names()), fmt::join(model_names(), " "));
+       suggestion(in_hub.substr(0, in_hub.find('.')), model_names()), fmt::join(model_names(), " "));
 }
 
 }  // namespace kiln

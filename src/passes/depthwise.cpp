@@ -105,7 +105,7 @@ void fuse_depthwise(const ops::Conv& conv, bool will_differentiate, const Depthw
     op.before = {head->affine, head->tail.activation};
     op.conv.x = head->affine.x;
   }
-  // Backward would need the result from before it.
+  // Not ahead of a backward pass, which needs the convolution's own result.
   if (const auto* next = sole_reader<ops::AffineTail>(conv.y);
       next != nullptr && !next->tail.residual && !will_differentiate) {
     op.after = {next->affine, next->tail.activation};

@@ -14,6 +14,8 @@ void fold_layer_scales(Graph& graph) {
     const auto* after = sole_reader<ops::Chain>(bias.y);
     const Tensor gamma = after != nullptr ? after->factor_on(bias.y) : Tensor();
     if (bias.affine.is_norm() || before == nullptr || !has_one_use(before->y) || !gamma) return;
+    // A layer scale starts at 1e-6. In fp16 the filter would underflow, and the gradients that go through it.
+    if (graph.options().training && before->x.dtype() == DType::fp16) return;
     if (type_of(gamma) != ops::per_channel(bias.y) || graph.ops().producer(gamma) != nullptr) return;
 
     ops::Conv conv = *before;

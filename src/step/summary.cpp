@@ -8,6 +8,15 @@
 
 namespace kiln {
 
+namespace {
+
+Shape without_ones(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+}  // namespace
+
 std::vector<LayerSummary> summarize(const TraceOutputs& trace) {
   Graph graph({});
   trace(graph);
@@ -33,7 +42,7 @@ std::vector<LayerSummary> summarize(const TraceOutputs& trace) {
     if (rows.empty() || op.layer() != layer) {
       layer = op.layer();
       rows.push_back({layer, shape});
-    } else if (shape != rows.back().output) {
+    } else if (without_ones(shape) != without_ones(rows.back().output)) {
       rows.push_back({fmt::format("({})", op.name()), shape});
     }
     rows.back().parameters += std::exchange(parameters, 0);

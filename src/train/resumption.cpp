@@ -66,6 +66,8 @@ bool is_same_value(const std::string& a, const std::string& b) {
 
 bool differs(const Progress& stored, const Settings& now, const std::string& key) {
   if (!stored.settings.contains(key) || is_same_value(stored.settings.at(key), now.at(key))) return false;
+  if (key == "model")  // One model has several names.
+    return model_named(text_setting(stored.settings, key)).name != model_named(text_setting(now, key)).name;
   if (!is_one_of(key, kPaths)) return true;
   const std::string before = text_setting(stored.settings, key);
   const std::string after = text_setting(now, key);

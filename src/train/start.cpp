@@ -76,6 +76,12 @@ std::vector<float> first_weights(const TrainOptions& options, const ParameterLay
   if (options.initial_checkpoint.empty()) return layout.initial_values(options.loader.seed);
   const StoredModel source = read_stored_model(options.initial_checkpoint, options.description.model.name);
   WarmStart start = warm_start(options, layout, source);
+  const std::string& trained = source.description.model.name;
+  if (trained != options.description.model.name && options.warm_start.empty() &&
+      source.description.task == options.description.task) {
+    console::warn("{} is of {}; its tensors fit {}, which may compute something else with them",
+                  options.initial_checkpoint, trained, options.description.model.name);
+  }
   const fs::path report = fs::path(options.output) / "warm_start.txt";
   write_file(report, start.report);
   console::info("Starting from {}; {} lists every tensor{}", source.origin, report.string(), start.summary);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "base/console.h"
 #include "data/classes.h"
 #include "train/flat_tensors.h"
 #include "train/run_folder.h"
@@ -39,6 +40,12 @@ ModelDescription guess_description(const Checkpoint& checkpoint, const std::stri
   const std::unique_ptr<Task> task = make_task(model.task);
   configure(*task, description);
   if (extent(first_layer(layout_of(*task)) + ".weight", 1) == 1) description.preprocessing.channels = 1;
+  if (name.starts_with(model.name + ".")) {
+    console::info(
+        "Input:  a bare file has no settings, so {} takes {} pixels and --crop-pct {}; a config.json beside "
+        "it would give the tag's",
+        name, to_string(description.preprocessing.size), description.preprocessing.crop_pct);
+  }
   return description;
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "data/classes.h"
@@ -95,6 +96,17 @@ std::string list(const Outcomes& outcomes) {
   return text;
 }
 
+// timm draws some heads by their number of classes. With few, the first logits would be so large that their
+// gradients spoil the trained features. Such a head is scaled down to LeCun's variance.
+void calm_head(const Parameter& parameter, std::vector<float>& weights) {
+  if (parameter.role != Role::weight || parameter.init.kind != Init::Kind::uniform) return;
+  const auto inputs = static_cast<double>(parameter.count()) / static_cast<double>(parameter.shape[0]);
+  const double gain = inputs * parameter.init.scale * parameter.init.scale / 3;
+  if (gain <= 2) return;
+  for (float& weight : std::span(weights).subspan(parameter.offset, parameter.count()))
+    weight /= static_cast<float>(std::sqrt(gain));
+}
+
 }  // namespace
 
 WarmStart warm_start(const TrainOptions& options, const ParameterLayout& layout, const StoredModel& stored) {
@@ -135,6 +147,8 @@ WarmStart warm_start(const TrainOptions& options, const ParameterLayout& layout,
          follows_classes(found->second.shape, stored_shape(parameter), options.description.classes.size()));
     if (new_head && is_head) {
       outcomes["not loaded, as the head is new"].push_back(name);
+      if (!changes_task && !options.description.options.values.contains("dense_init"))
+        calm_head(parameter, weights);
     } else if (is_chosen && !is_chosen(name)) {
       outcomes["not loaded, as --warm-start does not match"].push_back(name);
     } else if (found == file.tensors.end()) {

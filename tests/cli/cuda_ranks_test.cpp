@@ -20,7 +20,9 @@ class CudaRanks : public TinyRun {
 };
 
 // Every residual branch is on from the start, and batch norm has its usual epsilon, so all layers count.
-TEST_F(CudaRanks, ResNet50LearnsThroughFusedEnginesAndResumes) {
+using SlowCudaRanks = CudaRanks;
+
+TEST_F(SlowCudaRanks, ResNet50LearnsThroughFusedEnginesAndResumes) {
   for (int image = 0; image < 16; ++image) {
     const std::string folder = at("images/class" + std::to_string(image % 3));
     std::filesystem::create_directories(folder);

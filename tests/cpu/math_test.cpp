@@ -59,6 +59,16 @@ TEST(Math, Erf) {
   expect_close(math::erf, [](double x) { return std::erf(x); });
 }
 
+TEST(Math, QuickExpIsWithinItsBound) {
+  for (const float x : floats(4099)) {
+    if (std::abs(x) < 87) {
+      ASSERT_LE(ulp_between(math::quick_exp(x), std::exp(double{x})), 2 + std::abs(x)) << "at " << x;
+    } else if (std::abs(x) >= 89) {
+      ASSERT_EQ(math::quick_exp(x), x < 0 ? 0 : kInfinity) << "at " << x;
+    }
+  }
+}
+
 TEST(Math, Sigmoid) {
   // Where e^-x overflows a float, the result is zero and not a subnormal.
   expect_close(math::sigmoid, [](double x) {

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <map>
 
+#include "graph/print.h"
 #include "harness/classifier.h"
 #include "step/summary.h"
 #include "support/support.h"
@@ -232,6 +233,23 @@ TEST(Models, DropOutWhereTheirRecipesSay) {
   EXPECT_EQ(dropouts("wrn_10_1", {}), 0);
   EXPECT_EQ(dropouts("wrn_10_1", 0.3F), 2 * 3);
   EXPECT_EQ(dropouts("resnet18", 0.3F), 2);
+}
+
+TEST(Layers, GroupNormIsItsOpOnAWeightAndABias) {
+  const auto printed = [](const std::function<Tensor(const Scope&, Tensor)>& layer) {
+    Graph graph({});
+    const Scope scope = Scope(graph) / "norm";
+    scope.enter();
+    layer(scope, graph.input({DType::fp32, {2, 3, 5, 12}}));
+    return std::tuple(to_string(graph), graph.parameters()[0].spec.init.scale,
+                      graph.parameters()[1].spec.init.scale);
+  };
+  EXPECT_EQ(printed(GroupNorm{.groups = 3, .epsilon = 0.25F}), printed([](const Scope& s, Tensor x) {
+              const Tensor weight = s.parameter("weight", {12}, Role::affine, Init::constant(1));
+              return group_norm(x, 3, weight, s.parameter("bias", {12}, Role::affine, Init::constant(0)),
+                                0.25F);
+            }));
+  EXPECT_TRUE(fails_with([&] { printed(GroupNorm{.groups = 5}); }, {"norm", "12 channels", "5 groups"}));
 }
 
 TEST(Summary, AccountsForEachLayer) {

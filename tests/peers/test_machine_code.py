@@ -1,4 +1,4 @@
-"""Budgets for the machine code of a ResNet step's kernels on an H100. The source shows none of this."""
+"""Budgets for the machine code of a step's hot kernels on an H100. The source shows none of this."""
 
 import sys
 from pathlib import Path
@@ -27,17 +27,41 @@ BUDGETS = {
     "paired_norm_gradient<T, 8>": (128, 4),
     "norm_pool<T, 8, 0, true>": (128, 9),
     "norm_pool_gradient<T, 8, true>": (80, 5),
-    "product_affine<T, false>": (168, 8),
-    "product_affine<T, true>": (168, 8),
-    "product_sums<T, false>": (168, 8),
-    "product_sums<T, true>": (168, 8),
+    "product_affine<T, false, 0>": (168, 8),
+    "product_affine<T, true, 0>": (168, 8),
+    "product_sums<T, false, 0>": (168, 8),
+    "product_sums<T, true, 0>": (168, 8),
+    "product_affine<T, false, 1>": (168, 8),
+    "product_sums<T, false, 1>": (168, 8),
+    "product_image_sums<T>": (168, 8),
+    "image_sums<T, 8>": (80, 4),
+    "gate_images<T, 8>": (128, 8),
+    "gate_gradient<T, 8>": (128, 4),
+    # Its loads are of 8 bytes, so only its vectors of coefficients are counted.
+    "gate_sums<T, 4>": (128, 4),
+    # These two fetch a row while they use the last, and have 16 KB on its way.
+    "layer_norm<T>": (64, 1),
+    "layer_norm_gradient<T>": (128, 2),
+    # One instance serves every storage type. The loads are those of a tile of fp32, and a block is 128 threads.
+    "depthwise::depthwise_forward<3, 1>": (96, 6),
+    "depthwise::depthwise_forward<3, 2>": (96, 10),
+    "depthwise::depthwise_forward<5, 1>": (96, 8),
+    "depthwise::depthwise_forward<5, 2>": (96, 12),
+    "depthwise::depthwise_forward<7, 1>": (96, 10),
+    "depthwise::depthwise_forward<7, 2>": (128, 14),
+    "depthwise::depthwise_backward<3, 1>": (128, 6),
+    "depthwise::depthwise_backward<3, 2>": (128, 4),
+    "depthwise::depthwise_backward<5, 1>": (168, 8),
+    "depthwise::depthwise_backward<5, 2>": (128, 4),
+    "depthwise::depthwise_backward<7, 1>": (168, 10),
+    "depthwise::depthwise_backward<7, 2>": (168, 4),
 }
 DIVIDING = "fit_matrices"
 
 
 @pytest.fixture(scope="module")
 def kernels():
-    names = "|".join(name.replace("<T,", "<(bf|fp)16,") for name in BUDGETS)
+    names = "|".join(name.replace("<T", "<(bf|fp)16") for name in BUDGETS)
     found = sass.kernels_in(KILN, f"^({names}|{DIVIDING})$")
     if not found:
         pytest.skip("this build has no code for sm_90")
@@ -47,7 +71,7 @@ def kernels():
 @pytest.mark.parametrize("storage", ["bf16", "fp16"])
 @pytest.mark.parametrize("name", BUDGETS)
 def test_a_hot_kernel_keeps_its_budget(kernels, name, storage):
-    kernel = kernels[name.replace("<T,", f"<{storage},")]
+    kernel = kernels[name.replace("<T", f"<{storage}")]
     registers, loads = BUDGETS[name]
     assert kernel.registers <= registers
     assert kernel.loads_in_flight >= loads

@@ -70,7 +70,9 @@ def test_the_kernel_lab(folder):
 
 
 @pytest.mark.skipif(not WITH_CUDA, reason="built without CUDA")
-@pytest.mark.parametrize("page", ["CONTRIBUTING.md", "docs/architecture.md", "docs/gram-tail.md"])
+@pytest.mark.parametrize(
+    "page", ["CONTRIBUTING.md", "docs/architecture.md", "docs/gram-tail.md", "docs/depthwise.md"]
+)
 def test_the_pages_for_contributors(page, folder):
     follow(page, folder)
 

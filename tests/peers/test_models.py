@@ -179,6 +179,24 @@ def test_each_block_is_dropped_at_timms_rate(name):
     assert drawn == pytest.approx([rate for rate in rates if rate > 0], abs=1e-6)
 
 
+TAGGED = [name for name in timm.list_pretrained() if name.partition(".")[0] in LISTED]
+UNUSUAL_TAGS = {
+    "efficientnet_b1.ft_in1k",
+    "tf_efficientnet_b0.ap_in1k",
+    "mobilenetv3_large_100.miil_in21k",
+    "convnext_base.clip_laiona",
+    "resnet18d.ra4_e3600_r224_in1k",
+    "resnet50.a1h_in1k",
+}
+
+
+@pytest.mark.parametrize("name", quick_or_slow(TAGGED, UNUSUAL_TAGS))
+def test_a_tag_brings_the_normalisation_of_its_weights(name):
+    described = json.loads(kiln("models", name, "--json").stdout)
+    for key in ("mean", "std"):
+        assert described[key] == pytest.approx(getattr(timm.get_pretrained_cfg(name), key))
+
+
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     return class_folders(tmp_path_factory.mktemp("models") / "data", list("abcdefghij"), 1, 1)
@@ -233,6 +251,20 @@ def test_weights_go_to_kiln_and_back_with_the_same_settings(name, tmp_path):
     for key in ("input_size", "mean", "std"):
         assert tuple(guessed.pretrained_cfg[key]) == model.pretrained_cfg[key]
     shutil.rmtree(tmp_path)
+
+
+def test_fine_tuning_starts_a_small_head_and_resumes_under_any_name(data, tmp_path):
+    save_for_hf(timm.create_model("efficientnet_b0"), tmp_path / "weights", safe_serialization=True)
+    run = ["train", "--data", data, "--img-size", 32, "-b", 10, "--lr", 0, "--epochs", 1]
+    tuned = [*run, "--initial-checkpoint", tmp_path / "weights", "--output"]
+    assert "warning" not in kiln(*tuned, tmp_path / "a", "--model", "efficientnet_b0.ra_in1k").stderr
+    head = load_file(tmp_path / "a/last.safetensors")["classifier.weight"]
+    assert head.std().item() == pytest.approx(1280**-0.5, rel=0.05)
+    assert "Resuming" in kiln(*tuned, tmp_path / "a", "--model", "efficientnet_b0", "--epochs", 2).stderr
+    assert "is of efficientnet_b0" in kiln(*tuned, tmp_path / "b", "--model", "tf_efficientnet_b0").stderr
+    assert (
+        "from scratch" in kiln(*run, "--output", tmp_path / "c", "--model", "regnetx_002.pycls_in1k").stderr
+    )
 
 
 REFERENCES = {
