@@ -48,15 +48,21 @@ void gates_cases(Cases& cases) {
   });
   cases.add("bn_drop_path_add_relu", inputs,
             [](const auto& in) { return relu(in[kBeside] + drop_path(normed(in), 0.4F)); });
-  cases.add("bn_gate_only_its_mean_has_a_gradient", inputs, [](const auto& in) {
-    const auto a = silu(normed(in));
-    const auto pooled = mean(a, {1, 2}, true);
-    return stop_gradient(a * pooled) * pooled;
-  });
-  cases.add("bn_gate_only_its_product_has_a_gradient", inputs, [](const auto& in) {
-    const auto a = silu(normed(in));
-    return a * stop_gradient(sum(a, {1, 2}, true));
-  });
+  cases
+      .add("bn_gate_only_its_mean_has_a_gradient", inputs,
+           [](const auto& in) {
+             const auto a = silu(normed(in));
+             const auto pooled = mean(a, {1, 2}, true);
+             return stop_gradient(a * pooled) * pooled;
+           })
+      .stops_gradient = true;
+  cases
+      .add("bn_gate_only_its_product_has_a_gradient", inputs,
+           [](const auto& in) {
+             const auto a = silu(normed(in));
+             return a * stop_gradient(sum(a, {1, 2}, true));
+           })
+      .stops_gradient = true;
   cases.add("drop_path", {{{7, 19}}}, [](const auto& in) { return drop_path(in[0], 0.4F); });
   cases.add("conv_layer_scale_drop_path_add", inputs, [](const auto& in) {
     return in[kBeside] +

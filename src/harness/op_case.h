@@ -38,6 +38,7 @@ struct OpCase {
   std::optional<int> channel_multiple = {};
   /// Of the sum whose gradients are taken. By default they are `case_weights`.
   Values weights = {};
+  bool stops_gradient = false;  ///< So that finite differences would disagree.
 };
 
 /// The result, then the gradient of its weighted sum by each input that has one.

@@ -214,7 +214,7 @@ TEST(SlowPlan, RealCudnnPlansEveryModelForAnH100InBf16) {
 
 TEST(SlowPlan, RealCudnnPlansEveryModelForAnH100InFp16) {
   for (const Json& model : Json::parse(run({kKiln, "models", "--json"}).out))
-    expect_a_plan(model["name"], {"--precision", "fp16", "--no-own-depthwise"});
+    expect_a_plan(model["name"], {"--precision", "fp16"});
 }
 
 // The budget is what a step would move with plain convolutions, and one pass for all that lies between two.

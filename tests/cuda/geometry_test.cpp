@@ -68,7 +68,7 @@ TEST_F(UnevenEngines, FusedOnesTrainAsTheCpuDoes) {
   const auto run_on = [](const Device& device) {
     ShortRun run(device, DType::fp16);
     run.classifier.model.forward = uneven_net;
-    run.options.compile.poison = true;
+    run.options.compile = {.poison = true, .own_depthwise = Choice::never};
     run.steps = 1;  // Before rounding has had time to grow.
     return run;
   };

@@ -40,19 +40,31 @@ class Gradient : public ::testing::Test {
 
 TEST_F(Gradient, OfEveryOpMatchesFiniteDifferences) {
   for (const OpCase& op : all_cases().ops) {
-    if (op.trusts_functor) continue;
+    if (op.trusts_functor || op.stops_gradient) continue;
     const std::vector<Values> inputs = case_inputs(op, DType::fp32);
     const CaseResults results = run_kiln(op, inputs, DType::fp32, *device_, {});
-    const Values weights = case_weights(std::ssize(results[0]), DType::fp32);
+    const Values weights =
+        op.weights.empty() ? case_weights(std::ssize(results[0]), DType::fp32) : op.weights;
+    // Many cases share a list of inputs, and use a few. The others are all moved at once.
+    std::vector<Values> unused_moved = inputs;
     for (size_t input = 0, result = 1; input < inputs.size(); ++input) {
       if (op.inputs[input].kind == Kind::constant) continue;
+      const Values& gradient = results[result++];
+      if (dot(gradient, gradient) == 0) {
+        for (double& value : unused_moved[input]) value += 1e-4 * random_.uniform(-1, 1);
+        continue;
+      }
       SCOPED_TRACE(op.name + ", input " + std::to_string(input));
-      expect_slope(results[result++], inputs[input], [&](const Values& values) {
+      expect_slope(gradient, inputs[input], [&](const Values& values) {
         std::vector<Values> changed = inputs;
         changed[input] = values;
         return dot(run_oracle(op, changed, DType::fp32)[0], weights);
       });
     }
+    if (unused_moved == inputs) continue;
+    EXPECT_NEAR(dot(run_oracle(op, unused_moved, DType::fp32)[0], weights),
+                dot(run_oracle(op, inputs, DType::fp32)[0], weights), 1e-8)
+        << op.name;
   }
 }
 
