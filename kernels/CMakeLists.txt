@@ -23,4 +23,6 @@ if(KILN_CUDA)
   # With KILN_WERROR, a kernel that spills registers or indexes a local array fails the build.
   target_compile_options(kiln_kernels PRIVATE
     -Xptxas=--warn-on-spills,--warn-on-local-memory-usage -Xcompiler=-Wno-missing-field-initializers)
+  # Left as it is, the machine code would be half of the program's size.
+  target_compile_options(kiln_kernels PRIVATE -Xfatbin=-compress-all)
 endif()

@@ -3,6 +3,7 @@
 #include "cuda/workbench.h"
 #include "kernels/depthwise.h"
 #include "kernels/products.h"
+#include "runtime/program.h"
 
 namespace kiln::cuda {
 

@@ -42,7 +42,7 @@ BUDGETS = {
     # These two fetch a row while they use the last, and have 16 KB on its way.
     "layer_norm<T>": (64, 1),
     "layer_norm_gradient<T>": (128, 2),
-    # One instance serves every storage type. The loads are those of a tile of fp32, and a block is 128 threads.
+    # One instance serves every storage type. The loads are a tile's in fp32, and a block is 128 threads.
     "depthwise::depthwise_forward<3, 1>": (96, 6),
     "depthwise::depthwise_forward<3, 2>": (96, 10),
     "depthwise::depthwise_forward<5, 1>": (96, 8),

@@ -140,7 +140,8 @@ def test_logits_and_gradients_match_timm(name, tmp_path):
     torch.manual_seed(0)
     model = timm.create_model(name, num_classes=CLASSES, **branches_at_full_strength(name))
     fill_zeros(model)
-    # 36 makes the maps odd, where the d variant's pool hangs over the edge. 52 gives TensorFlow's padding both kinds.
+    # 36 makes the maps odd, where the d variant's pool hangs over the edge.
+    # 52 gives TensorFlow's padding both odd and even maps.
     size = 64 if "hrnet" in name else 52 if re.search("mobile|efficient|convnext", name) else 36
     assert_same_network(name, model, size, tmp_path, leaky_slope=0.01)
 
