@@ -16,8 +16,9 @@ TEST_P(OneStep, MatchesTheCpu) {
     // These start with every branch at full strength.
     if (GetParam().starts_with("hrnet") || GetParam() == "cifar_resnet110") run.branch_end = "bn2.weight";
     // With one pixel, each batch norm of a late stage has four values, and multiplies any rounding.
-    if (GetParam().starts_with("hrnet") || GetParam().starts_with("mobilenetv4"))
-      run.classifier.preprocessing.size = 64;
+    for (const char* family : {"hrnet", "regnet", "mobilenet", "efficientnet", "tf_"}) {
+      if (GetParam().starts_with(family)) run.classifier.preprocessing.size = 64;
+    }
     if (find_option(model, "drop_path_rate") != nullptr && !GetParam().starts_with("resnet"))
       run.classifier.options.values["drop_path_rate"] = 0.2;
     run.options.compile.own_depthwise = Choice::always;
@@ -33,7 +34,8 @@ TEST_P(OneStep, MatchesTheCpu) {
   const bool is_large = find_model(GetParam()).default_image_size.width > 32 &&
                         !GetParam().starts_with("resnet18") && !GetParam().starts_with("resnet34");
   const double allowed = is_large ? 0.1 : allowed_drift(DType::fp32);
-  const double difference = run_difference(step_on(open()), step_on(*cpu_));
+  const double difference =
+      run_difference(step_on(open({.machine = {.memory_bytes = int64_t{4} << 30}})), step_on(*cpu_));
   RecordProperty("difference", std::to_string(difference));
   EXPECT_LT(difference, allowed);
   EXPECT_EQ(standin::violations(), std::vector<std::string>());
@@ -50,10 +52,9 @@ std::string model_of(const ::testing::TestParamInfo<std::string>& info) { return
 
 INSTANTIATE_TEST_SUITE_P(Small, OneStep,
                          ::testing::Values("cifar_resnet8", "condconv_resnet8", "wrn_10_2", "regnety_002",
-                                           "mobilenetv2_050", "mobilenetv3_small_100",
-                                           "mobilenetv4_conv_small", "tf_efficientnet_b0",
-                                           "tf_efficientnetv2_s", "seresnext50_32x4d", "convnext_atto",
-                                           "convnextv2_atto"),
+                                           "mobilenetv3_small_100", "mobilenetv4_conv_small",
+                                           "tf_efficientnet_b0", "tf_efficientnetv2_s", "seresnext50_32x4d",
+                                           "convnext_atto", "convnextv2_atto"),
                          model_of);
 INSTANTIATE_TEST_SUITE_P(Slow, OneStep, ::testing::ValuesIn(classifiers()), model_of);
 

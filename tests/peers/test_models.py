@@ -228,7 +228,8 @@ def test_first_weights_are_drawn_as_timms(name, data, tmp_path):
         if expected.ndim > 1:
             noise = 5 / expected.numel() ** 0.5
             assert drawn[key].std().item() == pytest.approx(expected.std().item(), rel=noise), key
-        elif key != "fc.bias":  # timm leaves this one as PyTorch draws it.
+        # timm's ResNets leave these biases as PyTorch draws them, and kiln starts them at zero.
+        elif "resne" not in name or not re.search(r"fc\d?\.bias", key):
             assert torch.equal(drawn[key], expected), key
 
 
