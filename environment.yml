@@ -21,6 +21,8 @@ dependencies:
   - isa-l
   - libutf8proc
   - zlib
+  - libcurl
+  - openssl
   # The CPU back end. kiln's loops share oneDNN's threads, so take its OpenMP build.
   - onednn=*=*omp*
   # Ranks. Leave this out to use the cluster's own MPI.

@@ -18,25 +18,24 @@ std::vector<ClassTarget> varied_targets(Random& random, int batch, int classes) 
   return targets;
 }
 
-double cross_entropy_error(Device& device, DType precision, int batch, int classes, bool fused) {
-  constexpr float kSmoothing = 0.1F;
+double cross_entropy_error(Device& device, DType precision, int batch, int classes, bool fused,
+                           const ClassLoss& loss) {
   constexpr double kLossScale = 128;
   Random random(3, RandomUse::synthetic);
   const std::vector<ClassTarget> targets = varied_targets(random, batch, classes);
   // Far from zero, where a softmax that forgot the maximum overflows; and coarse enough in bf16 for ties.
-  Values values = random_values(random, int64_t{batch} * classes, precision, 100, 2);
+  Values values = random_values(random, int64_t{batch} * classes, precision, loss.is_binary ? 0 : 100, 2);
   for (int n = 0; n < batch; n += 2) {
     if (targets[n].label != kNoLabel) values[n * classes + targets[n].label] = 105;
   }
 
   const reference::Tape tape(true);
   const reference::Array array = variables({batch, classes}, values);
-  const reference::Scores expected = reference::cross_entropy(array, targets, kSmoothing);
+  const reference::Scores expected = reference::class_loss(array, targets, loss);
 
   Trial trial(device, precision, true);
   const Tensor logits = trial.feed({batch, classes}, values, precision);
-  const ClassScores scores =
-      cross_entropy(logits, trial.feed_bytes(records<ClassTarget>(batch), targets), kSmoothing);
+  const ClassScores scores = class_loss(logits, trial.feed_bytes(records<ClassTarget>(batch), targets), loss);
   const std::vector<Values> actual = trial.run_with_gradients(
       {scores.loss, scores.top1, scores.top5},
       {scores.loss, trial.feed({}, {kLossScale}, DType::fp32), {logits}}, {.fuse = fused, .poison = true});
@@ -68,10 +67,21 @@ double wild_label_error(Device& device, DType precision) {
 }  // namespace
 
 void cross_entropy_cases(Cases& cases) {
-  cases.check("cross_entropy_2_classes", cross_entropy_error, 7, 2, true);
-  cases.check("cross_entropy_10_classes", cross_entropy_error, 131, 10, true);
-  cases.check("cross_entropy_2101_classes", cross_entropy_error, 9, 2101, true);
-  cases.check("cross_entropy_unfused", cross_entropy_error, 37, 33, false);
+  const ClassLoss smoothed{.smoothing = 0.1F};
+  cases.check("cross_entropy_2_classes", cross_entropy_error, 7, 2, true, smoothed);
+  cases.check("cross_entropy_10_classes", cross_entropy_error, 131, 10, true, smoothed);
+  cases.check("cross_entropy_2101_classes", cross_entropy_error, 9, 2101, true, smoothed);
+  cases.check("cross_entropy_unfused", cross_entropy_error, 37, 33, false, smoothed);
+  cases.check("cross_entropy_class_weights", cross_entropy_error, 23, 3, true,
+              ClassLoss{.smoothing = 0.1F, .class_weights = {0.2F, 5, 1}});
+  cases.check("cross_entropy_binary", cross_entropy_error, 9, 2101, true,
+              ClassLoss{.smoothing = 0.1F, .is_binary = true});
+  cases.check("cross_entropy_binary_threshold", cross_entropy_error, 23, 3, false,
+              ClassLoss{.class_weights = {0.2F, 5, 1},
+                        .is_binary = true,
+                        .threshold = 0.25F,
+                        .positive_weight = 3,
+                        .sums_classes = true});
   cases.check_within(0, "cross_entropy_nan", nan_logits_error);
   cases.check_within(0, "cross_entropy_label_out_of_range", wild_label_error);
 }

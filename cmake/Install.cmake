@@ -57,7 +57,7 @@ if(PROJECT_IS_TOP_LEVEL)
   # What building against the library takes.
   set(suggested cmake g++ pkg-config libcli11-dev libfmt-dev nlohmann-json3-dev libdnnl-dev libopenmpi-dev
                 libjpeg-dev libwebp-dev libtiff-dev libgif-dev libexif-dev libisal-dev libutf8proc-dev libcsv-dev
-                zlib1g-dev libboost-context-dev)
+                zlib1g-dev libcurl4-openssl-dev libssl-dev libboost-context-dev)
   list(JOIN suggested ", " CPACK_DEBIAN_PACKAGE_SUGGESTS)
   if(KILN_MPI)
     set(CPACK_DEBIAN_PACKAGE_RECOMMENDS openmpi-bin)

@@ -23,7 +23,8 @@ __device__ RowScore score_row(const CrossEntropy& k, int row, int lane) {
     maximum = k.is_class(true_class) ? warp_max(maximum) : NAN;  // Spoils the loss and the gradient.
     const float true_logit = k.is_class(true_class) ? logit(true_class) : NAN;
     for (int c = lane; c < k.classes; c += kWarpSize) k.add(sums, target, c, logit(c), maximum, true_logit);
-    sums = {warp_sum(sums.exponentials), warp_sum(sums.weighted_logits), warp_sum(sums.rivals)};
+    sums = {warp_sum(sums.exponentials), warp_sum(sums.weighted_logits), warp_sum(sums.binary_loss),
+            warp_sum(sums.rivals)};
   }
   if (k.d_logits != nullptr) {
     for (int c = lane; c < k.classes; c += kWarpSize) {
@@ -31,7 +32,7 @@ __device__ RowScore score_row(const CrossEntropy& k, int row, int lane) {
       static_cast<T*>(k.d_logits)[start + c] = static_cast<T>(gradient);
     }
   }
-  return labelled ? CrossEntropy::score(sums) : RowScore{};
+  return labelled ? k.score(sums, target) : RowScore{};
 }
 
 // cross_entropy: the loss, its gradient and the top-1 and top-5 counts in one launch.
@@ -39,7 +40,9 @@ __device__ RowScore score_row(const CrossEntropy& k, int row, int lane) {
 // Computes  loss = -sum of p[n, c] * ln softmax(logits[n])[c] over n and c, divided by batch, and
 //           d_logits = (softmax(logits) - p) * d_loss / batch. p is the sample's mix of two labels, smoothed
 //           toward uniform. The row's maximum is subtracted first, so no exponential overflows. An unlabelled
-//           sample adds nothing, and a true class out of range makes the loss NaN.
+//           sample adds nothing, and a true class out of range makes the loss NaN. The binary loss is instead
+//           -p ln sigmoid(logit) - (1 - p) ln sigmoid(-logit) for each class. A class weight scales both
+//           results.
 // Bytes     Per logit, 2 read + 2 written. The row is read three times, twice from the cache.
 // Launch    128 threads a block, a warp a sample, so a row's sums need shuffles only. One warp of the last
 //           block adds up the samples in a fixed order.

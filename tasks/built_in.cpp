@@ -5,6 +5,7 @@
 #include "tasks/classification/task.h"
 #include "tasks/counting/task.h"
 #include "tasks/keypoints/task.h"
+#include "tasks/multi_label/task.h"
 #include "tasks/probe/task.h"
 
 namespace kiln {
@@ -15,6 +16,7 @@ void register_built_in_tasks() {
     tasks::register_classification();
     tasks::register_counting();
     tasks::register_keypoints();
+    tasks::register_multi_label();
     tasks::register_probe();
   });
 }

@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <memory>
+#include <optional>
 
 #include "kiln/data.h"
 #include "kiln/image_size.h"
@@ -82,6 +84,7 @@ struct Mixing {
   double probability = 1;           ///< That a draw mixes at all.
   double cutmix_probability = 0.5;  ///< That it is by CutMix, when both are on.
   Per per = Per::batch;
+  int epochs = 0;  ///< It stops after this many; 0 for never.
 
   bool enabled() const { return mixup_alpha > 0 || cutmix_alpha > 0; }
 };
@@ -92,6 +95,9 @@ struct ErasingNoise {
   bool per_pixel = true;  ///< Else one colour for a rectangle.
   std::array<float, 3> deviation = {0.229F, 0.224F, 0.225F};  ///< As a share of 255 levels.
 };
+
+/// RandAugment or one of its kin.
+class Policy;
 
 struct Augmentation {
   Crop crop = Crop::resized;
@@ -111,6 +117,15 @@ struct Augmentation {
   bool pad_by_reflection = false;  ///< In place of a colour.
   /// Whether `hflip` is drawn once for each image, whose flip then changes from each epoch to the next.
   bool alternates_flips = false;
+
+  double vflip = 0;
+  std::shared_ptr<const Policy> policy = {};
+  double jitter_probability = 1;
+  double grey_probability = 0;
+  double blur_probability = 0;
+  /// Of a resized crop and of the policy's warps. Left out, it is the preprocessing's.
+  std::optional<Interpolation> interpolation = {};
+  bool draws_interpolation = false;  ///< Either, each time, in place of that.
 };
 
 }  // namespace kiln::data

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -44,6 +45,8 @@ class Source {
 
   /// The class index, or kNoLabel.
   virtual int32_t label(int64_t index) const = 0;
+  /// In multi-label data, all of the image's classes, in order. `label` is then the rarest of them.
+  virtual std::span<const int32_t> tags(int64_t /*index*/) const { return {}; }
 
   /// What a message calls the image: its path, or its shard and record.
   virtual std::string name(int64_t index) const = 0;

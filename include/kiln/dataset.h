@@ -28,8 +28,9 @@ struct DatasetOptions {
   /// Take the most literal reading where the data has another: every folder is a class, even an empty one,
   /// every row and every image in a shard is a sample, and a label's text is one class.
   bool as_is = false;
-  bool timm_order = false;  ///< A model without class names numbers the data's as timm does.
-  bool holds_out = false;   ///< The caller will validate on a share of the training images.
+  bool timm_order = false;   ///< A model without class names numbers the data's as timm does.
+  bool holds_out = false;    ///< The caller will validate on a share of the training images.
+  bool multi_label = false;  ///< An image has any number of classes, which are its `Source::tags`.
 };
 
 struct Dataset {

@@ -43,6 +43,11 @@ struct Model {
   UsualInput usual_input = {};
   float bn_epsilon = 1e-5F;  ///< Unless its weights or `--bn-eps` say otherwise.
   bool is_in_timm = false;   ///< Whether timm builds the same network from its name.
+  std::string tag = {};      ///< What its name was given with, such as "a1_in1k". `find_model` fills this in.
+  std::string usual_tag = {};  ///< Of the weights that `--pretrained` takes for the name alone.
+  /// A regular expression for `--layer-decay`. In the order that the parameters are used, a layer begins
+  /// wherever its match in their names changes. One with no match stays in the layer before.
+  std::string layers = R"(^[^.]+(\.\d+)*)";
 };
 
 /// Models that share a definition, such as a ResNet at any depth.

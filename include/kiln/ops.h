@@ -3,6 +3,7 @@
 
 #include <array>
 #include <concepts>
+#include <optional>
 #include <vector>
 
 #include "kiln/activations.h"
@@ -166,6 +167,22 @@ struct ClassScores {
 
 /// Softmax cross-entropy of `logits` [batch, classes] against `targets`, a ClassTarget for each sample.
 ClassScores cross_entropy(Tensor logits, Tensor targets, float smoothing = 0);
+
+struct ClassLoss {
+  float smoothing = 0;
+  /// A factor on the loss of each class's samples, or none. A mixed sample's is mixed likewise.
+  std::vector<float> class_weights = {};
+
+  /// Whether each logit goes through a sigmoid of its own, as in timm's BinaryCrossEntropy. The rest is for
+  /// that.
+  bool is_binary = false;
+  std::optional<float> threshold = {};  ///< A target above it becomes 1, and any other 0.
+  float positive_weight = 1;
+  bool sums_classes = false;  ///< Otherwise a sample's loss is their mean.
+};
+
+/// Either cross-entropy, in the same one launch.
+ClassScores class_loss(Tensor logits, Tensor targets, const ClassLoss& loss);
 
 /// Means and deviations are on the scale from 0 to 1.
 struct Normalization {

@@ -7,7 +7,18 @@
 namespace kiln {
 
 /// Keeps the draws made for different jobs apart, whatever the seed.
-enum class RandomUse : uint32_t { weights, shuffle, augment, mix, substitute, synthetic, flip, split };
+enum class RandomUse : uint32_t {
+  weights,
+  shuffle,
+  augment,
+  mix,
+  substitute,
+  synthetic,
+  flip,
+  split,
+  balance,
+  rate
+};
 
 /// A counter-based (Philox) stream: the numbers depend on the constructor's arguments alone, never on
 /// which thread or rank draws them, and not on the standard library's choice of algorithms.

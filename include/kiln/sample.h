@@ -56,6 +56,9 @@ class Original {
 
   /// The usual view: a random crop with all of `augmentation`, or else the centre.
   virtual void crop(MutableView to) = 0;
+  /// In training: one random crop, flipped, for all of `views`. The first stays clean, and each of the others
+  /// gets the rest of `augmentation` anew.
+  virtual void crop_views(std::span<const MutableView> views, bool erases_first) = 0;
   /// The whole image at another size, antialiased. It stays valid while this does.
   virtual ImageView resized(Size size) = 0;
 };

@@ -56,6 +56,12 @@ struct TaskTraits {
   bool takes_any_size = false;
   /// Whether training leaves a parameter alone, whatever `--freeze` says.
   std::function<bool(const std::string& parameter)> is_frozen = [](const std::string&) { return false; };
+  /// Whether data with no validation split is given one. Samples then have other numbers than in `open`.
+  bool holds_out_by_default = false;
+  /// Whether --mixup and --cutmix blend a sample's fields, all fp32, as they do its class label.
+  bool mixes_fields = false;
+  /// Of a plain classifier: whether each logit answers for itself, through a sigmoid, and not in a softmax.
+  bool is_multi_label = false;
 };
 
 /// Only `loss` has to be written: each of the three parts has defaults. The const methods may be called from

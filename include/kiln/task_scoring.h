@@ -35,7 +35,9 @@ struct Goal {
 /// Scores are logged as `val_<name>`, and are what `kiln eval` prints.
 struct Scoring {
   std::vector<std::string> names;
-  Goal goal;  ///< One of `names`.
+  Goal goal;                           ///< One of `names`.
+  std::vector<Goal> other_goals = {};  ///< What else `--eval-metric` may choose.
+  std::string goal_if_skewed = {};     ///< One of those, for data whose classes differ much in size.
 };
 
 /// Override all four or none. A task with no scores has no validation, `kiln eval` or `kiln predict`.

@@ -44,6 +44,11 @@ void line(std::string_view text) { write(text, false); }
 void warning(std::string_view text) { write_labelled("warning:", 33, text); }
 void error(std::string_view text) { write_labelled("kiln:", 31, text); }
 void status(std::string_view text) { write(text, true); }
+void clear_status_for_output() {
+  static const bool shares_terminal = ::isatty(STDOUT_FILENO) != 0 && ::isatty(STDERR_FILENO) != 0;
+  if (shares_terminal) write("", true);
+}
+
 void set_quiet(bool quiet) { is_quiet = quiet; }
 bool quiet() { return is_quiet; }
 
@@ -59,6 +64,13 @@ std::string format_bytes(double bytes) {
   size_t unit = 0;
   for (; bytes >= 1000 && unit + 1 < kUnits.size(); ++unit) bytes /= 1000;
   return fmt::format("{:.{}f} {}", bytes, unit == 0 ? 0 : 1, kUnits[unit]);
+}
+
+std::string format_share(double done, double total) {
+  constexpr int kWidth = 20;
+  const double share = done < total ? done / total : 1;
+  return fmt::format("[{:.<{}}] {:3.0f}%", std::string(static_cast<size_t>(kWidth * share), '#'), kWidth,
+                     std::floor(100 * share));
 }
 
 std::string format_duration(double seconds) {

@@ -18,6 +18,9 @@ void line(std::string_view text);
 /// Shows a line that the next message replaces. Only for terminals.
 void status(std::string_view text);
 
+/// Takes that line away if standard output goes to a terminal too, where results would run into it.
+void clear_status_for_output();
+
 /// For long work: a status line on a terminal, and elsewhere a whole line every few seconds.
 class Progress {
  public:
@@ -47,6 +50,9 @@ void warn(fmt::format_string<Args...> format, Args&&... args) {
 
 /// "12.3 MB", in powers of 1000.
 std::string format_bytes(double bytes);
+/// "[#######.............] 35%"
+std::string format_share(double done, double total);
+
 /// "1:02:03", or "2:03" under an hour.
 std::string format_duration(double seconds);
 

@@ -37,6 +37,19 @@ class AtomicFile {
   int descriptor_ = -1;
 };
 
+/// Keeps other processes that lock the same file waiting. It is for saving work, so where the file system
+/// cannot lock, everyone goes ahead.
+class FileLock {
+ public:
+  explicit FileLock(const std::filesystem::path& path);
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+  ~FileLock();
+
+ private:
+  int descriptor_;
+};
+
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 
 }  // namespace kiln

@@ -11,7 +11,7 @@ endforeach()
 configure_file(recipes.cpp.in recipes.cpp @ONLY)
 
 kiln_layer(cli EXCEPT main.cpp plan.cpp
-  PRIVATE kiln_train kiln_models kiln_tasks kiln_comm kiln_harness kiln_lab
+  PRIVATE kiln_train kiln_models kiln_tasks kiln_comm kiln_harness kiln_lab kiln_hub
           CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_sources(kiln_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/recipes.cpp)
 target_include_directories(kiln_cli PUBLIC ${PROJECT_SOURCE_DIR}/include)

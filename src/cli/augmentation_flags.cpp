@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "data/names.h"
+#include "data/policy.h"
 
 namespace kiln::cli {
 namespace {
@@ -58,7 +59,21 @@ FlagGroup AugmentationFlags::group() {
         {"--hflip", &options_.hflip, "Probability of a horizontal flip", kProbability},
         {"--hflip-alternate", &options_.alternates_flips,
          "Draw each image's flip once, and reverse it every epoch"},
+        {"--vflip", &options_.vflip, "Probability of a vertical flip", kProbability},
+        {"--train-interpolation",
+         &interpolation_,
+         "Filter of a resized crop and of --aa [--interpolation]",
+         {},
+         {"bilinear", "bicubic", "random"}},
+        {"--aa", &policy_,
+         "RandAugment as rand-m9-mstd0.5-inc1, AutoAugment as original or v0, 3a, or TrivialAugment as "
+         "ta_wide"},
         {"--color-jitter", &jitter_, "Strength, or three: brightness, contrast, saturation [0]", {0, 10}},
+        {"--color-jitter-prob", &options_.jitter_probability, "Its probability", kProbability},
+        {"--grayscale-prob", &options_.grey_probability, "Probability of turning an image grey",
+         kProbability},
+        {"--gaussian-blur-prob", &options_.blur_probability, "Probability of a blur of up to 2 pixels",
+         kProbability},
         {"--reprob", &options_.erase_probability, "Probability of random erasing", kProbability},
         {"--remode",
          &erase_mode_,
@@ -75,8 +90,18 @@ FlagGroup AugmentationFlags::group() {
         {"--cutmix", &mixing.cutmix_alpha, "CutMix's alpha; 0 is off", {0, 1000}},
         {"--mixup-mode", &mixing_mode_, "What shares one draw of the mixing", {}, kMixingModes.all()},
         {"--mixup-prob", &mixing.probability, "Probability of mixing, at each draw", kProbability},
+        {"--mixup-off-epoch", &mixing.epochs, "Stop mixing after this many epochs; 0 is never", kNotNegative},
         {"--mixup-switch-prob", &mixing.cutmix_probability, "Probability of CutMix when both are on",
          kProbability}}});
+}
+
+std::shared_ptr<const data::Policy> AugmentationFlags::policy() const {
+  if (data::is_no_policy(policy_)) return nullptr;
+  try {
+    return data::parse_policy(policy_);
+  } catch (const Error& error) {
+    throw UsageError(fmt::format("--aa {}: {}", policy_, error.what()));
+  }
 }
 
 bool AugmentationFlags::ask_for_cuts() const {
@@ -107,7 +132,13 @@ data::Augmentation AugmentationFlags::resolve(const data::Source& train,
   options.ratio = interval(ratio_, data::usual_ratio(preprocessing.size), "--ratio");
   options.pad_with_mean = pad_fill_ == "mean";
   options.pad_by_reflection = pad_fill_ == "reflect";
-  options.jitter = color_jitter(jitter_);
+  options.policy = policy();
+  options.interpolation = data::kInterpolations.find(interpolation_);
+  options.draws_interpolation = interpolation_ == "random";
+  const bool jitters = data::leaves_jitter(policy_);
+  given_.warn_unless(jitters || jitter_ == std::vector{0.0}, {"color-jitter", "color-jitter-prob"},
+                     "with --aa, as in timm");
+  if (jitters) options.jitter = color_jitter(jitter_);
   options.erase_with_noise = erase_mode_ != "const";
   options.noise = {.is_normal = erase_noise_ == "normal",
                    .per_pixel = erase_mode_ == "pixel",
@@ -123,11 +154,15 @@ void AugmentationFlags::warn_of_idle_flags(const data::Augmentation& options) co
                                             crop_ == "auto" ? ", which is the default here" : "");
   given_.warn_unless(options.crop == Crop::resized || options.crop == Crop::boxes, {"scale", "ratio"},
                      with_crop);
+  given_.warn_unless(options.policy || options.crop == Crop::resized || options.crop == Crop::boxes,
+                     {"train-interpolation"}, with_crop);
   const bool pads = options.crop == Crop::padded;
   given_.warn_unless(pads, {"padding", "pad-fill"}, with_crop);
   given_.warn_unless(!pads || options.padding > 0, {"pad-fill"}, "with --padding 0");
 
   given_.warn_unless(options.hflip > 0, {"hflip-alternate"}, "with --hflip 0");
+
+  given_.warn_unless(jitter_ != std::vector{0.0}, {"color-jitter-prob"}, "without --color-jitter");
 
   const bool erases = options.erase_probability > 0;
   given_.warn_unless(erases, {"remode", "recount", "erase-noise"}, "without --reprob");
@@ -135,7 +170,8 @@ void AugmentationFlags::warn_of_idle_flags(const data::Augmentation& options) co
 
   const data::Mixing& mixing = options.mixing;
   const bool has_both = mixing.mixup_alpha > 0 && mixing.cutmix_alpha > 0;
-  given_.warn_unless(mixing.enabled(), {"mixup-mode", "mixup-prob"}, "without --mixup or --cutmix");
+  given_.warn_unless(mixing.enabled(), {"mixup-mode", "mixup-prob", "mixup-off-epoch"},
+                     "without --mixup or --cutmix");
   given_.warn_unless(has_both, {"mixup-switch-prob"}, "without both --mixup and --cutmix");
   given_.warn_unless(!mixing.enabled() || mixing.probability > 0, {"mixup", "cutmix", "mixup-mode"},
                      "with --mixup-prob 0");

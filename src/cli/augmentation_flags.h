@@ -17,17 +17,22 @@ class AugmentationFlags {
   /// Whether the flags name or describe a random crop that cuts parts of the image out.
   bool ask_for_cuts() const;
 
+  /// Throws what `resolve` would for --aa, before the data is opened.
+  void check() const { policy(); }
   /// Warns of each flag that was given to no effect. Throws UsageError.
   data::Augmentation resolve(const data::Source& train, const data::Preprocessing& preprocessing,
                              const Normalization& normalization = {}) const;
 
  private:
   data::Crop crop_for(const data::Source& train, const data::Preprocessing& preprocessing) const;
+  std::shared_ptr<const data::Policy> policy() const;
   void warn_of_idle_flags(const data::Augmentation& options) const;
 
   GivenFlags given_;
   data::Augmentation options_;
   bool no_aug_ = false;
+  std::string policy_;
+  std::string interpolation_;
   std::string crop_ = "auto";
   std::vector<double> scale_;
   std::vector<double> ratio_;

@@ -71,17 +71,38 @@ std::vector<std::string> long_flags(const CLI::App& app, const std::string& pref
   return names;
 }
 
-// Of the first word that the parser had no use for.
-std::string describe_unknown(const CLI::App& app) {
+// What follows an unknown flag's name in a message. `prefix` is "--", or nothing for a config's key.
+std::string advice_on(const std::string& name, const std::string& prefix, const CLI::App& app,
+                      const Command* command) {
+  const std::string flag = name.starts_with('-') ? name : "--" + name;
+  if (command != nullptr && command->equivalents.contains(flag))
+    return " (" + command->equivalents.at(flag) + ")";
+  return suggestion(name, long_flags(app, prefix));
+}
+
+// "unknown flag A", or a line for each of several.
+std::string describe_all(std::string_view kind, const std::vector<std::string>& items) {
+  if (items.size() == 1) return fmt::format("unknown {} {}; ", kind, items[0]);
+  return fmt::format("{} unknown {}s:\n  {}\n", items.size(), kind, fmt::join(items, "\n  "));
+}
+
+// Of the words that the parser had no use for; empty if there are none.
+std::string describe_unknown(const CLI::App& app, const Command* command) {
   const std::vector<std::string> left = app.remaining();
-  if (left.empty()) return describe_unknown(*app.get_subcommands().at(0));
-  const std::string word = left[0].substr(0, left[0].find('='));
-  if (word.starts_with('-'))
-    return fmt::format("unknown flag {}{}", word, suggestion(word, long_flags(app, "--")));
+  if (left.empty())
+    return app.get_subcommands().empty() ? "" : describe_unknown(*app.get_subcommands()[0], command);
   std::vector<std::string> commands;
-  for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
-  if (commands.empty()) return fmt::format("'{}' is neither a flag nor a flag's value", left[0]);
-  return fmt::format("unknown command '{}'{}", word, suggestion(word, commands));
+  for (const CLI::App* below : app.get_subcommands({})) commands.push_back(below->get_name());
+  if (!commands.empty() && !left[0].starts_with('-'))
+    return fmt::format("unknown command '{}'{}; see --help", left[0], suggestion(left[0], commands));
+  std::vector<std::string> flags;
+  for (const std::string& word : left) {
+    const std::string name = word.substr(0, word.find('='));
+    if (name.starts_with('-') && name.find_first_not_of("-.0123456789") < 3)
+      flags.push_back(name + advice_on(name, "--", app, command));
+  }
+  if (flags.empty()) return fmt::format("'{}' is neither a flag nor a flag's value; see --help", left[0]);
+  return describe_all("flag", flags) + "see --help";
 }
 
 template <class T>
@@ -165,18 +186,28 @@ std::vector<ConfigEntry> read_config(const Command& command, const std::string& 
   return parse_config(read_text(path), path);
 }
 
+void require_known_keys(const CLI::App& app, const Command& command, const std::string& path,
+                        std::span<const ConfigEntry> entries) {
+  std::vector<std::string> unknown;
+  for (const ConfigEntry& entry : entries) {
+    const std::string name = normal_key(entry.key);
+    if (name == "config" || name == "help" || app.get_option_no_throw("--" + name) == nullptr)
+      unknown.push_back(fmt::format("'{}'{}", entry.key, advice_on(name, "", app, &command)));
+  }
+  if (unknown.empty()) return;
+  throw UsageError(fmt::format("{}: {}keys are the long flags of 'kiln {} --help'", path,
+                               describe_all("key", unknown), app.get_name()));
+}
+
 // Gives the file's values to the flags that the command line left alone, and returns their keys.
 Keys apply_config(CLI::App& app, const Command& command, const std::string& path, const Keys& typed) {
   const Keys overridden = overridden_keys(command, typed);
   Keys seen;
   Keys applied;
-  for (const ConfigEntry& entry : read_config(command, path)) {
-    const std::string name = normal_key(entry.key);
-    CLI::Option* option = name == "config" || name == "help" ? nullptr : app.get_option_no_throw("--" + name);
-    if (option == nullptr) {
-      throw UsageError(fmt::format("{}: unknown key '{}'{}; keys are the long flags of 'kiln {} --help'",
-                                   path, entry.key, suggestion(name, long_flags(app, "")), app.get_name()));
-    }
+  const std::vector<ConfigEntry> entries = read_config(command, path);
+  require_known_keys(app, command, path, entries);
+  for (const ConfigEntry& entry : entries) {
+    CLI::Option* option = app.get_option("--" + normal_key(entry.key));
     const std::string& key = option->get_lnames().front();
     const bool is_list = option->get_items_expected_max() > 1;
     if (!seen.insert(key).second || (!is_list && entry.values.size() > 1))
@@ -235,6 +266,7 @@ void complete(CLI::App& app, const Command& command, const std::string& config) 
   mark_origins(command, present, Flag::Origin::command_line);
   if (!config.empty()) present.merge(apply_config(app, command, config, present));
   mark_origins(command, present, Flag::Origin::config);
+  if (command.amend) present.merge(command.amend());
   if (command.inherited) present.merge(inherit(command, present));
   mark_origins(command, present, Flag::Origin::stored);
   check_required(command, present);
@@ -296,9 +328,10 @@ const Command* parse(std::span<const Command> commands, int argc, const char* co
   } catch (const CLI::Success& request) {
     root.exit(request);
     return nullptr;
-  } catch (const CLI::ExtrasError&) {
-    throw UsageError(describe_unknown(root) + "; see --help");
   } catch (const CLI::Error& error) {
+    const size_t named = std::ranges::find_if(apps, &CLI::App::parsed) - apps.begin();
+    const std::string unknown = describe_unknown(root, named < apps.size() ? &commands[named] : nullptr);
+    if (!unknown.empty()) throw UsageError(unknown);
     throw UsageError(fmt::format("{}; see --help", as_typed(error.what(), arguments)));
   }
   for (size_t i = 0; i < commands.size(); ++i) {

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -50,6 +51,10 @@ struct Command {
   std::function<std::map<std::string, std::string>()> inherited = {};
   /// Throws what `run` would throw for its flags alone, at once. It may fill in their defaults.
   std::function<void()> check = {};
+  /// Sets flags from others, once the command line and the config have been applied. Returns their keys.
+  std::function<std::set<std::string>()> amend = {};
+  /// What to tell someone who gives one of these flags, which the command lacks.
+  std::map<std::string, std::string> equivalents = {};
 };
 
 std::vector<Flag> flags_of(const Command& command);

@@ -34,7 +34,8 @@ FlagGroup dataset_flags(data::DatasetOptions& options, Splits splits) {
         &options.label_offset,
         "Number of the first class [1 in TFRecords, else 0]",
         {-1'000'000, 1'000'000}},
-       {"--label-column", &options.label_column, "Header of a table's labels [label, class or the like]"},
+       {"--label-column", &options.label_column,
+        "Header of a table's labels, or A,B,... for a column of each tag [label, class or the like]"},
        {"--data-as-is", &options.as_is,
         "Take each folder as a class and each row as a sample, with no doubts"},
        {"--image-root", &options.image_root,
@@ -69,8 +70,14 @@ FlagGroup loader_flags(data::LoaderOptions& options) {
       {workers_flag(options.workers),
        {"--cache-mb", &options.cache_mb, "Memory for keeping small images decoded", {0, 1'000'000}}}};
   if (options.mode == data::Mode::training) {
-    group.flags.push_back({"--max-bad-share", &options.max_bad_share,
-                           "Share of the training images that may be unreadable", kProbability});
+    group.flags.insert(group.flags.end(),
+                       {{"--max-bad-share", &options.max_bad_share,
+                         "Share of the training images that may be unreadable", kProbability},
+                        {"--balanced-sampling", &options.order.is_balanced, "Draw every class equally often"},
+                        {"--aug-repeats",
+                         &options.order.repeats,
+                         "Times that a global batch holds each of its images, augmented anew",
+                         {0, 1024}}});
   }
   return group;
 }
@@ -130,7 +137,7 @@ data::Preprocessing PreprocessingFlags::for_decoding() const {
 
 std::vector<FlagGroup> TrainingInputFlags::groups(FlagGroup own) {
   own.flags.push_back({"--seed", &seed, "Seed of the order and the augmentation", {.min = 0}});
-  own.flags.push_back(tasks->choice_flag());
+  own.flags.insert(own.flags.end(), {tasks->choice_flag(), tasks->multi_label_flag()});
   return joined({std::move(own), dataset_argument(dataset), preprocessing.group(), augmentation.group(),
                  loader_flags(loader)},
                 tasks->groups());

@@ -25,7 +25,7 @@ FlagGroup dataset_argument(data::DatasetOptions& options);
 
 Flag workers_flag(int& workers);
 
-/// --workers, --cache-mb and, in training mode, --max-bad-share.
+/// --workers, --cache-mb and, in training mode, those of the bad images and the order.
 FlagGroup loader_flags(data::LoaderOptions& options);
 
 /// The defaults come from the data or a checkpoint, so they are known only after parsing.

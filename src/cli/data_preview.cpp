@@ -1,10 +1,15 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <memory>
 
+#include "base/check.h"
 #include "base/console.h"
 #include "base/file.h"
 #include "cli/commands.h"
 #include "cli/data_flags.h"
 #include "cli/output_file.h"
+#include "data/class_counts.h"
 #include "data/codecs.h"
 #include "task/contact_sheet.h"
 
@@ -33,8 +38,11 @@ int preview(const DataPreviewFlags& flags) {
   write_file(flags.output, marked_png(data::encode_png(sheet.view()), "data preview"));
 
   for (const data::Sample& sample : batch.samples) {
-    fmt::print("{}\t{}\n", dataset.train->name(sample.index),
-               sample.label == kNoLabel || dataset.classes.empty() ? "" : dataset.classes[sample.label]);
+    std::vector<std::string> names;
+    for (const int32_t label : data::classes_of(*dataset.train, sample.index)) {
+      if (!dataset.classes.empty()) names.push_back(dataset.classes[label]);
+    }
+    fmt::print("{}\t{}\n", dataset.train->name(sample.index), fmt::join(names, ";"));
   }
   console::info("wrote {}", flags.output);
   return 0;

@@ -6,6 +6,9 @@
 #include "cli/json.h"
 #include "cli/model_flags.h"
 #include "cli/output_file.h"
+#include "cli/validation_flags.h"
+#include "data/subset.h"
+#include "data/warn.h"
 #include "report/csv.h"
 #include "train/figures.h"
 
@@ -18,6 +21,7 @@ struct EvalFlags {
   data::LoaderOptions loader{.mode = data::Mode::evaluation, .batch_size = 64};
   ExecutionFlags execution;
   bool json = false;
+  bool only_held_out = false;
   std::string per_class_csv;
   std::string per_image_csv;
 };
@@ -47,14 +51,46 @@ void check_csv(std::string_view flag, const std::string& path, const EvalFlags& 
   check_output(flag, path, {".csv", report::csv_of(header)});
 }
 
+// The images that the model's run validated on, if it held them out of this very `source`.
+std::optional<std::vector<int64_t>> held_out_of(const data::Source& source,
+                                                const train::TrainedModel& model) {
+  data::SplitOptions split;
+  train::apply_settings(model.training_settings, split_flags(split));
+  if (split.share == 0) return std::nullopt;
+  data::Parting parting = data::part_by_class(source, split);
+  if (model.training_fingerprint != data::fingerprint(data::subset_of(source, std::move(parting.kept))))
+    return std::nullopt;
+  return std::move(parting.held);
+}
+
+std::unique_ptr<data::Source> to_score(std::unique_ptr<data::Source> source, const train::TrainedModel& model,
+                                       const EvalFlags& flags) {
+  std::optional<std::vector<int64_t>> held = held_out_of(*source, model);
+  if (flags.only_held_out) {
+    if (!held)
+      fail("--held-out: the checkpoint records no images held out of {}, or that data has changed since",
+           flags.dataset.data);
+    return std::make_unique<data::Subset>(std::move(source), std::move(*held));
+  }
+  if (held) {
+    data::warn_on_first_rank(
+        "the model was trained on all but {} of these images, so the score is too good; --held-out scores "
+        "those alone",
+        held->size());
+  }
+  return source;
+}
+
 int evaluate(const EvalFlags& flags) {
   const Execution execution = flags.execution.open();
   if (is_same_file(flags.per_class_csv, flags.per_image_csv) && !is_stream(flags.per_class_csv))
     throw UsageError("--per-class-csv and --per-image-csv name the same file");
-  const train::TrainedModel model = flags.model.load();
+  const train::TrainedModel model = flags.model.load(execution.cluster);
   data::DatasetOptions dataset = flags.dataset;
   dataset.timm_order = model.is_from_timm;
-  const std::unique_ptr<data::Source> source = model.task->open_for_evaluation(dataset);
+  dataset.holds_out = flags.only_held_out;
+  const std::unique_ptr<data::Source> source =
+      to_score(model.task->open_for_evaluation(dataset), model, flags);
   const Task& task = *model.task;
   if (execution.cluster.is_root()) {
     if (model.training_fingerprint == data::fingerprint(*source))
@@ -87,6 +123,8 @@ Command eval_command() {
                {"Evaluation",
                 {{"-b,--batch-size", &flags->loader.batch_size, "Images per rank", kBatchRange},
                  flags->model.train_size_flag(),
+                 {"--held-out", &flags->only_held_out,
+                  "Score only the images of --data that the run held out for validation"},
                  json_flag(flags->json),
                  {"--per-class-csv", &flags->per_class_csv, "Write each class's scores to this file"},
                  {"--per-image-csv", &flags->per_image_csv, "Write each image's prediction to this file"}}},

@@ -2,20 +2,11 @@
 
 #include <cstdlib>
 
+#include "base/environment.h"
 #include "data/classes.h"
 #include "model/options.h"
 
 namespace kiln::cli {
-namespace {
-
-std::string user_cache_folder() {
-  if (const char* root = std::getenv("XDG_CACHE_HOME"); root != nullptr && *root != '\0')
-    return std::string(root) + "/kiln";
-  const char* home = std::getenv("HOME");
-  return home != nullptr ? std::string(home) + "/.cache/kiln" : "";
-}
-
-}  // namespace
 
 Flag json_flag(bool& json) { return {"--json", &json, "Print the result as JSON"}; }
 
@@ -83,7 +74,7 @@ FlagGroup ExecutionFlags::group() {
         "Repeat bit for bit on a GPU, as the CPU always does"},
        {"--no-tf32", &no_tf32_, "Compute fp32 products in full fp32 on a GPU"},
        {"--no-cuda-graph", &no_graph_, "Launch each kernel from the host"},
-       {"--recompute", &options_.compile.recompute,
+       {"--recompute,--grad-checkpointing", &options_.compile.recompute,
         "Train in less memory, by running most of forward again during backward"},
        {"--wgrad-stream", &options_.compile.side_stream, "Run filter gradients on a second GPU stream"},
        timeout_flag(timeout_seconds_),
@@ -104,7 +95,7 @@ Execution ExecutionFlags::open() const {
   options.precision = parse_precision(precision_);
   options.device_options.tf32 = !no_tf32_;
   options.device_options.fused_engines = !no_fused_engines_;
-  if (!no_engine_cache_) options.device_options.engine_cache = user_cache_folder();
+  if (!no_engine_cache_) options.device_options.engine_cache = cache_home() / "kiln";
   options.capture = options.device_options.capture = !no_graph_;
   options.compile.fuse = !no_fuse_;
   options.compile.reuse_memory = !no_reuse_;

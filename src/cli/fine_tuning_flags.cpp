@@ -5,8 +5,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/console.h"
-#include "train/settings.h"
+#include "base/check.h"
 
 namespace kiln::cli {
 namespace {
@@ -47,58 +46,42 @@ FlagGroup FineTuningFlags::group() {
             "Keep the defaults of a run from scratch, with --initial-checkpoint too"}}};
 }
 
-std::vector<FlagGroup> FineTuningFlags::watched(std::vector<FlagGroup> groups) {
-  for (FlagGroup& group : groups) {
-    for (Flag& flag : group.flags) {
-      if (flag.origin == nullptr) flag.origin = &origins_[key_of(flag)];
-      flags_.insert_or_assign(key_of(flag), flag);
-    }
-  }
-  return groups;
-}
-
-bool FineTuningFlags::offer(const std::string& key, const std::string& json) {
-  if (is_given(key)) return false;
-  train::apply_settings({{key, json}}, {&flags_.at(key), 1});
-  std::string value = json;
-  std::erase_if(value, [](char c) { return c == '"' || c == '[' || c == ']'; });
-  chosen_ += fmt::format(" --{} {}", key, value);
-  return true;
-}
-
 std::optional<double> FineTuningFlags::given_rate() const {
-  const auto& lr = value_of<std::optional<double>>("lr");
-  return lr ? lr : value_of<std::optional<double>>("lr-base");
+  const auto& lr = offers_.value_of<std::optional<double>>("lr");
+  return lr ? lr : offers_.value_of<std::optional<double>>("lr-base");
 }
 
 // Nothing but a low rate and the clip keeps the activations in range once the statistics are frozen.
 void FineTuningFlags::freeze_statistics(double head_factor) {
-  if (!is_given("param-group")) offer("head-lr-factor", fmt::format("{:.2g}", head_factor));
-  if (is_given("bn-momentum") || is_given("sync-bn")) return;
-  if (offer("clip-grad", "1") || value_of<std::optional<double>>("clip-grad") > 0.0)
-    offer("bn-stats", "\"frozen\"");
+  if (!offers_.is_given("param-group") && !has_layer_decay_)
+    offers_.offer("head-lr-factor", fmt::format("{:.2g}", head_factor));
+  if (offers_.is_given("bn-momentum") || offers_.is_given("sync-bn")) return;
+  if (offers_.offer("clip-grad", "1") || offers_.value_of<std::optional<double>>("clip-grad") > 0.0)
+    offers_.offer("bn-stats", "\"frozen\"");
 }
 
 void FineTuningFlags::choose_for_adam(double filter_size) {
   const double suited = std::clamp(kRateOverFilterSize * filter_size, kAdamRate.min, kAdamRate.max);
-  if (!given_rate()) offer("lr", fmt::format("{:.1g}", suited));
+  if (!given_rate()) offers_.offer("lr", fmt::format("{:.1g}", suited));
   const double rate = given_rate().value_or(suited);
   if (rate <= 3.1 * suited) freeze_statistics(kAdamHeadRate / std::max(rate, kAdamRate.min));
 }
 
 void FineTuningFlags::choose_for_sgd() {
-  if (!given_rate()) offer("lr", fmt::format("{}", kSgdRate));
+  if (!given_rate()) offers_.offer("lr", fmt::format("{}", kSgdRate));
   if (given_rate() <= kSgdRate) freeze_statistics(kSgdHeadFactor);
 }
 
 void FineTuningFlags::choose_rates(const train::TrainOptions& run, Cluster& cluster) {
   // As in a resumed run, which may have outlived the file.
-  if (is_given("opt") && given_rate() && is_given("head-lr-factor") && is_given("bn-stats")) return;
+  if (offers_.is_given("opt") && given_rate() && offers_.is_given("head-lr-factor") &&
+      offers_.is_given("bn-stats"))
+    return;
   // A momentum, or a rate that would ruin the weights under AdamW, was meant for SGD.
-  if (!is_given("momentum") && given_rate().value_or(0) <= find_rule("adamw").defaults().lr)
-    offer("opt", "\"adamw\"");
+  if (!offers_.is_given("momentum") && given_rate().value_or(0) <= find_rule("adamw").defaults().lr)
+    offers_.offer("opt", "\"adamw\"");
 
-  const std::string rule = find_rule(value_of<std::string>("opt")).name();
+  const std::string rule = find_rule(offers_.value_of<std::string>("opt")).name();
   if (rule == "adamw" || rule == "adam")
     choose_for_adam(train::filter_size(run.initial_checkpoint, run.description.model.name, cluster));
   if (rule == "nesterov" || rule == "momentum") choose_for_sgd();
@@ -108,9 +91,11 @@ train::FineTuningOptions FineTuningFlags::choose_update(const train::TrainOption
   // After --warm-start, and in other tasks, much of the model may be new.
   applies_ = !run.initial_checkpoint.empty() && run.warm_start.empty() &&
              run.task->traits().is_plain_classifier && !scratch_defaults_;
+  has_layer_decay_ = run.layer_decay.factor != 1;
   if (applies_) {
     choose_rates(run, cluster);
-    if (!is_given("warmup-prefix")) offer("warmup-epochs", fmt::format("{:g}", kShareOfWarmUp * run.epochs));
+    if (!offers_.is_given("warmup-prefix"))
+      offers_.offer("warmup-epochs", fmt::format("{:g}", kShareOfWarmUp * run.epochs));
   }
   return {.head_lr_factor = head_lr_factor_, .frozen_statistics = statistics_ == "frozen"};
 }
@@ -119,12 +104,12 @@ void FineTuningFlags::choose_input(train::TrainOptions& run, int64_t images, int
   if (!applies_) return;
   const int batch =
       batch_for(std::min<int64_t>(images, run.epoch_size.value_or(images)), ranks * run.accumulation);
-  if (offer("batch-size", std::to_string(batch))) run.loader.batch_size = batch;
+  if (offers_.offer("batch-size", std::to_string(batch))) run.loader.batch_size = batch;
   data::Augmentation& augmentation = run.loader.augmentation;
   if (augmentation.crop == data::Crop::resized &&
-      offer("scale", fmt::format("[{},{}]", kScale.low, kScale.high)))
+      offers_.offer("scale", fmt::format("[{},{}]", kScale.low, kScale.high)))
     augmentation.scale = kScale;
-  if (!chosen_.empty()) console::info("Fine-tuning defaults:{}", chosen_);
+  offers_.tell("Fine-tuning defaults");
 }
 
 }  // namespace kiln::cli

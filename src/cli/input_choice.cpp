@@ -39,7 +39,7 @@ ModelDescription first_defaults(const RunInput& run) {
   usual.alpha = data::Alpha::grey;
   if (run.dataset.train->raw_shape()) usual = data::default_preprocessing(*run.dataset.train);
   ModelDescription description = run.inherited.value_or(from_scratch);
-  if (description.task != run.task_name) {  // Another task sees its images another way.
+  if (!train::share_a_head(description.task, run.task_name)) {  // Another task sees its images another way.
     description.preprocessing.size = usual.size;
     description.preprocessing.crop_pct = usual.crop_pct;
     description.preprocessing.crop_mode = usual.crop_mode;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/console.h"
+#include "cli/pretrained.h"
 #include "data/warn.h"
 
 namespace kiln::cli {
@@ -93,17 +94,28 @@ FlagGroup CheckpointFlags::model_group() {
       group.flags.begin(),
       {{.names = "--checkpoint",
         .target = &options_.checkpoint,
-        .help = "A .safetensors file, a timm folder, or a run's folder for its best checkpoint",
-        .required = true},
-       {"--model", &options_.model, "The model in a bare file of timm's"},
+        .help = "A .safetensors file, a timm folder, or a run's folder for its best checkpoint"},
+       {"--model", &options_.model, "The model in a bare file of timm's, or for --pretrained"},
+       pretrained_flag(is_pretrained_),
        {"--use-ema", &use_ema_, "Use the EMA of the weights [if it earned the best checkpoint its score]"},
        {"--no-ema", &no_ema_, "Use the live weights"}});
   return group;
 }
 
-train::TrainedModel CheckpointFlags::load() const {
+Flag CheckpointFlags::class_names_flag() {
+  return {"--class-map", &options_.class_file,
+          "Text file with a name for each of the model's classes, in index order"};
+}
+
+train::TrainedModel CheckpointFlags::load(Cluster& cluster, bool shows_classes) const {
+  if (path().empty() && (!is_pretrained_ || options_.model.empty()))
+    throw UsageError("--checkpoint is required, or else --model with --pretrained");
+  if (!path().empty() && is_pretrained_)
+    throw UsageError("--checkpoint and --pretrained contradict each other");
   if (use_ema_ && no_ema_) throw UsageError("--use-ema and --no-ema contradict each other");
   train::TrainedModelOptions options = options_;
+  options.shows_classes = shows_classes || !options.class_file.empty();
+  if (is_pretrained_) options.checkpoint = fetch_pretrained(find_model(options.model), cluster);
   if (use_ema_ || no_ema_)
     options.which = use_ema_ ? train::WhichWeights::average : train::WhichWeights::live;
   options.adjust = [&](ModelDescription& description, Task& task) {
@@ -123,6 +135,12 @@ train::TrainedModel CheckpointFlags::load() const {
     if (tests) {
       console::info("Input:  {} with --crop-pct {}; --use-train-size ignores the model's settings for tests",
                     to_string(description.preprocessing.size), description.preprocessing.crop_pct);
+    }
+    if (const std::optional<ImageSize> scored = description.validation.size; scored && shows_classes) {
+      console::info(
+          "Note: the input is the training size, {}, and the model was scored at {}; --img-size takes "
+          "another",
+          to_string(trained), to_string(*scored));
     }
     tasks_.apply(task, description.task);
   };

@@ -42,11 +42,17 @@ class CheckpointFlags {
   /// --use-train-size. A command that takes it sees the images at timm's test size unless it is given.
   Flag train_size_flag();
 
+  /// --class-map, for a command that only shows the classes' names.
+  Flag class_names_flag();
+
+  /// Empty with --pretrained.
   const std::string& path() const { return options_.checkpoint; }
-  train::TrainedModel load() const;
+  /// Every rank calls this together.
+  train::TrainedModel load(Cluster& cluster, bool shows_classes = false) const;
 
  private:
   train::TrainedModelOptions options_;
+  bool is_pretrained_ = false;
   bool use_ema_ = false;
   bool no_ema_ = false;
   DescriptionFlags description_{OptionFlags::Kinds::stored};

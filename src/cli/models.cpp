@@ -97,9 +97,9 @@ void describe_model(const ModelsFlags& flags) {
                        {"options", json_of_options(setup.model)},
                        {"layers", rows}});
   }
-  fmt::print("{:<38}{:<26}{:>12}{:>10}\n", "layer", "output", "parameters", "MFLOP");
+  fmt::print("{:<38}{:<24}{:>12}{:>10}\n", "layer", "output", "parameters", "MFLOP");
   for (const LayerSummary& layer : layers) {
-    fmt::print("{:<38}{:<26}{:>12}{:>10.2f}\n", layer.name, to_string(layer.output), layer.parameters,
+    fmt::print("{:<38}{:<24}{:>12}{:>10.2f}\n", layer.name, to_string(layer.output), layer.parameters,
                1e-6 * layer.flops);
   }
   fmt::print("\n{}: {} parameters, {:.3f} GFLOP an image (a multiply-add counts as two)\n", setup.model.name,

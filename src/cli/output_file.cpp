@@ -18,8 +18,8 @@ namespace {
 namespace fs = std::filesystem;
 
 // Names that promise a format. Any other, such as .txt or .out, may hold what it is given.
-constexpr std::array kFormats{".csv", ".tsv", ".xlsx", ".html", ".json", ".toml",       ".svg",
-                              ".pdf", ".png", ".jpg",  ".jpeg", ".gif",  ".safetensors"};
+constexpr std::array kFormats{".csv", ".tsv", ".xlsx", ".html", ".json",        ".toml", ".svg", ".pdf",
+                              ".png", ".jpg", ".jpeg", ".gif",  ".safetensors", ".npy",  ".onnx"};
 
 bool has_mark(const fs::path& path, const std::string& mark) {
   constexpr size_t kNear = 16 << 10;  // Past a page's style sheet.

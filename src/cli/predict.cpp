@@ -1,3 +1,4 @@
+#include <cstring>
 #include <set>
 
 #include "base/console.h"
@@ -7,9 +8,11 @@
 #include "cli/execution_flags.h"
 #include "cli/model_flags.h"
 #include "cli/output_file.h"
+#include "cli/prediction_output.h"
 #include "data/codecs.h"
 #include "data/decoder.h"
 #include "data/file_list.h"
+#include "data/text.h"
 #include "data/workers.h"
 
 namespace kiln::cli {
@@ -23,15 +26,15 @@ struct PredictFlags {
   std::string image_root;
   std::string results;
   std::string pictures;
-  int batch = 16;
+  data::LoaderOptions loader{.batch_size = 16};
   ExecutionFlags execution;
-  bool json = false;
+  PredictionFormats formats;
 };
 
 std::unique_ptr<data::Source> images_of(const PredictFlags& flags, const Task& task) {
   const auto* format = task.as<OwnFormat>();
   if (flags.files.size() > 1 || format == nullptr || !format->recognizes(flags.files[0]))
-    return std::make_unique<data::FileList>(flags.files);
+    return data::images_named_by(flags.files, flags.image_root);
   return task.open_for_evaluation(
       {.data = flags.files[0], .image_root = flags.image_root, .allow_unlabelled = true});
 }
@@ -66,6 +69,11 @@ void check_results(const PredictFlags& flags, const OwnFormat& format, const dat
 }
 
 void check_outputs(const PredictFlags& flags, const Task& task, const data::Source& images) {
+  for (const std::string& input : flags.files) {
+    if (is_same_file(flags.formats.csv, input))
+      throw UsageError(fmt::format("--csv {} is one of this command's inputs", input));
+  }
+  flags.formats.check(task);
   if (!flags.results.empty()) check_results(flags, result_format(task), images, "");
   if (flags.pictures.empty()) return;
   require(task.can_draw(), "--draw: this model's task has nothing to draw");
@@ -99,28 +107,66 @@ void draw(const train::TrainedModel& model, const data::Source& images, std::spa
   console::info("Drew the findings into {}", folder.string());
 }
 
-// An unreadable image is reported and fails the command, but does not cost the others their answers.
+// Writes each image's answer as it comes, and returns how many were bad. Only `kept` grows with the images.
+int64_t stream_answers(const PredictFlags& flags, const train::TrainedModel& model,
+                       const data::Source& images, const Execution& execution, std::vector<Finding>* kept) {
+  train::Predictor predictor(model, images, flags.loader, flags.formats.needs_features(), execution);
+  std::optional<PredictionOutput> output;
+  if (execution.cluster.is_root())
+    output.emplace(flags.formats, *model.task, images.size(), predictor.feature_count());
+  const auto total = static_cast<double>(images.size());
+  const Stopwatch watch;
+  console::Progress progress;
+  int64_t bad = 0;
+  predictor.run([&](int64_t index, const train::Prediction& prediction) {
+    output->write(images.name(index), prediction);
+    bad += prediction.fault.empty() ? 0 : 1;
+    if (kept != nullptr) kept->push_back(prediction.finding);
+    const auto done = static_cast<double>(index + 1);
+    const double rate = done / watch.seconds();
+    progress.show(fmt::format("{} {} of {}, {:.0f} img/s, {} left", console::format_share(done, total),
+                              index + 1, images.size(), rate,
+                              console::format_duration((total - done) / rate)));
+  });
+  if (output) output->commit();
+  console::info("Predicted {} image(s) in {}{}", images.size() - bad,
+                console::format_duration(watch.seconds()),
+                bad > 0 ? fmt::format("; {} more could not be read", bad) : "");
+  return bad;
+}
+
+// An unreadable image fails the command, but only after the others have had their answers.
 int predict(const PredictFlags& flags) {
   const Execution execution = flags.execution.open();
-  const train::TrainedModel model = flags.model.load();
+  const train::TrainedModel model = flags.model.load(execution.cluster, true);
   const std::unique_ptr<data::Source> images = images_of(flags, *model.task);
   if (execution.cluster.is_root()) check_outputs(flags, *model.task, *images);
   console::info("Device: {}", execution.description());
-  const train::Evaluation result =
-      model.evaluate(*images, {.batch_size = flags.batch, .cache_mb = 0}, execution);
+  std::vector<Finding> findings;
+  const bool needs_all = !flags.results.empty() || !flags.pictures.empty();
+  const int64_t bad = stream_answers(flags, model, *images, execution, needs_all ? &findings : nullptr);
   if (!execution.cluster.is_root()) return 0;
-  for (int64_t i = 0; i < images->size(); ++i) {
-    const Finding& finding = result.findings[i];
-    if (!finding.empty()) fmt::print("{}\n", model.task->describe(finding, images->name(i), flags.json));
-  }
+
   if (!flags.results.empty()) {
     const OwnFormat& format = result_format(*model.task);
-    const std::string results = format.results(*images, result.findings);
+    const std::string results = format.results(*images, findings);
     check_results(flags, format, *images, results);
     write_file(flags.results, results);
   }
-  if (!flags.pictures.empty()) draw(model, *images, result.findings, flags.pictures);
-  return result.bad_images > 0 ? 1 : 0;
+  if (!flags.pictures.empty()) draw(model, *images, findings, flags.pictures);
+  return bad > 0 ? 1 : 0;
+}
+
+// Images follow --features too, so it can take a value only where that cannot be one.
+Arguments with_features_file(std::vector<std::string> words) {
+  for (size_t i = 0; i < words.size(); ++i) {
+    const bool has_value = words[i].starts_with("--features=");
+    const std::string value = has_value                                          ? words[i]
+                              : words[i] == "--features" && i + 1 < words.size() ? words[i + 1]
+                                                                                 : "";
+    if (data::extension_of(value) == ".npy") words[i].insert(std::strlen("--features"), "-npy");
+  }
+  return {std::move(words)};
 }
 
 }  // namespace
@@ -130,24 +176,27 @@ Command predict_command() {
   return {
       .name = "predict",
       .summary = "Print what a model finds in each image: for a classifier, the five likeliest classes",
-      .example = "kiln predict --checkpoint runs/r50/best.safetensors --json cat.jpg dog.png",
+      .example = "kiln predict --checkpoint runs/r50 --csv predictions.csv photos/",
       .groups = joined(
           {flags->model.model_group(),
            {"Prediction",
             {{.names = "IMAGES",
               .target = &flags->files,
-              .help = "Image files, or a file in the task's own format, such as COCO's",
+              .help = "Image files, folders or lists, or a file in the task's own format, such as COCO's",
               .required = true},
-             {"-b,--batch-size", &flags->batch, "Images at a time", kBatchRange},
+             {"-b,--batch-size", &flags->loader.batch_size, "Images at a time", kBatchRange},
+             workers_flag(flags->loader.workers),
+             flags->model.class_names_flag(),
              {"--image-root", &flags->image_root,
-              "Folder that a COCO file's paths are relative to [near the file]"},
+              "Folder that a list's or COCO file's paths are relative to [near the file]"},
              {"--results", &flags->results, "Also write this file for the evaluator of that format"},
-             {"--draw", &flags->pictures, "Also draw the findings on each image, as a PNG in this folder"},
-             json_flag(flags->json)}},
+             {"--draw", &flags->pictures, "Also draw the findings on each image, as a PNG in this folder"}}},
+           {"Output", flags->formats.flags()},
            flags->model.preprocessing_group(),
            flags->execution.group()},
           flags->model.task_groups()),
-      .run = [flags] { return predict(*flags); }};
+      .run = [flags] { return predict(*flags); },
+      .translate = with_features_file};
 }
 
 }  // namespace kiln::cli

@@ -14,14 +14,16 @@ constexpr Range kRate{0, 1e30};
 
 // The flags that only some kinds of schedule read.
 const std::map<std::string, std::vector<std::string>> kReaders{
-    {"min-lr", {"cosine", "cosine_restarts", "linear", "linear_tail", "poly"}},
+    {"min-lr", {"cosine", "cosine_restarts", "linear", "linear_tail", "poly", "plateau"}},
+    {"cooldown-epochs", {"cosine", "linear", "poly"}},
+    {"patience-epochs", {"plateau"}},
     {"cosine-after-warmup", {"cosine"}},
     {"lr-cycle-epochs", {"cosine_restarts"}},
     {"lr-cycle-mul", {"cosine_restarts"}},
     {"lr-cycle-decay", {"cosine_restarts"}},
     {"decay-epochs", {"step", "linear_tail"}},
     {"decay-milestones", {"multistep"}},
-    {"decay-rate", {"step", "multistep", "piecewise_short", "piecewise_long", "poly"}},
+    {"decay-rate", {"step", "multistep", "piecewise_short", "piecewise_long", "poly", "plateau"}},
     {"poly-power", {"poly"}}};
 
 }  // namespace
@@ -68,10 +70,17 @@ FlagGroup ScheduleFlags::group() {
         {"--decay-milestones", &options_.milestones, "The epochs at which --sched multistep falls",
          kNotNegative},
         {"--poly-power", &power_, "Of --sched poly [--decay-rate if given, as in timm, or 2]", {0, 100}},
-        {"--decay-rate", &decay_rate_, "Factor at each stair or milestone [0.1]", {0, 100}}}});
+        {"--decay-rate,--dr", &decay_rate_, "Factor at each stair, milestone or plateau [0.1]", {0, 100}},
+        {"--patience-epochs", &options_.plateau_epochs,
+         "Epochs without a better score that --sched plateau waits out", kNotNegative},
+        {"--cooldown-epochs", &options_.cooldown_epochs, "Epochs at --min-lr, added to --epochs", {0, 1e6}},
+        {"--lr-noise", &options_.noise,
+         "Vary each epoch's rate at random from this share of the run on, up to a second one", kProbability},
+        {"--lr-noise-pct", &options_.noise_limit, "By at most this share", {0.01, 1}}}});
 }
 
 void ScheduleFlags::check() const {
+  if (options_.noise.size() > 2) throw UsageError("--lr-noise takes one number or two");
   if (options_.kind == "multistep" && options_.milestones.empty())
     throw UsageError("--sched multistep needs --decay-milestones");
   if (options_.kind != "poly" && decay_rate_ && *decay_rate_ > 1)
@@ -120,6 +129,7 @@ train::ScheduleOptions ScheduleFlags::resolve(const UpdateRule& rule, int epochs
   }
 
   train::ScheduleOptions options = options_;
+  options.cooldown_epochs = cooldown_epochs();
   options.lr_base = lr_base_.value_or(0);
   options.scales_by_root = lr_base_scale_ == "sqrt";
   options.power = power_.value_or(options.power);
@@ -127,8 +137,12 @@ train::ScheduleOptions ScheduleFlags::resolve(const UpdateRule& rule, int epochs
   return options;
 }
 
+int ScheduleFlags::cooldown_epochs() const {
+  return std::ranges::count(kReaders.at("cooldown-epochs"), options_.kind) > 0 ? options_.cooldown_epochs : 0;
+}
+
 int ScheduleFlags::run_epochs(int epochs) const {
-  return options_.warmup_prefix ? epochs + static_cast<int>(options_.warmup_epochs) : epochs;
+  return epochs + cooldown_epochs() + (options_.warmup_prefix ? static_cast<int>(options_.warmup_epochs) : 0);
 }
 
 }  // namespace kiln::cli

@@ -17,6 +17,7 @@ class ScheduleFlags {
   int run_epochs(int epochs) const;
 
  private:
+  int cooldown_epochs() const;
   void check() const;
   void warn_of_idle_flags() const;
   void take_defaults(const RuleDefaults& rule);

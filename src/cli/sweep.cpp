@@ -182,6 +182,8 @@ Command sweep_command() {
   const auto request = std::make_shared<SweepRequest>();
   std::vector<FlagGroup> groups = request->train.groups;
   for (FlagGroup& group : groups) {
+    std::erase_if(group.flags,
+                  [](const Flag& flag) { return key_of(flag) == "experiment"; });  // It names its runs.
     for (Flag& flag : group.flags) {
       flag.required = key_of(flag) == "output";  // The others may be varied.
       if (flag.required) flag.help = "Folder of the sweep; one that holds a sweep is resumed";
@@ -201,7 +203,8 @@ Command sweep_command() {
               [request](const std::vector<std::string>& words) {
                 request->words = words;
                 return request->train.translate(words);
-              }};
+              },
+          .equivalents = request->train.equivalents};
 }
 
 }  // namespace kiln::cli

@@ -27,8 +27,22 @@ Flag TaskFlags::choice_flag() {
   return {"--task", &chosen_, "What the model is trained for [the model's own task]", {}, task_names()};
 }
 
+Flag TaskFlags::multi_label_flag() {
+  return {"--multi-label", &is_multi_label_,
+          "An image may have any number of labels; the same as --task multi-label"};
+}
+
+std::optional<std::string> TaskFlags::chosen() const {
+  constexpr const char* kMultiLabel = "multi-label";
+  if (!is_multi_label_) return chosen_.empty() ? std::nullopt : std::optional(chosen_);
+  if (chosen_.empty() || chosen_ == kMultiLabel) return kMultiLabel;
+  throw UsageError(
+      fmt::format("--multi-label contradicts the task {}, of --task or of the run that is resumed", chosen_));
+}
+
 std::string TaskFlags::name_for_data(const std::string& path) const {
-  return chosen_.empty() ? task_that_reads(path).value_or(Model().task) : chosen_;
+  if (std::optional<std::string> name = chosen()) return std::move(*name);
+  return task_that_reads(path).value_or(Model().task);
 }
 
 std::vector<Flag> TaskFlags::flags_of(Task& task) const {

@@ -21,9 +21,11 @@ class TaskFlags {
   const std::vector<FlagGroup>& groups() const { return groups_; }
   /// --task.
   Flag choice_flag();
+  /// --multi-label, which is short for one of its values.
+  Flag multi_label_flag();
 
   /// That of --task, or else the model's own.
-  std::string name_for(const Model& model) const { return chosen_.empty() ? model.task : chosen_; }
+  std::string name_for(const Model& model) const { return chosen().value_or(model.task); }
   /// That of --task, or else the one whose data is at `path`.
   std::string name_for_data(const std::string& path) const;
   /// Gives `task` the flags that the user set. Throws UsageError for a typed one that it does not have.
@@ -34,8 +36,11 @@ class TaskFlags {
   std::vector<Flag> flags_of(Task& task) const;
 
  private:
+  std::optional<std::string> chosen() const;
+
   Kinds kinds_;
   std::string chosen_;
+  bool is_multi_label_ = false;
   std::vector<std::unique_ptr<Task>> parsed_into_;
   std::deque<Flag::Origin> origins_;
   std::vector<FlagGroup> groups_;

@@ -10,9 +10,11 @@
 #include "cli/input_choice.h"
 #include "cli/model_flags.h"
 #include "cli/optimizer_flags.h"
+#include "cli/pretrained.h"
 #include "cli/recipes.h"
 #include "cli/schedule_flags.h"
-#include "data/subset.h"
+#include "cli/timm_script.h"
+#include "cli/validation_flags.h"
 #include "data/warn.h"
 #include "train/start.h"
 
@@ -28,14 +30,17 @@ struct TrainFlags {
   AugmentationFlags augmentation;
   ExecutionFlags execution;
   int64_t seed = 42;
-  double validation_share = 0;
-  int64_t split_seed = 0;
+  bool is_pretrained = false;
+  Offers offers;
+  ValidationFlags validation{offers};
+  TimmScript timm{offers};
   OptimizerFlags optimizer;
   ScheduleFlags schedule;
-  FineTuningFlags fine_tuning;
+  FineTuningFlags fine_tuning{offers};
   std::string time_limit;
   std::optional<train::StopRequest> stop;
   std::optional<ModelDescription> resumed_description;
+  train::Settings resumed_settings;
 };
 
 FlagGroup run_flags(TrainFlags& flags) {
@@ -46,13 +51,22 @@ FlagGroup run_flags(TrainFlags& flags) {
             .help = "See 'kiln models'",
             .required = true},
            flags.tasks.choice_flag(),
+           flags.tasks.multi_label_flag(),
            {.names = "--output",
             .target = &train.output,
             .help = "Folder of the run; one that holds a checkpoint is resumed, with its own flags",
             .required = true},
            {"--epochs", &train.epochs, "Passes over the training set", {1, 1'000'000}},
            {"--epoch-size", &train.epoch_size, "Images to an epoch [those of the training set]", {.min = 1}},
-           {"--val-every", &train.validation_interval, "Epochs between validations", {1, 1'000'000}},
+           {"--val-every,--val-interval",
+            &train.validation_interval,
+            "Epochs between validations",
+            {1, 1'000'000}},
+           {"--eval-metric", &train.eval_metric,
+            "The score that picks the best epoch, such as loss or macro_f1 [the task's; balanced_accuracy on "
+            "skewed data]"},
+           {"--patience", &train.patience, "Stop after this many epochs without a better score; 0 is off",
+            kNotNegative},
            {"-b,--batch-size", &train.loader.batch_size, "Images per rank", kBatchRange},
            {"--grad-accum-steps", &train.accumulation, "Batches to an update", {1, 65536}},
            {"--seed", &flags.seed, "Of the first weights, the order and the augmentation", kNotNegative}}};
@@ -60,12 +74,8 @@ FlagGroup run_flags(TrainFlags& flags) {
 
 FlagGroup data_flags(TrainFlags& flags) {
   FlagGroup group = dataset_flags(flags.dataset, Splits::both);
-  group.flags.insert(group.flags.end(),
-                     {{"--val-fraction",
-                       &flags.validation_share,
-                       "Validate on this share of each class; other validation data is then the test",
-                       {0, 0.99}},
-                      {"--split-seed", &flags.split_seed, "Of that choice of images", kNotNegative}});
+  group.flags[0].names = "--data";  // Its other name is timm's.
+  std::ranges::move(flags.validation.flags(), std::back_inserter(group.flags));
   return group;
 }
 
@@ -80,14 +90,22 @@ FlagGroup loading_flags(train::TrainOptions& train) {
   return group;
 }
 
-FlagGroup transfer_flags(train::TrainOptions& train) {
+FlagGroup transfer_flags(TrainFlags& flags) {
+  train::TrainOptions& train = flags.train;
   return {"Warm start and fine-tuning",
-          {{"--initial-checkpoint", &train.initial_checkpoint,
+          {pretrained_flag(flags.is_pretrained),
+           {"--initial-checkpoint,--pretrained-path", &train.initial_checkpoint,
             "Start from these weights, kiln's or timm's, and take their preprocessing"},
            {"--warm-start", &train.warm_start, "Take only the tensors whose names match this regex"},
            {"--fine-tune", &train.fine_tune,
             "Start with a new head, even for as many classes as the old one had"},
-           {"--freeze", &train.freeze, "Leave alone the tensors whose names match this regex"}}};
+           {"--freeze", &train.freeze, "Leave alone the tensors whose names match this regex"},
+           {"--layer-decay",
+            &train.layer_decay.factor,
+            "Each layer's rate over that of the next, from the head down",
+            {1e-3, 1}},
+           {"--layer-decay-min-scale", &train.layer_decay.least_scale,
+            "The least factor that this gives a layer", kProbability}}};
 }
 
 FlagGroup preprocessing_flags(TrainFlags& flags) {
@@ -95,7 +113,16 @@ FlagGroup preprocessing_flags(TrainFlags& flags) {
   group.flags.insert(
       group.flags.end(),
       {flags.validation_size.side_flag("the input in validation and 'kiln eval' [as in training]"),
-       flags.validation_size.shape_flag("the same"), flags.description.normalize_flag()});
+       flags.validation_size.shape_flag("the same"),
+       flags.description.normalize_flag(),
+       {"--grow-from",
+        &flags.train.growth.first_height,
+        "Start training at this height, and grow to the input's in steps",
+        {1, 8192}},
+       {"--grow-until",
+        &flags.train.growth.share,
+        "The share of the epochs after which the size is full",
+        {0, 0.99}}});
   return group;
 }
 
@@ -113,7 +140,7 @@ FlagGroup cluster_flags(TrainFlags& flags) {
   return {
       "Checkpoints and clusters",
       {{"--resume", &train.resume, "Continue from this checkpoint or run [the newest in --output]"},
-       {"--checkpoint-every", &train.checkpoint_steps,
+       {"--checkpoint-every,--recovery-interval", &train.checkpoint_steps,
         "Steps between checkpoints, besides each epoch's; 0 is off", kNotNegative},
        {"--checkpoint-minutes", &train.checkpoint_minutes, "Longest time without a checkpoint; 0 is off",
         kNotNegative},
@@ -136,18 +163,10 @@ FlagGroup logging_flags(train::TrainOptions& train) {
 }
 
 std::vector<FlagGroup> all_flags(TrainFlags& flags) {
-  return {run_flags(flags),
-          data_flags(flags),
-          flags.description.model_group(),
-          transfer_flags(flags.train),
-          flags.fine_tuning.group(),
-          optimizer_flags(flags),
-          flags.schedule.group(),
-          preprocessing_flags(flags),
-          flags.augmentation.group(),
-          loading_flags(flags.train),
-          flags.execution.group(),
-          logging_flags(flags.train),
+  return {run_flags(flags),           data_flags(flags),          flags.description.model_group(),
+          transfer_flags(flags),      flags.fine_tuning.group(),  optimizer_flags(flags),
+          flags.schedule.group(),     preprocessing_flags(flags), flags.augmentation.group(),
+          loading_flags(flags.train), flags.execution.group(),    logging_flags(flags.train),
           cluster_flags(flags)};
 }
 
@@ -199,7 +218,7 @@ train::TrainOptions resolve(TrainFlags& flags, const data::Dataset& dataset,
   description.validation = validation_view(flags.validation_size, description.preprocessing);
 
   data::LoaderOptions& loader = options.loader;
-  loader.seed = flags.seed;
+  loader.seed = options.schedule.seed = flags.seed;
   loader.preprocessing = description.preprocessing;
   loader.augmentation =
       flags.augmentation.resolve(*dataset.train, description.preprocessing, description.normalization);
@@ -225,8 +244,12 @@ void check_output_is_no_data(const TrainFlags& flags) {
 // Before the data's index is built, which can take minutes.
 void check_early(const TrainFlags& flags) {
   const train::TrainOptions& train = flags.train;
-  flags.description.options().check(find_model(train.description.model.name));
-  if (train.initial_checkpoint.empty() && (train.fine_tune || !train.warm_start.empty())) {
+  const Model model = find_model(train.description.model.name);
+  flags.description.options().check(model);
+  flags.augmentation.check();
+  if (flags.is_pretrained) repository_of(model);
+  if (train.initial_checkpoint.empty() && !flags.is_pretrained &&
+      (train.fine_tune || !train.warm_start.empty())) {
     throw UsageError(fmt::format("{} needs the weights to start from; name them with --initial-checkpoint",
                                  train.fine_tune ? "--fine-tune" : "--warm-start"));
   }
@@ -241,40 +264,84 @@ train::Settings inherit(TrainFlags& flags) {
   if (!run) return {};
   flags.resumed_description = std::move(run->description);
   flags.optimizer.keep_hyperparameters_of(run->settings);
-  return std::move(run->settings);
+  return flags.resumed_settings = std::move(run->settings);
 }
 
-data::Dataset open_data(const TrainFlags& flags) {
+data::Dataset open_data(TrainFlags& flags, int ranks) {
   Task& task = *flags.train.task;
-  if (flags.validation_share > 0 && task.as<OwnFormat>() != nullptr)
-    throw UsageError("--val-fraction cannot split this task's own format; name a --val-data");
   data::DatasetOptions options = flags.dataset;
-  options.holds_out = flags.validation_share > 0;
+  options.holds_out = flags.validation.holds_out();
+  if (options.holds_out && task.as<OwnFormat>() != nullptr)
+    throw UsageError("--val-fraction cannot split this task's own format; name a --val-data");
   data::Dataset dataset = task.open(options);
-  if (options.holds_out) data::hold_out(dataset, flags.validation_share, flags.split_seed);
+  const int64_t batch = flags.fine_tuning.chooses_batch() ? 1 : flags.train.loader.batch_size;
+  flags.validation.split(dataset, task, !flags.resumed_description, batch * ranks * flags.train.accumulation);
+  if (!flags.resumed_description) flags.validation.choose_metric(dataset, task);
   return dataset;
+}
+
+// From here on, --pretrained is an --initial-checkpoint like any other. A resumed run has stored that one.
+void find_first_weights(TrainFlags& flags, Cluster& cluster) {
+  std::string& checkpoint = flags.train.initial_checkpoint;
+  const Model model = find_model(flags.train.description.model.name);
+  if (flags.resumed_description) {
+    const bool has_other_tag = !model.tag.empty() && checkpoint.find("models--timm--") != std::string::npos &&
+                               checkpoint.find('.' + model.tag + '/') == std::string::npos;
+    if (!flags.is_pretrained || (!checkpoint.empty() && !has_other_tag)) return;
+    throw UsageError(fmt::format(
+        "the run in {} began {}; choose another --output", flags.train.output,
+        has_other_tag ? "from other weights than those of this --model" : "without --pretrained"));
+  }
+  if (flags.is_pretrained && checkpoint.empty()) checkpoint = fetch_pretrained(model, cluster);
+  if (!model.tag.empty() && checkpoint.empty())
+    data::warn_on_first_rank(
+        "the tag in --model {} loads no weights, so this run starts from scratch; see --pretrained",
+        flags.train.description.model.name);
+}
+
+// A resumed run compares the flags that it stored, and an earlier version stored fewer.
+void tell_new_flags(const TrainFlags& flags, const train::Settings& settings) {
+  if (!flags.resumed_description) return;
+  for (const auto& [key, value] :
+       train::comparable_settings(flags.offers.given_by(Flag::Origin::command_line))) {
+    if (settings.contains(key) && !flags.resumed_settings.contains(key))
+      console::info("Changed: --{} was not set, and is now {}", key, value);
+  }
+}
+
+void warn_of_idle_flags(const Offers& offers) {
+  for (const auto& [idle, needed] : {std::pair{"grow-until", "grow-from"},
+                                     {"layer-decay-min-scale", "layer-decay"},
+                                     {"lr-noise-pct", "lr-noise"}}) {
+    if (offers.origin_of(idle) == Flag::Origin::command_line && !offers.is_given(needed))
+      data::warn_on_first_rank("--{} has no effect without --{}", idle, needed);
+  }
 }
 
 int run_training(TrainFlags& flags) {
   check_early(flags);
   check_output_is_no_data(flags);
+  flags.timm.apply();
+  warn_of_idle_flags(flags.offers);
   const Execution execution = flags.execution.open();
-  const std::string& name = flags.train.description.model.name;
-  if (name.starts_with(find_model(name).name + ".") && flags.train.initial_checkpoint.empty() &&
-      !flags.resumed_description)
-    data::warn_on_first_rank(
-        "the tag in --model {} loads no weights, so this run starts from scratch; see --initial-checkpoint",
-        name);
+  find_first_weights(flags, execution.cluster);
   const std::optional<ModelDescription> inherited =
       flags.resumed_description ? flags.resumed_description
                                 : train::inherited_description(flags.train, execution.cluster);
   flags.train.task = task_of(flags, inherited);
+  if (!flags.resumed_description) flags.timm.offer_defaults(flags.train);
   flags.train.fine_tuning = flags.fine_tuning.choose_update(flags.train, execution.cluster);
   flags.train.update = flags.optimizer.resolve();
   flags.train.schedule = flags.schedule.resolve(flags.train.update.rule, flags.train.epochs);
-  const data::Dataset dataset = open_data(flags);
-  train::train(resolve(flags, dataset, inherited, execution.cluster.size()), dataset, execution,
-               flags.stop.value());
+  const data::Dataset dataset = open_data(flags, execution.cluster.size());
+  if (!flags.resumed_description && inherited && flags.validation.holds_out() &&
+      inherited->classes == dataset.classes)
+    console::info(
+        "Note: the first weights know these classes. If they trained on images that are now held out, "
+        "the validation score is too good");
+  const train::TrainOptions options = resolve(flags, dataset, inherited, execution.cluster.size());
+  tell_new_flags(flags, options.settings);
+  train::train(options, dataset, execution, flags.stop.value());
   return 0;
 }
 
@@ -286,18 +353,25 @@ Command train_command() {
       .name = "train",
       .summary = "Train a model, or resume training one",
       .example = "mpirun -np 8 --bind-to none kiln train --model resnet50 --data imagenet/ --output runs/r50",
-      .groups = flags->fine_tuning.watched(joined(all_flags(*flags), flags->tasks.groups())),
+      .groups = flags->offers.watched(
+          joined(joined(all_flags(*flags), flags->tasks.groups()), flags->timm.groups())),
       .run = [flags] { return run_training(*flags); },
       .reads_config = true,
       .built_in_configs = built_in_recipes(),
-      .translate = translate_backbone_script,
+      .translate =
+          [](std::vector<std::string> words) {
+            respell_timm_words(words);
+            return translate_backbone_script(words);
+          },
       .notes = describe_backbone_script(),
       .inherited = [flags] { return inherit(*flags); },
       .check =
           [flags] {
             check_early(*flags);
             flags->optimizer.resolve();
-          }};
+          },
+      .amend = [flags] { return flags->timm.amend(); },
+      .equivalents = timm_equivalents()};
 }
 
 }  // namespace kiln::cli

@@ -40,7 +40,7 @@ RowScore score_row(const CrossEntropy& k, int64_t row) {
       });
     });
   }
-  return labelled ? CrossEntropy::score(sums) : RowScore{};
+  return labelled ? k.score(sums, target) : RowScore{};
 }
 
 }  // namespace

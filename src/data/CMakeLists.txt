@@ -5,7 +5,7 @@ find_package(TIFF 4.5 REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(data_libraries REQUIRED IMPORTED_TARGET libexif libisal libutf8proc libwebp libwebpdemux)
 
-set(pixel_loops augment.cpp augment_erase.cpp image.cpp resize.cpp resize_passes.cpp)
+set(pixel_loops augment.cpp augment_erase.cpp edits.cpp image.cpp resize.cpp resize_passes.cpp warp.cpp)
 set_source_files_properties(${pixel_loops} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 
 kiln_layer(data

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <optional>
 
 namespace kiln::data {
@@ -23,15 +24,11 @@ bool covers_a_tenth(Rect crop, const ObjectBox& box, Size image) {
          0.1;
 }
 
-uint8_t blend(int base, int value, float factor) {
-  return std::clamp(static_cast<int>(static_cast<float>(base) + factor * static_cast<float>(value - base)), 0,
-                    255);
-}
-
 void blend_with_grey(MutableView image, int grey, float factor) {
+  const int count = image.row_bytes();
   for (int y = 0; y < image.height; ++y) {
     uint8_t* row = image.row(y);
-    for (int i = 0; i < image.row_bytes(); ++i) row[i] = blend(grey, row[i], factor);
+    for (int i = 0; i < count; ++i) row[i] = blend(grey, row[i], factor);
   }
 }
 
@@ -119,8 +116,12 @@ void adjust_brightness(MutableView image, float factor) { blend_with_grey(image,
 void adjust_contrast(MutableView image, float factor) {
   int64_t total = 0;
   for (int y = 0; y < image.height; ++y) {
-    for (int x = 0; x < image.width; ++x)
-      total += image.channels == 1 ? *image.at(x, y) : luma(image.at(x, y));
+    const uint8_t* row = image.row(y);
+    int sum = image.channels == 1 ? std::accumulate(row, row + image.width, 0) : 0;
+    if (image.channels == 3) {
+      for (int x = 0; x < image.width; ++x) sum += luma(row + 3 * x);
+    }
+    total += sum;
   }
   blend_with_grey(image, rounded(static_cast<double>(total) / static_cast<double>(image.size().area())),
                   factor);
@@ -128,12 +129,14 @@ void adjust_contrast(MutableView image, float factor) {
 
 void adjust_saturation(MutableView image, float factor) {
   if (image.channels == 1) return;
+  const int count = image.row_bytes();
+  std::vector<uint8_t> greys(count);  // One for each byte, so that the blend vectorises.
   for (int y = 0; y < image.height; ++y) {
     uint8_t* row = image.row(y);
-    for (int x = 0; x < image.width; ++x) {
-      const int grey = luma(row + 3 * x);
-      for (int c = 0; c < 3; ++c) row[3 * x + c] = blend(grey, row[3 * x + c], factor);
-    }
+    uint8_t* __restrict grey = greys.data();
+    for (ptrdiff_t x = 0; x < count / 3; ++x)
+      grey[3 * x] = grey[3 * x + 1] = grey[3 * x + 2] = luma(row + 3 * x);
+    for (int i = 0; i < count; ++i) row[i] = blend(grey[i], row[i], factor);
   }
 }
 

@@ -1,6 +1,7 @@
 // The random augmentations, each a function of its options and a stream of random numbers.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <span>
 
@@ -32,6 +33,12 @@ ImagePlacement random_shift(int padding, bool flip, Random& random);
 
 /// Copies `from`, placed so, and fills what that leaves bare with the colour or with a reflection.
 void place(ImageView from, MutableView to, const ImagePlacement& placement, std::optional<Color> background);
+
+/// base + factor * (value - base), rounded down as in Pillow's Image.blend.
+inline uint8_t blend(int base, int value, float factor) {
+  const float exact = static_cast<float>(base) + factor * static_cast<float>(value - base);
+  return static_cast<uint8_t>(std::clamp(static_cast<int>(exact), 0, 255));
+}
 
 /// Each is Pillow's ImageEnhance of the same name (Color for saturation); a factor of 1 changes nothing.
 void adjust_brightness(MutableView image, float factor);

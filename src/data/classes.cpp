@@ -177,7 +177,7 @@ Classes own_classes(Split& split, std::optional<int> offset) {
         span.least, span.most, first, span.least, span.least);
   }
   // Labels past the limit are refused, by line, when they are assigned.
-  return numbered_classes(std::clamp(span.most - first + 1, 1, kMaxClasses));
+  return numbered_classes(std::clamp(std::max(span.most, labels.last_number) - first + 1, 1, kMaxClasses));
 }
 
 void assign_classes(Split& split, const Classes& classes, std::optional<int> offset) {

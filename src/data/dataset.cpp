@@ -11,19 +11,25 @@
 #include "data/listed_folder.h"
 #include "data/numbering.h"
 #include "data/split_notes.h"
+#include "data/tagged.h"
 #include "data/text.h"
 #include "data/warn.h"
 
 namespace kiln::data {
 namespace {
 
-std::unique_ptr<Split> read_format(const Location& location, const DatasetOptions& options) {
+std::unique_ptr<Split> read_format(const Location& location, const DatasetOptions& options,
+                                   const Classes& known) {
   const Cache cache(options.cache_dir);
+  ListOptions of_list = list_options(options, location.rows);
+  of_list.known_tags = known;
   switch (location.format) {
     case Format::folder:
+      // Folders cannot say that an image has several labels, so a list beside them goes first.
+      if (options.multi_label && !location.lists.empty()) return read_list(location.lists[0], of_list);
       return read_listed_folder(location, options, cache);
     case Format::list:
-      return read_list(location.paths[0], list_options(options, location.rows));
+      return read_list(location.paths[0], of_list);
     case Format::idx:
       return read_idx(location.paths[0]);
     case Format::cifar:
@@ -45,15 +51,16 @@ std::string_view how_to_label(Format format) {
 
 bool has_labels(const Split& split) { return std::ranges::any_of(split.labels().values, Labels::is_known); }
 
-// All of its images have labels, or none has.
-std::unique_ptr<Split> read_split(const Location& location, const DatasetOptions& options) {
-  std::unique_ptr<Split> split = read_format(location, options);
+// All of its images have labels, or none has, unless they are tags. `known` are the classes so far.
+std::unique_ptr<Split> read_split(const Location& location, const DatasetOptions& options,
+                                  const Classes& known = {}) {
+  std::unique_ptr<Split> split = read_format(location, options, known);
   const std::vector<int32_t>& labels = split->labels().values;
   const std::string place = location.paths[0];
   require(std::ranges::count(labels, Labels::kUnreadable) < split->size(), "{} holds no readable images",
           place);
   const auto missing = std::ranges::find(labels, Labels::kMissing);
-  if (missing != labels.end() && has_labels(*split))
+  if (missing != labels.end() && has_labels(*split) && !options.multi_label)
     fail("{} has no label, though other images have", split->label_origin(missing - labels.begin()));
   if (options.as_is) return split;
   for (const std::string& name : split->labels().names) naming(place, [&] { require_utf8(name); });
@@ -101,7 +108,8 @@ void refuse_sparse_numbers(const Split& train, const Classes& classes, const Dat
 // Those of the data itself, where no class file names them.
 Classes found_classes(Split& train, const Location& location, const DatasetOptions& options,
                       Paths& left_out) {
-  if (options.as_is) return own_classes(train, options.label_offset);
+  if (options.as_is || (options.multi_label && !train.labels().names.empty()))
+    return own_classes(train, options.label_offset);
   for (const std::string& name : drop_empty_classes(train.labels()))
     left_out.push_back(location.paths[0] / name);
   if (train.labels().are_written) refuse_compound_labels(train);
@@ -149,7 +157,7 @@ std::unique_ptr<Split> read_test_split(const Location& location, const Classes& 
                                        const DatasetOptions& options) {
   std::unique_ptr<Split> test;
   try {
-    test = read_split(location, options);
+    test = read_split(location, options, classes);
   } catch (const NoLabelColumn&) {
     return nullptr;
   }
@@ -165,7 +173,7 @@ std::unique_ptr<Split> read_validation(const Location& location, const Split& tr
   const std::string place = location.paths[0];
   const bool is_optional = location.role == Role::test && options.val_data.empty() && !classes.empty();
   std::unique_ptr<Split> split =
-      is_optional ? read_test_split(location, classes, options) : read_split(location, options);
+      is_optional ? read_test_split(location, classes, options) : read_split(location, options, classes);
   if (!split) {
     warn_on_first_rank("left out {}, a test set without labels", place);
     return nullptr;
@@ -187,6 +195,11 @@ Paths files_of(const Layout& layout) {
   append(files, layout.main.lists);
   if (layout.validation) append(files, files_of({*layout.validation}));
   return files;
+}
+
+std::unique_ptr<Source> finished(std::unique_ptr<Source> rows, const Classes& classes,
+                                 const DatasetOptions& options) {
+  return rows && options.multi_label ? with_tags(std::move(rows), classes.size()) : std::move(rows);
 }
 
 ChosenSplit chosen(const Location& location) { return {location.paths[0], location.role}; }
@@ -219,13 +232,14 @@ Dataset open_dataset(const DatasetOptions& options) {
   report_left_out(layout.others, files_of(layout), lists, options);
   note_validation(chosen(layout.main), validation ? std::optional(chosen(*layout.validation)) : std::nullopt,
                   options.holds_out);
-  return {std::move(train), std::move(validation), std::move(classes)};
+  return {finished(std::move(train), classes, options), finished(std::move(validation), classes, options),
+          classes};
 }
 
 std::unique_ptr<Source> open_for_evaluation(const DatasetOptions& options, const Classes& classes) {
   const Layout layout = find_layout(options.data, options);
   const Location& location = layout.for_evaluation();
-  std::unique_ptr<Split> split = read_split(location, options);
+  std::unique_ptr<Split> split = read_split(location, options, classes);
   require_labels(*split, location, options);
   Classes outputs = classes;
   if (!options.class_file.empty()) {
@@ -242,8 +256,8 @@ std::unique_ptr<Source> open_for_evaluation(const DatasetOptions& options, const
   }
   match_to_classes(*split, location, outputs, nullptr, options);
   if (layout.validation) console::info("Scoring {}", location.paths[0].string());
-  if (!options.allow_unlabelled) note_scored(chosen(location));
-  return split;
+  if (!options.allow_unlabelled && !options.holds_out) note_scored(chosen(location));
+  return finished(std::move(split), classes, options);
 }
 
 Preprocessing default_preprocessing(const Source& source) {

@@ -1,24 +1,16 @@
 #pragma once
 
-#include "data/files.h"
+#include <memory>
+#include <span>
+#include <string>
+
 #include "kiln/data.h"
 
 namespace kiln::data {
 
-/// Image files that were named one by one, and have no labels.
-class FileList : public Source {
- public:
-  explicit FileList(std::vector<std::string> paths) : paths_(std::move(paths)) {}
-
-  int64_t size() const override { return std::ssize(paths_); }
-  int32_t label(int64_t /*index*/) const override { return kNoLabel; }
-  std::string name(int64_t index) const override { return paths_[index]; }
-  std::string_view read(int64_t index, std::string& buffer) const override {
-    return InputFile(paths_[index]).read_image(buffer);
-  }
-
- private:
-  std::vector<std::string> paths_;
-};
+/// The images that `paths` name, in order and without labels. Each path is an image, a folder with images at
+/// any depth, or a list, whose own paths start from `image_root` or near it.
+std::unique_ptr<Source> images_named_by(std::span<const std::string> paths,
+                                        const std::string& image_root = {});
 
 }  // namespace kiln::data

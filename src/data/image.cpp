@@ -35,6 +35,16 @@ void copy(ImageView from, MutableView to, bool flip) {
   }
 }
 
+void flip_vertically(MutableView image) {
+  for (int y = 0; y < image.height / 2; ++y)
+    std::swap_ranges(image.row(y), image.row(y) + image.row_bytes(), image.row(image.height - 1 - y));
+}
+
+void transpose(ImageView from, MutableView to) {
+  for (int y = 0; y < to.height; ++y)
+    gather_row(from.at(y, 0), from.stride, to.row(y), to.width, to.channels);
+}
+
 void convert_channels(ImageView from, MutableView to) {
   if (from.channels == to.channels) return copy(from, to);
   const bool from_grey = from.channels < 3;

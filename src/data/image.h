@@ -29,6 +29,10 @@ inline uint8_t luma(const uint8_t* rgb) {
 /// Between views of one shape, mirrored left to right if `flip`.
 void copy(ImageView from, MutableView to, bool flip = false);
 
+/// Upside down, in place.
+void flip_vertically(MutableView image);
+/// Rows become columns.
+void transpose(ImageView from, MutableView to);
 /// From grey or RGB, with or without alpha, to grey or RGB. Alpha is dropped.
 void convert_channels(ImageView from, MutableView to);
 

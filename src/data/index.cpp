@@ -1,7 +1,5 @@
 #include "data/index.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,6 +9,7 @@
 #include <utility>
 
 #include "base/check.h"
+#include "base/environment.h"
 #include "data/bytes.h"
 #include "data/warn.h"
 
@@ -35,26 +34,19 @@ std::string key_of(const std::vector<fs::path>& sources) {
   return fmt::format("{:016x}", hash);
 }
 
-// It only saves work, so where the file system cannot lock, everyone goes ahead.
+// It leaves no file behind.
 class EntryLock {
  public:
   explicit EntryLock(const fs::path& entry) : path_(entry.string() + ".lock") {
     std::error_code ignored;
     fs::create_directories(entry.parent_path(), ignored);
-    descriptor_ = ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (descriptor_ >= 0) ::flock(descriptor_, LOCK_EX);
+    lock_.emplace(path_);
   }
-  EntryLock(const EntryLock&) = delete;
-  EntryLock& operator=(const EntryLock&) = delete;
-  ~EntryLock() {
-    if (descriptor_ < 0) return;
-    ::unlink(path_.c_str());
-    ::close(descriptor_);
-  }
+  ~EntryLock() { ::unlink(path_.c_str()); }
 
  private:
   fs::path path_;
-  int descriptor_;
+  std::optional<FileLock> lock_;
 };
 
 // Under a name of its own first, as the lock may not have kept other writers out.
@@ -111,12 +103,6 @@ std::optional<Index> load_if_current(const fs::path& entry) {
   return index.stamps.empty() ? std::nullopt : std::optional(std::move(index));
 }
 
-fs::path user_cache_folder() {
-  if (const char* cache = std::getenv("XDG_CACHE_HOME"); cache != nullptr && *cache != '\0') return cache;
-  const char* home = std::getenv("HOME");
-  return fs::path(home == nullptr ? "." : home) / ".cache";
-}
-
 }  // namespace
 
 void Index::depends_on(const fs::path& path) {
@@ -124,7 +110,7 @@ void Index::depends_on(const fs::path& path) {
   stamps.push_back(stamp_of(path));
 }
 
-Cache::Cache(fs::path folder) : folder_(folder.empty() ? user_cache_folder() / "kiln" : std::move(folder)) {}
+Cache::Cache(fs::path folder) : folder_(folder.empty() ? cache_home() / "kiln" : std::move(folder)) {}
 
 Index Cache::index(const std::vector<fs::path>& sources, const std::function<Index()>& build,
                    bool as_is) const {

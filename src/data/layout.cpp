@@ -13,7 +13,7 @@ namespace kiln::data {
 namespace {
 
 namespace fs = std::filesystem;
-using Names = std::vector<std::string>;
+using NameList = std::vector<std::string>;
 
 // How many folders that only wrap another are entered.
 constexpr int kMaxNesting = 8;
@@ -43,12 +43,12 @@ Layout layout_of_file(const fs::path& file, const DatasetOptions& options) {
   return layout_of_list(file, options);
 }
 
-Names folders_with_images(const fs::path& folder, Names names) {
+NameList folders_with_images(const fs::path& folder, NameList names) {
   std::erase_if(names, [&](const std::string& name) { return !holds_images(folder / name); });
   return names;
 }
 
-Names folders_with_images(const fs::path& folder) {
+NameList folders_with_images(const fs::path& folder) {
   return folders_with_images(folder, list_folder(folder).folders);
 }
 
@@ -125,7 +125,8 @@ class FolderLayout {
   }
 
   Layout with_others(Layout layout, const Paths& used) const {
-    for (const Names* names : {&listing_.folders, &listing_.runs, &listing_.other_files, &listing_.images}) {
+    for (const NameList* names :
+         {&listing_.folders, &listing_.runs, &listing_.other_files, &listing_.images}) {
       for (const std::string& name : *names) {
         if (std::ranges::count(used, folder_ / name) == 0) layout.others.push_back(folder_ / name);
       }
@@ -139,7 +140,7 @@ class FolderLayout {
     std::optional<Layout> layout = layout_of_containers(files, folder_, options_.as_is);
     if (!layout) return std::nullopt;
     if (!options_.as_is) require_whole_sets(*layout);
-    for (const Names* names : {&listing_.folders, &listing_.runs, &listing_.images}) {
+    for (const NameList* names : {&listing_.folders, &listing_.runs, &listing_.images}) {
       for (const std::string& name : *names) layout->others.push_back(folder_ / name);
     }
     return layout;
@@ -200,12 +201,12 @@ class FolderLayout {
   // Whatever they are called, folders that have the same folders inside may be splits.
   void refuse_splits_as_classes() const {
     if (image_folders_.size() > kMaxSplits) return;
-    std::vector<std::pair<fs::path, Names>> seen;
+    std::vector<std::pair<fs::path, NameList>> seen;
     for (const std::string& name : image_folders_) {
       if (holds_images(folder_ / name, 0)) continue;
-      const Names inside = folders_with_images(folder_ / name);
+      const NameList inside = folders_with_images(folder_ / name);
       for (const auto& [earlier, its_own] : seen) {
-        Names shared;
+        NameList shared;
         std::ranges::set_intersection(inside, its_own, std::back_inserter(shared));
         if (shared.size() < 2) continue;
         fail(
@@ -222,11 +223,11 @@ class FolderLayout {
   // One folder of folders among flat ones, as labelled/ beside unlabelled/, may be the whole data set.
   void refuse_wrapper_as_class() const {
     if (image_folders_.size() < 2 || image_folders_.size() > kMaxSplits) return;
-    Names nested = image_folders_;
+    NameList nested = image_folders_;
     std::erase_if(nested, [&](const std::string& name) { return holds_images(folder_ / name, 0); });
     if (nested.size() != 1) return;
     const fs::path wrapper = folder_ / nested[0];
-    const Names inside = folders_with_images(wrapper);
+    const NameList inside = folders_with_images(wrapper);
     const auto is_flat = [&](const std::string& name) {
       return name == nested[0] || folders_with_images(folder_ / name).empty();
     };
@@ -285,7 +286,7 @@ class FolderLayout {
     if (!train.folder || !train.lists.empty()) return false;
     if (options_.as_is) return holds_images(*train.folder, 0) && listing_.folders.size() > 1;
     if (all_folders_have_roles()) return false;
-    const Names inside = folders_with_images(*train.folder);
+    const NameList inside = folders_with_images(*train.folder);
     return holds_images(*train.folder, 0) ||
            (inside.size() == 1 && is_images_name(inside[0]) && holds_images(*train.folder / inside[0], 0));
   }
@@ -316,7 +317,7 @@ class FolderLayout {
   fs::path folder_;
   const DatasetOptions& options_;
   Listing listing_;
-  Names image_folders_;
+  NameList image_folders_;
   Paths outer_lists_;
   int depth_;
 };
@@ -324,7 +325,8 @@ class FolderLayout {
 }  // namespace
 
 ListOptions list_options(const DatasetOptions& options, Role rows) {
-  return {options.image_root, options.label_column, rows, options.as_is};
+  return {options.image_root, options.label_column, rows, options.as_is,
+          options.multi_label ? ListOptions::Takes::tags : ListOptions::Takes::label};
 }
 
 Layout find_layout(const std::string& path, const DatasetOptions& options) {

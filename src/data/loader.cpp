@@ -7,7 +7,6 @@
 #include "base/check.h"
 #include "base/console.h"
 #include "data/augment.h"
-#include "data/permutation.h"
 #include "data/transform.h"
 #include "data/workers.h"
 
@@ -20,6 +19,8 @@ std::shared_ptr<std::byte> allocate_on_heap(size_t bytes) {
 
 LoaderOptions with_defaults(LoaderOptions options) {
   options.workers = choose_workers(options.workers);
+  if (options.order.global_batch == 0)
+    options.order.global_batch = int64_t{options.batch_size} * options.ranks;
   if (!options.allocate) options.allocate = allocate_on_heap;
   if (!options.prepare)
     options.prepare = [](Original& original, const Sample& sample) { original.crop(sample.pixels); };
@@ -39,11 +40,13 @@ struct Loader::Slot {
       : buffer(options.batch_size, options.preprocessing.shape(), options.fields, options.allocate,
                !options.resident.empty()),
         samples(options.batch_size),
-        was_bad(options.batch_size) {}
+        was_bad(options.batch_size),
+        faults(options.batch_size) {}
 
   BatchBuffer buffer;
   std::vector<Sample> samples;
   std::vector<uint8_t> was_bad;  // Not bits, as threads write neighbours.
+  std::vector<std::string> faults;
 };
 
 // What a thread needs to make samples, and the image that it is at.
@@ -80,13 +83,30 @@ class Loader::Worker : public Original {
 
   void crop(MutableView to) override {
     if (augmentation_ == nullptr) return transform_.centre_crop(decoder_, to);
-    transform_.augment(decoder_, *augmentation_, random_, draw_flip(), to,
-                       augmentation_->crop == Crop::boxes ? source_.boxes(index_) : std::vector<ObjectBox>());
+    random_view(to);
+    transform_.distort(to, *augmentation_, random_);
+    random_erase(to, *augmentation_, random_);
+  }
+
+  void crop_views(std::span<const MutableView> views, bool erases_first) override {
+    random_view(views[0]);
+    for (const MutableView view : views.subspan(1)) {
+      copy(views[0], view);
+      transform_.distort(view, *augmentation_, random_);
+    }
+    for (const MutableView view : views.subspan(erases_first ? 0 : 1))
+      random_erase(view, *augmentation_, random_);
   }
 
   ImageView resized(Size size) override { return transform_.resized(decoder_, size); }
 
  private:
+  void random_view(MutableView to) {
+    transform_.random_view(
+        decoder_, *augmentation_, random_, draw_flip(), to,
+        augmentation_->crop == Crop::boxes ? source_.boxes(index_) : std::vector<ObjectBox>());
+  }
+
   bool draw_flip() {
     if (!augmentation_->alternates_flips || augmentation_->hflip == 0)
       return random_.chance(augmentation_->hflip);
@@ -106,6 +126,7 @@ class Loader::Worker : public Original {
 Loader::Loader(const Source& source, LoaderOptions options)
     : source_(source),
       options_(with_defaults(std::move(options))),
+      order_(source, options_.seed, options_.mode == Mode::training ? options_.order : OrderOptions()),
       images_(source, int64_t{options_.cache_mb} * 1'000'000),
       bad_images_(source),
       prefetcher_(
@@ -125,10 +146,15 @@ Loader::Loader(const Source& source, LoaderOptions options)
             source.size(), batch_size * options_.ranks);
     console::info("Input:  {} worker(s) a rank, on {} usable core(s)", options_.workers, usable_cores());
   } else {
-    const int64_t share = first_of_rank(options_.rank + 1) - first_of_rank(options_.rank);
-    steps_per_epoch_ = (share + batch_size - 1) / batch_size;
+    while (evaluated_in(steps_per_epoch_).first < evaluated_in(steps_per_epoch_).second) ++steps_per_epoch_;
   }
   warn_if_bound_to_one_core();
+  make_slots_and_workers();
+}
+
+void Loader::make_slots_and_workers() {
+  slots_.clear();
+  workers_.clear();
   for (int i = 0; i < options_.slots; ++i) slots_.emplace_back(options_);
   for (int i = 0; i < options_.workers; ++i) workers_.push_back(std::make_unique<Worker>(source_, options_));
 }
@@ -141,19 +167,34 @@ void Loader::start(int64_t epoch, int64_t step) {
   prefetcher_.start(epoch * steps_per_epoch_ + step, end);
 }
 
+void Loader::resize(ImageSize size) {
+  prefetcher_.start(0, 0);
+  options_.preprocessing.size = size;
+  make_slots_and_workers();
+}
+
+std::pair<int64_t, int64_t> Loader::evaluated_in(int64_t step) const {
+  const int64_t batch = options_.batch_size;
+  const auto first_of = [&](int rank) { return source_.size() * rank / options_.ranks; };
+  const int64_t first = options_.takes_turns ? (step * options_.ranks + options_.rank) * batch
+                                             : first_of(options_.rank) + step * batch;
+  return {first,
+          std::min(first + batch, options_.takes_turns ? source_.size() : first_of(options_.rank + 1))};
+}
+
 Batch Loader::next() {
   Prefetcher::Lease lease = prefetcher_.next();
   const Slot& slot = slots_[lease.slot()];
   const int64_t epoch = lease.batch() / steps_per_epoch_;
   const int64_t step = lease.batch() % steps_per_epoch_;
-  int64_t count = options_.batch_size;
-  if (options_.mode == Mode::evaluation) {
-    count = std::min(count, first_of_rank(options_.rank + 1) - first_of_rank(options_.rank) - step * count);
-  }
+  const int64_t count = options_.mode == Mode::training
+                            ? options_.batch_size
+                            : evaluated_in(step).second - evaluated_in(step).first;
   return {.pixels = slot.buffer.pixels,
           .samples = std::span(slot.samples).first(count),
           .bad = static_cast<int>(std::ranges::count(slot.was_bad, 1)),
           .was_bad = slot.was_bad,
+          .faults = slot.faults,
           .buffer = &slot.buffer,
           .epoch = epoch,
           .step = step,
@@ -190,7 +231,7 @@ bool Loader::try_sample(const Prefetcher::Chunk& chunk, int number, int64_t inde
     options_.prepare(worker, sample);
     return true;
   } catch (const Error& error) {
-    bad_images_.report(index, error.what());
+    bad_images_.report(index, slot.faults[number] = error.what());
     return false;
   }
 }
@@ -198,10 +239,9 @@ bool Loader::try_sample(const Prefetcher::Chunk& chunk, int number, int64_t inde
 void Loader::fill_training(const Prefetcher::Chunk& chunk) {
   Slot& slot = slots_[chunk.slot];
   const BatchPosition position = position_of(chunk.batch);
-  const Permutation order(source_.size(), Random(position.seed, RandomUse::shuffle, position.epoch));
 
   for (int i = chunk.begin; i < chunk.end; ++i) {
-    int64_t index = order[position.first + i];
+    int64_t index = order_.at(position.epoch, position.first + i);
     slot.was_bad[i] = 0;
     for (Random substitutes = position.random(RandomUse::substitute, i);
          !try_sample(chunk, i, index, position.random(RandomUse::augment, i));) {
@@ -219,11 +259,11 @@ void Loader::collate(const Prefetcher::Chunk& whole) {
 
 void Loader::fill_evaluation(const Prefetcher::Chunk& chunk) {
   Slot& slot = slots_[chunk.slot];
-  const int64_t first = first_of_rank(options_.rank) + chunk.batch % steps_per_epoch_ * options_.batch_size;
+  const auto [first, end] = evaluated_in(chunk.batch % steps_per_epoch_);
 
   for (int i = chunk.begin; i < chunk.end; ++i) {
     const int64_t index = first + i;
-    const bool is_real = index < first_of_rank(options_.rank + 1);
+    const bool is_real = index < end;
     const bool is_good = is_real && try_sample(chunk, i, index, Random(0, RandomUse::augment, 0, index));
     if (!is_good) {
       slot.samples[i] = slot.buffer.sample(i, index, kNoLabel);

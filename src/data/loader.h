@@ -11,6 +11,7 @@
 #include "data/bad_images.h"
 #include "data/batch_buffer.h"
 #include "data/image_cache.h"
+#include "data/order.h"
 #include "data/prefetcher.h"
 #include "kiln/augmentation.h"
 #include "kiln/data.h"
@@ -52,6 +53,11 @@ struct LoaderOptions {
   /// For fields that depend on several samples. An input thread calls it on each training batch, once all of
   /// its samples are prepared and its bad images replaced.
   std::function<void(std::span<const Sample>, const BatchPosition&)> collate;
+
+  OrderOptions order = {};  ///< Training only.
+  /// Evaluation only: whether the ranks take a batch each in turn, so that their results can be passed on in
+  /// order.
+  bool takes_turns = false;
 };
 
 /// Its memory is refilled once it is destroyed. It must not outlive its Loader.
@@ -60,7 +66,8 @@ struct Batch {
   std::span<const Sample> samples;  ///< Fewer at the end of an evaluation, where the other pixels are black.
   /// Bad images: replaced in training; black and with kNoLabel, but real samples, in evaluation.
   int bad = 0;
-  std::span<const uint8_t> was_bad;  ///< 1 for each of those.
+  std::span<const uint8_t> was_bad;     ///< 1 for each of those.
+  std::span<const std::string> faults;  ///< Why, for each of those.
   const BatchBuffer* buffer = nullptr;
   int64_t epoch = 0;
   int64_t step = 0;  ///< Within the epoch.
@@ -87,6 +94,8 @@ class Loader {
   /// Waits for the next batch, and rethrows what went wrong while it was made.
   Batch next();
 
+  /// Gives the samples another size, from the next `start` on. The caller must hold no batch.
+  void resize(ImageSize size);
   /// Writes the pixels of a batch that left them to the device, for people to look at.
   void draw(const Batch& batch) const;
 
@@ -101,16 +110,19 @@ class Loader {
   struct Slot;
   class Worker;
 
+  void make_slots_and_workers();
   void fill_training(const Prefetcher::Chunk& chunk);
   void fill_evaluation(const Prefetcher::Chunk& chunk);
   void collate(const Prefetcher::Chunk& whole);
   BatchPosition position_of(int64_t batch) const;
   bool try_sample(const Prefetcher::Chunk& chunk, int number, int64_t index, const Random& random);
-  int64_t first_of_rank(int rank) const { return source_.size() * rank / options_.ranks; }
+  /// The images that this rank evaluates in a step: from the first, and up to the second.
+  std::pair<int64_t, int64_t> evaluated_in(int64_t step) const;
 
   const Source& source_;
   LoaderOptions options_;
   int64_t steps_per_epoch_ = 0;
+  SampleOrder order_;
   ImageCache images_;
   BadImages bad_images_;
   std::vector<Slot> slots_;

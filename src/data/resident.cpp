@@ -6,7 +6,8 @@ bool is_only_placed(const Augmentation& augmentation) {
   const ColorJitter& jitter = augmentation.jitter;
   return (augmentation.crop == Crop::padded || augmentation.crop == Crop::centre) &&
          augmentation.erase_probability == 0 && jitter.brightness == 0 && jitter.contrast == 0 &&
-         jitter.saturation == 0;
+         jitter.saturation == 0 && !augmentation.policy && augmentation.vflip == 0 &&
+         augmentation.grey_probability == 0 && augmentation.blur_probability == 0;
 }
 
 std::vector<uint8_t> decode_all(const Source& source, const LoaderOptions& options) {

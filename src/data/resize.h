@@ -17,6 +17,8 @@ class Resizer {
   explicit Resizer(Interpolation filter, const ResizePasses& passes = best_passes())
       : filter_(filter), passes_(passes) {}
 
+  void set_filter(Interpolation filter) { filter_ = filter; }
+
   /// Scales `box` to fill `to`, mirrored if `flip`. The filter reaches outside the box, but not `from`.
   void resize(ImageView from, Box box, MutableView to, bool flip = false);
 

@@ -23,6 +23,7 @@ struct Labels {
   int first_number = 0;             ///< What the format calls the first class.
   std::vector<std::string> legend;  ///< What the numbers stand for, if a file beside the data says.
   bool are_written = false;  ///< In a list, where a name may be any text, and not in the names of folders.
+  int32_t last_number = 0;   ///< There are classes up to this one, even if no image has it.
 };
 
 class Split : public Source {

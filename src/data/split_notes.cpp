@@ -9,11 +9,9 @@ namespace kiln::data {
 namespace fs = std::filesystem;
 
 void note_validation(const ChosenSplit& train, const std::optional<ChosenSplit>& validation, bool holds_out) {
+  if (!validation) return;
   std::error_code absent;
-  if (!validation) {
-    if (holds_out) return;
-    console::info("Note: there is no validation data, so training scores no epoch; --val-data names some");
-  } else if (fs::equivalent(train.path, validation->path, absent) && train.role == validation->role) {
+  if (fs::equivalent(train.path, validation->path, absent) && train.role == validation->role) {
     warn_on_first_rank("the validation data, {}, are the training images, so their score is too good",
                        train.path.string());
   } else if (validation->role == Role::test && !holds_out) {

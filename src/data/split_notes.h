@@ -14,7 +14,7 @@ struct ChosenSplit {
   Role role = Role::none;
 };
 
-/// Says so if there is no validation data, or if it is the test set or the training set. With
+/// Says so if the validation data is the test set or the training set. With
 /// `holds_out` it is only the test, so that only the last is a mistake.
 void note_validation(const ChosenSplit& train, const std::optional<ChosenSplit>& validation, bool holds_out);
 

@@ -15,6 +15,7 @@ class Subset : public Source {
 
   int64_t size() const override { return std::ssize(indices_); }
   int32_t label(int64_t index) const override { return whole_->label(indices_[index]); }
+  std::span<const int32_t> tags(int64_t index) const override { return whole_->tags(indices_[index]); }
   std::string name(int64_t index) const override { return whole_->name(indices_[index]); }
   std::string_view read(int64_t index, std::string& buffer) const override {
     return whole_->read(indices_[index], buffer);
@@ -34,8 +35,27 @@ class Subset : public Source {
 /// Up to `count` images, evenly spaced. `source` must outlive it.
 Subset spread_over(const Source& source, int64_t count);
 
-/// Moves that share of each class from training to validation, and what was the validation data to `test`. A
-/// class of two images or more keeps at least one on each side.
-void hold_out(Dataset& dataset, double share, uint64_t seed);
+/// The images of a source, parted for training and for validation.
+struct Parting {
+  std::vector<int64_t> kept;
+  std::vector<int64_t> held;
+};
+
+struct SplitOptions {
+  double share = 0;
+  int64_t seed = 0;
+  /// By "name", an image that a list has several times is never on both sides, and few change sides when
+  /// more are added. Otherwise, and for images in memory, the choice is by position.
+  std::string by;
+};
+
+/// Holds that share of each class out. A class of two images or more keeps at least one on each side.
+Parting part_by_class(const Source& source, const SplitOptions& options);
+
+/// Parts the training data so. What was the validation data becomes the `test`.
+void hold_out(Dataset& dataset, Parting parting);
+
+/// Some images of `source`, which must outlive it.
+Subset subset_of(const Source& source, std::vector<int64_t> indices);
 
 }  // namespace kiln::data

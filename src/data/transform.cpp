@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "data/augment.h"
+#include "data/policy.h"
 
 namespace kiln::data {
 namespace {
@@ -63,6 +64,12 @@ int dct_shrink(Rect crop, ImageSize size) {
   return shrink;
 }
 
+// What is certain takes no random number, so an option that is off leaves the draws of the others as they
+// are.
+bool happens(double probability, Random& random) {
+  return probability == 1 || (probability > 0 && random.chance(probability));
+}
+
 }  // namespace
 
 void Transform::centre_crop(Decoder& image, MutableView to, bool flip) {
@@ -90,8 +97,15 @@ void Transform::resized_crop(Decoder& image, Rect crop, MutableView to, bool fli
   resizer_.resize(window.view, window.box, to, flip);
 }
 
-void Transform::augment(Decoder& image, const Augmentation& augmentation, Random& random, bool flip,
-                        MutableView to, std::span<const ObjectBox> boxes) {
+Interpolation Transform::interpolation_for(const Augmentation& augmentation, Random& random) const {
+  if (!augmentation.draws_interpolation) return augmentation.interpolation.value_or(options_.interpolation);
+  return random.chance(0.5) ? Interpolation::bilinear : Interpolation::bicubic;
+}
+
+void Transform::random_view(Decoder& image, const Augmentation& augmentation, Random& random, bool flip,
+                            MutableView to, std::span<const ObjectBox> boxes) {
+  const bool cuts = augmentation.crop == Crop::resized || augmentation.crop == Crop::boxes;
+  if (cuts) resizer_.set_filter(interpolation_for(augmentation, random));
   switch (augmentation.crop) {
     case Crop::resized:
       resized_crop(image, random_crop(image.size(), augmentation.scale, augmentation.ratio, random), to,
@@ -114,13 +128,25 @@ void Transform::augment(Decoder& image, const Augmentation& augmentation, Random
       shrunk_view(image, to, flip, random);
       break;
   }
-  jitter_colors(to, augmentation.jitter, random);
-  random_erase(to, augmentation, random);
+  if (happens(augmentation.vflip, random)) flip_vertically(to);
+}
+
+void Transform::distort(MutableView image, const Augmentation& augmentation, Random& random) {
+  if (const Policy* policy = augmentation.policy.get()) {
+    const Color fill = policy->fills_with_black() ? Color{} : augmentation.mean_color;
+    for (const Edit& edit : policy->draw(image.size(), random))
+      editor_.apply(edit, image, {interpolation_for(augmentation, random), fill});
+  }
+  if (happens(augmentation.jitter_probability, random)) jitter_colors(image, augmentation.jitter, random);
+  if (happens(augmentation.grey_probability, random)) adjust_saturation(image, 0);
+  if (happens(augmentation.blur_probability, random))
+    editor_.apply({EditKind::blur, random.uniform(0.1, 2)}, image, {});
 }
 
 ImageView Transform::resized(Decoder& image, Size size) {
   const Rect whole{0, 0, image.size().width, image.size().height};
   const Window window = image.decode(whole, dct_shrink(whole, std::min(size.width, size.height)));
+  resizer_.set_filter(options_.interpolation);
   resizer_.resize(window.view, window.box, scratch_.reset({size.width, size.height, options_.channels}));
   return scratch_.view();
 }

@@ -100,6 +100,8 @@ struct TraceOptions {
   int sync_bn_ranks = 0;
   /// Picks, by name, the parameters that training leaves alone.
   std::function<bool(const std::string&)> frozen;
+  /// While it is above 0, each BatchNorm uses another set of parameters, timm's `aux_bn.<this - 1>`.
+  int batch_norm_split = 0;
 
   float batch_norm_epsilon() const { return bn_epsilon.value_or(1e-5F); }
 };

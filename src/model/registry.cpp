@@ -33,6 +33,7 @@ std::optional<Model> member_of(const ModelFamily& family, std::string_view name,
   std::optional<Model> model = family.find(own_name);
   if (!model) return std::nullopt;
   model->name = own_name;
+  model->tag = tag;
   if (family.apply_tag) family.apply_tag(*model, tag);
   complete_options_of(model->forward, *model);
   complete_options_of(model->features, *model);

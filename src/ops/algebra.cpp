@@ -98,36 +98,28 @@ Tensor scaled_sum(const char* name, Tensor x, const std::vector<int>& axes, bool
   return reshape(y.kept, y.shape);
 }
 
-struct Largest {
-  static constexpr const char* kName = "max";
-  Tensor x, y;
-
-  Tensors inputs() const { return {x}; }
-  Tensors outputs() const { return {y}; }
-
-  // Equal maxima share it, as in PyTorch's amax. They are counted in fp32, which stays exact.
-  void gradient(Gradients& gradients) const {
-    Formula formula;
-    const Expression value = formula.load(x);
-    const Expression wins = formula.apply(Code::at_least, value, formula.load(y));
-    const Tensor winners = x.graph().temporary({DType::fp32, y.shape()});
-    record(ops::Chain("count_maxima", x.shape(), formula, {wins}, {winners}));
-    const Expression dy = formula.load(gradients.of(y));
-    const Expression share = formula.apply(Code::divide, dy, formula.load(winners));
-    const Expression dx = formula.apply(Code::gate, wins, share);
-    gradients.add(x, record(ops::chain_of("max_gradient", formula, dx, like(x))).results[0]);
-  }
-
-  void lower() const {
-    Formula formula;
-    const Expression value = formula.load(x);
-    ops::Chain chain(kName, x.shape(), formula, {value}, {y});
-    chain.takes_maximum = true;
-    chain.lower();
-  }
-};
-
 }  // namespace
+
+// Equal maxima share it, as in PyTorch's amax. They are counted in fp32, which stays exact.
+void ops::Largest::gradient(Gradients& gradients) const {
+  Formula formula;
+  const Expression value = formula.load(x);
+  const Expression wins = formula.apply(Code::at_least, value, formula.load(y));
+  const Tensor winners = x.graph().temporary({DType::fp32, y.shape()});
+  record(Chain("count_maxima", x.shape(), formula, {wins}, {winners}));
+  const Expression dy = formula.load(gradients.of(y));
+  const Expression share = formula.apply(Code::divide, dy, formula.load(winners));
+  const Expression dx = formula.apply(Code::gate, wins, share);
+  gradients.add(x, record(chain_of("max_gradient", formula, dx, like(x))).results[0]);
+}
+
+void ops::Largest::lower() const {
+  Formula formula;
+  const Expression value = formula.load(x);
+  Chain chain(kName, x.shape(), formula, {value}, {y});
+  chain.takes_maximum = true;
+  chain.lower();
+}
 
 Tensor operator+(Tensor a, Tensor b) { return binary("add", Code::add, a, b); }
 Tensor operator+(Tensor a, float b) { return binary("add", Code::add, a, b); }
@@ -201,7 +193,7 @@ Tensor mean(Tensor x, const std::vector<int>& axes, bool keep) {
 
 Tensor max(Tensor x, const std::vector<int>& axes, bool keep) {
   const Reduced y("max", x, axes, keep);
-  return reshape(record(Largest{x, y.kept}).y, y.shape);
+  return reshape(record(ops::Largest{x, y.kept}).y, y.shape);
 }
 
 Tensor sum(Tensor x) { return sum(x, all_axes(x)); }

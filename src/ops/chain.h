@@ -44,6 +44,17 @@ struct Chain {
   Tensor factor_on(Tensor x) const;
 };
 
+/// The maxima along the axes on which `y` has an extent of 1.
+struct Largest {
+  static constexpr const char* kName = "max";
+  Tensor x, y;
+
+  Tensors inputs() const { return {x}; }
+  Tensors outputs() const { return {y}; }
+  void gradient(Gradients& gradients) const;
+  void lower() const;
+};
+
 /// A chain of one result, as large as that.
 Chain chain_of(std::string name, const Formula& formula, Expression value, Tensor result);
 

@@ -75,8 +75,10 @@ Tensor Conv::operator()(const Scope& scope, Tensor x) const {
   return bias ? with_bias(scope, y) : y;
 }
 
-Tensor BatchNorm::operator()(const Scope& scope, Tensor x) const {
-  enter("BatchNorm", scope, x, 2);
+Tensor BatchNorm::operator()(const Scope& layer, Tensor x) const {
+  enter("BatchNorm", layer, x, 2);
+  const int split = x.graph().options().batch_norm_split;
+  const Scope scope = split > 0 ? layer / "aux_bn" / (split - 1) : layer;
   const Shape shape{x.channels()};
   return batch_norm(
       x, {.gamma = scope.parameter("weight", shape, Role::affine, Init::constant(gamma_init)),

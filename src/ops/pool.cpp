@@ -39,24 +39,6 @@ Tensor pool_gradient(const PoolShape& shape, Tensor x, Tensor dy, Tensor winners
   return dx;
 }
 
-struct AveragePoolOp {
-  static constexpr const char* kName = "average_pool";
-  Tensor x, y;
-  PoolShape shape;
-
-  std::string attributes() const { return describe(shape); }
-  Tensors inputs() const { return {x}; }
-  Tensors outputs() const { return {y}; }
-  void gradient(Gradients& gradients) const {
-    gradients.add(x, pool_gradient(shape, x, gradients.of(y), {}));
-  }
-
-  void lower() const {
-    using K = kernels::AveragePool;
-    emit(x.graph(), K{.shape = shape}).reads(&K::x, x).writes(&K::y, y);
-  }
-};
-
 }  // namespace
 
 Tensor max_pool(Tensor x, PoolWindow window) {
@@ -78,16 +60,28 @@ void ops::MaxPool::lower() const {
   emit(x.graph(), K{.shape = shape}).reads(&K::x, x).writes(&K::y, y).writes_if_read(&K::winners, winners);
 }
 
+std::string ops::AveragePool::attributes() const { return describe(shape); }
+
+void ops::AveragePool::gradient(Gradients& gradients) const {
+  gradients.add(x, pool_gradient(shape, x, gradients.of(y), {}));
+}
+
+void ops::AveragePool::lower() const {
+  using K = kernels::AveragePool;
+  emit(x.graph(), K{.shape = shape}).reads(&K::x, x).writes(&K::y, y);
+}
+
 Tensor avg_pool(Tensor x, PoolWindow window) {
   const PoolShape shape = pool_shape("avg_pool", x, window);
-  return record(AveragePoolOp{x, x.graph().temporary({x.dtype(), output_of(shape)}), shape}).y;
+  return record(ops::AveragePool{x, x.graph().temporary({x.dtype(), output_of(shape)}), shape}).y;
 }
 
 Tensor global_avg_pool(Tensor x) {
   check_image("global_avg_pool", x);
   const auto whole = [](int64_t extent) { return axis_of(extent, {.size = static_cast<int>(extent)}); };
   const PoolShape shape{x.dtype(), x.shape()[0], x.channels(), whole(x.shape()[1]), whole(x.shape()[2])};
-  return record(AveragePoolOp{x, x.graph().temporary({x.dtype(), {shape.batch, shape.channels}}), shape}).y;
+  return record(ops::AveragePool{x, x.graph().temporary({x.dtype(), {shape.batch, shape.channels}}), shape})
+      .y;
 }
 
 Tensor sum_pool(Tensor x, int size) {

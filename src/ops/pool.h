@@ -23,5 +23,18 @@ struct MaxPool {
   void lower() const;
 };
 
+/// A global one's result has no height and width.
+struct AveragePool {
+  static constexpr const char* kName = "average_pool";
+  Tensor x, y;
+  kernels::PoolShape shape;
+
+  std::string attributes() const;
+  Tensors inputs() const { return {x}; }
+  Tensors outputs() const { return {y}; }
+  void gradient(Gradients& gradients) const;
+  void lower() const;
+};
+
 }  // namespace ops
 }  // namespace kiln

@@ -33,6 +33,19 @@ struct Slice {
   void lower() const;
 };
 
+struct Concat {
+  static constexpr const char* kName = "concat";
+  Tensors parts;
+  Tensor y;
+  int axis;
+
+  std::string attributes() const { return fmt::format("axis {}", axis); }
+  Tensors inputs() const { return parts; }
+  Tensors outputs() const { return {y}; }
+  void gradient(Gradients& gradients) const;
+  void lower() const;
+};
+
 struct Permute {
   static constexpr const char* kName = "permute";
   Tensor x, y;

@@ -9,39 +9,28 @@ int row_length(Tensor x, int axis) {
   return static_cast<int>(elements(Shape(x.shape().begin() + axis, x.shape().end())));
 }
 
-struct ConcatOp {
-  static constexpr const char* kName = "concat";
-  Tensors parts;
-  Tensor y;
-  int axis;
-
-  std::string attributes() const { return fmt::format("axis {}", axis); }
-  Tensors inputs() const { return parts; }
-  Tensors outputs() const { return {y}; }
-
-  void gradient(Gradients& gradients) const {
-    const Tensor dy = gradients.of(y);
-    int64_t begin = 0;
-    for (const Tensor part : parts) {
-      if (gradients.wanted(part)) gradients.add(part, record(ops::Slice{dy, like(part), axis, begin}).y);
-      begin += part.shape()[axis];
-    }
-  }
-
-  void lower() const {
-    using K = kernels::Concat;
-    const auto call = emit(y.graph(), K{.dtype = y.dtype(),
-                                        .rows = elements(Shape(y.shape().begin(), y.shape().begin() + axis)),
-                                        .count = static_cast<int>(parts.size())});
-    for (size_t i = 0; i < parts.size(); ++i) {
-      call->starts[i + 1] = call->starts[i] + row_length(parts[i], axis);
-      call.reads(&K::parts, i, parts[i]);
-    }
-    call.writes(&K::y, y);
-  }
-};
-
 }  // namespace
+
+void ops::Concat::gradient(Gradients& gradients) const {
+  const Tensor dy = gradients.of(y);
+  int64_t begin = 0;
+  for (const Tensor part : parts) {
+    if (gradients.wanted(part)) gradients.add(part, record(Slice{dy, like(part), axis, begin}).y);
+    begin += part.shape()[axis];
+  }
+}
+
+void ops::Concat::lower() const {
+  using K = kernels::Concat;
+  const auto call = emit(y.graph(), K{.dtype = y.dtype(),
+                                      .rows = elements(Shape(y.shape().begin(), y.shape().begin() + axis)),
+                                      .count = static_cast<int>(parts.size())});
+  for (size_t i = 0; i < parts.size(); ++i) {
+    call->starts[i + 1] = call->starts[i] + row_length(parts[i], axis);
+    call.reads(&K::parts, i, parts[i]);
+  }
+  call.writes(&K::y, y);
+}
 
 void ops::Slice::gradient(Gradients& gradients) const {
   gradients.add(x, record(Slice{gradients.of(y), like(x), axis, -begin}).y);
@@ -101,7 +90,7 @@ Tensor concat(const Tensors& parts, int axis) {
     if (joined.size() == kernels::Concat::kMaxParts) joined = {concat(joined, axis)};
     joined.push_back(cast(part, type.dtype));
   }
-  return joined.size() == 1 ? first : record(ConcatOp{joined, first.graph().temporary(type), axis}).y;
+  return joined.size() == 1 ? first : record(ops::Concat{joined, first.graph().temporary(type), axis}).y;
 }
 
 }  // namespace kiln

@@ -276,7 +276,7 @@ Array batch_norm(Array x, const BatchNormArrays& parameters) {
   return x;
 }
 
-Scores cross_entropy(const Array& logits, const std::vector<ClassTarget>& targets, double smoothing) {
+Scores class_loss(const Array& logits, const std::vector<ClassTarget>& targets, const ClassLoss& loss) {
   const int64_t classes = logits.shape[1];
   Scores scores;
   for (size_t n = 0; n < targets.size(); ++n) {
@@ -285,13 +285,24 @@ Scores cross_entropy(const Array& logits, const std::vector<ClassTarget>& target
     const Real* row = &logits.values[n * classes];
     Real normalizer;
     for (int64_t c = 0; c < classes; ++c) normalizer += exp(row[c]);
-    const auto surprise = [&](int64_t c) { return Real() - log(exp(row[c]) / normalizer); };
 
-    Real labelled = surprise(target.label) * target.weight;
-    if (target.weight < 1) labelled += surprise(target.other_label) * (1.0 - target.weight);
-    Real uniform;
-    for (int64_t c = 0; c < classes; ++c) uniform += surprise(c) / static_cast<double>(classes);
-    scores.loss += (labelled * (1 - smoothing) + uniform * smoothing) / static_cast<double>(targets.size());
+    Real own;
+    double weight = loss.class_weights.empty() ? 1 : 0;
+    for (int64_t c = 0; c < classes; ++c) {
+      const double share =
+          (c == target.label ? target.weight : 0) + (c == target.other_label ? 1.0 - target.weight : 0);
+      if (!loss.class_weights.empty()) weight += share * loss.class_weights[c];
+      double wanted = share * (1.0 - loss.smoothing) + loss.smoothing / static_cast<double>(classes);
+      if (!loss.is_binary) {
+        own = own - log(exp(row[c]) / normalizer) * wanted;
+        continue;
+      }
+      if (loss.threshold) wanted = wanted > *loss.threshold ? 1 : 0;
+      const Real both = log(exp(Real() - row[c]) + 1.0) * (loss.positive_weight * wanted) +
+                        log(exp(row[c]) + 1.0) * (1 - wanted);
+      own += loss.sums_classes ? both : both / static_cast<double>(classes);
+    }
+    scores.loss += own * weight / static_cast<double>(targets.size());
 
     std::vector<int> ranking(classes);
     std::iota(ranking.begin(), ranking.end(), 0);

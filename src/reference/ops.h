@@ -70,7 +70,7 @@ struct Scores {
   int top5 = 0;
 };
 
-Scores cross_entropy(const Array& logits, const std::vector<ClassTarget>& targets, double smoothing);
+Scores class_loss(const Array& logits, const std::vector<ClassTarget>& targets, const ClassLoss& loss);
 Array normalize_images(const Array& images, const Normalization& normalization,
                        const std::vector<ImageMix>& mixes);
 

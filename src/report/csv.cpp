@@ -27,6 +27,8 @@ std::string line_of(const auto& cells) {
 
 }  // namespace
 
+std::string csv_line(const std::vector<Cell>& row) { return line_of(row); }
+
 std::string csv_of(const Table& table) {
   std::string text = line_of(table.columns);
   for (const std::vector<Cell>& row : table.rows) text += line_of(row);

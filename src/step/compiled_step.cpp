@@ -6,9 +6,7 @@ namespace kiln {
 namespace {
 
 // Padding and the gradients of frozen parameters are never written, but are summed and checked with the rest.
-Regions with_working_memory(const TrainingState& state, const TrainingPrograms& programs) {
-  Device& device = state.device();
-  Regions regions = state.regions();
+Regions with_working_memory(Device& device, Regions regions, const TrainingPrograms& programs) {
   for (const auto& [region, bytes] : programs.shared_regions()) {
     if (regions.contains(region)) continue;
     regions[region] =
@@ -20,7 +18,7 @@ Regions with_working_memory(const TrainingState& state, const TrainingPrograms& 
 }  // namespace
 
 CompiledStep::CompiledStep(TrainingState& state, const TrainingPrograms& programs, const StepOptions& options,
-                           bool capture)
+                           bool capture, Regions given)
     : state_(state),
       accumulation_(options.accumulation),
       capture_(capture),
@@ -28,7 +26,7 @@ CompiledStep::CompiledStep(TrainingState& state, const TrainingPrograms& program
       size_(programs.layout.size()),
       first_half_gradient_(options.update.half_gradients ? programs.layout.begin(Role::weight) : size_),
       arena_bytes_(programs.shared_regions()[Region::arena]),
-      regions_(with_working_memory(state, programs)),
+      regions_(with_working_memory(state.device(), std::move(given), programs)),
       update_(state.device(), programs.update, regions_, capture) {
   Device& device = state.device();
   for (const RuleUse& use : programs.kept.uses) {
@@ -42,6 +40,14 @@ CompiledStep::CompiledStep(TrainingState& state, const TrainingPrograms& program
     refreshes_.emplace_back(interval, std::make_unique<Plan>(device, program, regions_, capture));
   device.copy_now(regions_.at(Region::chunk_settings).get(), programs.kept.chunk_settings.data(),
                   programs.update.extent(Region::chunk_settings));
+}
+
+std::unique_ptr<CompiledStep> CompiledStep::for_smaller_images(const TrainingPrograms& programs,
+                                                               const StepOptions& options) const {
+  Regions regions = regions_;
+  if (programs.shared_regions()[Region::arena] > arena_bytes_) regions.erase(Region::arena);
+  return std::unique_ptr<CompiledStep>(
+      new CompiledStep(state_, programs, options, capture_, std::move(regions)));
 }
 
 void CompiledStep::submit_refreshes(int64_t update) {

@@ -10,7 +10,12 @@ namespace kiln {
 class CompiledStep {
  public:
   CompiledStep(TrainingState& state, const TrainingPrograms& programs, const StepOptions& options,
-               bool capture);
+               bool capture)
+      : CompiledStep(state, programs, options, capture, state.regions()) {}
+
+  /// The same step for smaller images. It works in this one's memory, so plans on the buffers serve both.
+  std::unique_ptr<CompiledStep> for_smaller_images(const TrainingPrograms& programs,
+                                                   const StepOptions& options) const;
 
   TrainingState& state() const { return state_; }
 
@@ -37,6 +42,9 @@ class CompiledStep {
   }
 
  private:
+  CompiledStep(TrainingState& state, const TrainingPrograms& programs, const StepOptions& options,
+               bool capture, Regions given);
+
   TrainingState& state_;
   size_t accumulation_;
   bool capture_;

@@ -102,6 +102,8 @@ std::vector<RuleUse> assign_rules(const ParameterLayout& layout, const UpdateOpt
   std::vector<RuleUse> uses;
   std::vector<RuleUse::Member> statistics;
   for (RuleChoice& choice : choices) {
+    const auto scale = options.lr_scales.find(choice.member.name);
+    if (scale != options.lr_scales.end()) choice.member.settings.rate *= scale->second;
     if (!is_trained(choice.member.name)) choice.member.settings.rate = 0;
     if (choice.member.role == Role::statistic) {
       statistics.push_back(choice.member);

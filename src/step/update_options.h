@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "kernels/update.h"
@@ -31,8 +32,9 @@ struct UpdateOptions {
   UpdateRule rule = find_rule("nesterov");
   float weight_decay = 0;
   Decayed decayed = Decayed::weights;
-  std::vector<ParameterGroup> groups = {};  ///< Where two set the same thing, the later wins.
-  float max_norm = 0;                       ///< 0 for no clipping.
+  std::vector<ParameterGroup> groups = {};      ///< Where two set the same thing, the later wins.
+  std::map<std::string, float> lr_scales = {};  ///< By tensor: a factor on whatever rate the groups give it.
+  float max_norm = 0;                           ///< 0 for no clipping.
   float bn_momentum = 0.1F;
   float average_decay = 0;   ///< For each update; 0 for no EMA.
   int average_interval = 1;  ///< Updates to a move of the EMA.

@@ -41,8 +41,10 @@ data::LoaderOptions for_task(data::LoaderOptions options, const Task& task) {
   };
   const data::Mixing mixing = options.augmentation.mixing;
   if (task.traits().class_labels) {
-    options.collate = [mixing](std::span<const data::Sample> batch, const data::BatchPosition& position) {
+    options.collate = [mixing, &task](std::span<const data::Sample> batch,
+                                      const data::BatchPosition& position) {
       class_labels::label_and_mix(batch, mixing, position);
+      if (mixing.enabled() && task.traits().mixes_fields) class_labels::mix_own_fields(batch);
     };
   } else if (mixing.enabled()) {
     data::warn_on_first_rank("--mixup and --cutmix have no effect on this task, which takes no class labels");

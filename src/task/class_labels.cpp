@@ -50,11 +50,12 @@ std::vector<data::Field> fields() { return {data::Field::of<ClassTarget>(), data
 void label_and_mix(std::span<const data::Sample> batch, const Mixing& mixing,
                    const data::BatchPosition& position) {
   const auto count = static_cast<int>(batch.size());
+  const bool mixes = mixing.enabled() && (mixing.epochs == 0 || position.epoch < mixing.epochs);
   for (int i = 0; i < count; ++i) {
     const data::Sample& sample = batch[i];
     const int partner = count - 1 - i;
     ImageMix mix;
-    if (mixing.enabled() && partner != i) {
+    if (mixes && partner != i) {
       Random random = position.random(RandomUse::mix, first_to_share_draw(mixing.per, i, partner));
       mix = random_mix(mixing, sample.pixels.size(), partner, random);
     }
@@ -62,6 +63,22 @@ void label_and_mix(std::span<const data::Sample> batch, const Mixing& mixing,
     mix_of(sample) = mix;
     target_of(sample) = {
         .label = sample.label, .other_label = share < 1 ? batch[partner].label : kNoLabel, .weight = share};
+  }
+}
+
+void mix_own_fields(std::span<const data::Sample> batch) {
+  for (size_t i = 0; i < batch.size() / 2; ++i) {
+    const data::Sample& one = batch[i];
+    const data::Sample& other = batch[batch.size() - 1 - i];
+    for (size_t field = kFieldCount; field < one.fields.size(); ++field) {
+      const std::span<float> a = one.field<float>(field);
+      const std::span<float> b = other.field<float>(field);
+      for (size_t k = 0; k < a.size(); ++k) {
+        const float own = a[k];
+        a[k] = std::lerp(b[k], own, target_of(one).weight);
+        b[k] = std::lerp(own, b[k], target_of(other).weight);
+      }
+    }
   }
 }
 

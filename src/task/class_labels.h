@@ -21,6 +21,9 @@ inline ImageMix& mix_of(const data::Sample& sample) { return sample.field<ImageM
 void label_and_mix(std::span<const data::Sample> batch, const data::Mixing& mixing,
                    const data::BatchPosition& position);
 
+/// After that, blends the task's own fields, which are fp32, by each sample's share.
+void mix_own_fields(std::span<const data::Sample> batch);
+
 /// Mixup or CutMix with the sample at `partner`, or neither.
 ImageMix random_mix(const data::Mixing& options, data::Size image, int partner, Random& random);
 

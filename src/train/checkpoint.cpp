@@ -175,7 +175,7 @@ std::vector<std::string> Checkpoint::foreign_tensors(const ParameterLayout& layo
   std::vector<std::string> names;
   for (const auto& [name, tensor] : file_.tensors) {
     const bool is_state = name.starts_with(kAveragePrefix) || name.starts_with(kOptimizerPrefix) ||
-                          name.ends_with(".num_batches_tracked");
+                          name.ends_with(".num_batches_tracked") || without_split(name) != name;
     if (is_state || (name.ends_with(kSlopeSuffix) && file_.metadata.contains(kModelKey))) continue;
     if (std::ranges::count(layout.parameters(), name, &Parameter::name) == 0) names.push_back(name);
   }

@@ -31,6 +31,13 @@ std::map<std::string, std::string> options_to_store(Task& task) {
   return options;
 }
 
+bool share_a_head(const std::string& task, const std::string& other) {
+  const auto is_classifier = [](const std::string& name) {
+    return std::ranges::count(task_names(), name) > 0 && make_task(name)->traits().is_plain_classifier;
+  };
+  return task == other || (is_classifier(task) && is_classifier(other));
+}
+
 void configure(Task& task, ModelDescription description) {
   description.model = find_model(description.model.name);
   description.options.classes = static_cast<int>(description.classes.size());

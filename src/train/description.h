@@ -16,6 +16,10 @@ std::map<std::string, std::string> options_to_store(Task& task);
 /// What a task's option is stored as, from the key of its flag.
 std::string option_name(std::string key);
 
+/// Whether the weights of one task are whole models for the other: it is the same, or both are plain
+/// classifiers.
+bool share_a_head(const std::string& task, const std::string& other);
+
 /// Throws an Error if this program lacks the model.
 void configure(Task& task, ModelDescription description);
 

@@ -6,6 +6,7 @@
 #include <deque>
 
 #include "task/batches.h"
+#include "train/packing.h"
 
 namespace kiln::train {
 namespace {
@@ -17,34 +18,16 @@ data::LoaderOptions in_evaluation(data::LoaderOptions options, const Task& task)
   return options;
 }
 
-// Each finding is its length and then its values.
-std::string pack(const std::vector<Finding>& findings) {
-  std::string bytes;
-  for (const Finding& finding : findings) {
-    const size_t length = finding.size();
-    bytes.append(reinterpret_cast<const char*>(&length), sizeof length);
-    bytes.append(reinterpret_cast<const char*>(finding.data()), length * sizeof(float));
-  }
-  return bytes;
-}
-
-void unpack(std::string_view bytes, std::vector<Finding>& findings) {
-  const auto take = [&](void* to, size_t count) {
-    bytes.remove_prefix(bytes.copy(static_cast<char*>(to), count));
-  };
-  while (!bytes.empty()) {
-    size_t length = 0;
-    take(&length, sizeof length);
-    take(findings.emplace_back(length).data(), length * sizeof(float));
-  }
-}
-
 // The ranks hold runs of the images, in order.
 Evaluation over_ranks(Cluster& cluster, const Evaluation& own) {
   std::array sums{static_cast<double>(own.bad_images), own.is_finite ? 0.0 : 1.0};
   cluster.sum(sums);
   Evaluation all{.bad_images = static_cast<int64_t>(sums[0]), .is_finite = sums[1] == 0};
-  for (const std::string& bytes : cluster.gather(pack(own.findings))) unpack(bytes, all.findings);
+  std::string packed;
+  for (const Finding& finding : own.findings) pack(finding, packed);
+  for (const std::string& bytes : cluster.gather(packed)) {
+    for (std::string_view rest = bytes; !rest.empty();) unpack(rest, all.findings.emplace_back());
+  }
   return all;
 }
 
@@ -57,6 +40,15 @@ data::LoaderOptions for_execution(data::LoaderOptions options, const Task& task,
     return device.allocate(bytes, Memory::pinned);
   };
   return for_task(std::move(options), task);
+}
+
+std::vector<std::span<const float>> outputs_of_sample(const Plan& plan, int sample, int batch_size) {
+  std::vector<std::span<const float>> outputs(plan.program().outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const size_t length = plan.output<float>(i).size() / batch_size;
+    outputs[i] = plan.output<float>(i).subspan(sample * length, length);
+  }
+  return outputs;
 }
 
 Evaluator::Evaluator(const Task& task, const data::Source& source, data::LoaderOptions options,
@@ -74,15 +66,12 @@ bool Evaluator::any_rank_stops(const std::function<bool()>& stop) {
 }
 
 void Evaluator::interpret(const Plan& plan, const data::Batch& batch, Evaluation& result) const {
-  std::vector<std::span<const float>> outputs(plan.program().outputs.size());
   for (int sample = 0; sample < batch.count(); ++sample) {
     Finding& finding = result.findings.emplace_back();
     if (batch.was_bad[sample] != 0) continue;
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const size_t length = plan.output<float>(i).size() / batch_size_;
-      outputs[i] = plan.output<float>(i).subspan(sample * length, length);
-      result.is_finite &= std::ranges::all_of(outputs[i], [](float value) { return std::isfinite(value); });
-    }
+    const std::vector<std::span<const float>> outputs = outputs_of_sample(plan, sample, batch_size_);
+    for (const std::span<const float> output : outputs)
+      result.is_finite &= std::ranges::all_of(output, [](float value) { return std::isfinite(value); });
     finding = task_.interpret(outputs, batch.samples[sample]);
   }
   result.bad_images += batch.bad;

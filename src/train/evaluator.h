@@ -17,6 +17,9 @@ struct Evaluation {
 /// `options`, for this task and rank, and with batches in the device's pinned memory.
 data::LoaderOptions for_execution(data::LoaderOptions options, const Task& task, const Execution& execution);
 
+/// One sample's part of each output that `plan` has last collected.
+std::vector<std::span<const float>> outputs_of_sample(const Plan& plan, int sample, int batch_size);
+
 /// Shows each image of a source to a model exactly once, across the ranks, at the task's validation size.
 class Evaluator {
  public:

@@ -36,7 +36,7 @@ std::string describe(std::span<const LogRow::value_type> figures) {
     const bool is_accuracy = name.ends_with("top1") || name.ends_with("top5");
     if (is_accuracy) name.insert(name.size() - 1, "-");
     text += fmt::format("{}{} {:.{}f}", text.empty() ? "" : " ", name, value,
-                        is_accuracy || std::abs(value) >= 10 ? 2 : 4);
+                        is_accuracy || name.ends_with("f1") || std::abs(value) >= 10 ? 2 : 4);
   }
   return text;
 }

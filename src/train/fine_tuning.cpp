@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <regex>
 #include <set>
 
+#include "train/flat_tensors.h"
 #include "train/stored_model.h"
 
 namespace kiln::train {
@@ -30,6 +32,31 @@ double filter_size_in(const io::TensorFile& file) {
 }
 
 }  // namespace
+
+std::map<std::string, float> LayerDecay::scales(const Model& model,
+                                                std::span<const ParameterSpec> parameters) const {
+  const std::regex pattern(model.layers);
+  std::map<std::string, int> depths;  // By the match, since a task may run the model several times.
+  std::map<std::string, int> depth_of;
+  int depth = -1;
+  int deepest = -1;
+  for (const ParameterSpec& parameter : parameters) {
+    const std::string name = without_split(parameter.name);
+    std::smatch match;
+    if (depth_of.contains(name)) {
+      depth = depth_of.at(name);
+    } else if (std::regex_search(name, match, pattern) || depth < 0) {
+      const auto [layer, is_new] = depths.try_emplace(match.str(), deepest + 1);
+      deepest += is_new ? 1 : 0;
+      depth = layer->second;
+    }
+    if (parameter.role != Role::statistic) depth_of[parameter.name] = depth;
+  }
+  std::map<std::string, float> by_name;
+  for (const auto& [name, own] : depth_of)
+    by_name[name] = static_cast<float>(std::max(std::pow(factor, deepest - own), least_scale));
+  return by_name;
+}
 
 void apply(const FineTuningOptions& options, const Model& model, const ParameterLayout& layout,
            StepOptions& step) {

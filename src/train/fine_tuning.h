@@ -13,6 +13,15 @@ struct FineTuningOptions {
   bool frozen_statistics = false;
 };
 
+/// The rate of each layer is `factor` times that of the layer after it.
+struct LayerDecay {
+  double factor = 1;
+  double least_scale = 0;
+
+  /// For `UpdateOptions::lr_scales`, by the model's `layers`. `parameters` are in the order of their use.
+  std::map<std::string, float> scales(const Model& model, std::span<const ParameterSpec> parameters) const;
+};
+
 /// Adds to what `step` freezes, and to its groups. A model need have neither batch norms nor a head.
 void apply(const FineTuningOptions& options, const Model& model, const ParameterLayout& layout,
            StepOptions& step);

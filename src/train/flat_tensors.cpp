@@ -34,6 +34,11 @@ Shape stored_shape(const Parameter& parameter) {
   return shape.size() == 4 ? Shape{shape[0], shape[3], shape[1], shape[2]} : shape;
 }
 
+std::string without_split(std::string name) {
+  const size_t split = name.find(".aux_bn.");
+  return split == std::string::npos ? name : name.erase(split, name.rfind('.') - split);
+}
+
 std::string first_layer(const ParameterLayout& layout) {
   const auto first = std::ranges::find(layout.parameters(), Role::weight, &Parameter::role);
   return first == layout.parameters().end() ? "" : first->name.substr(0, first->name.rfind('.'));

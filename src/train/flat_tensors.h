@@ -15,6 +15,9 @@ inline constexpr const char* kVersionKey = "kiln.version";
 
 Shape stored_shape(const Parameter& parameter);
 
+/// For a tensor of the batch norms that --split-bn adds, its twin in the model itself. Any other name stays.
+std::string without_split(std::string name);
+
 /// The name of the layer that holds the first filter or matrix, such as "conv1".
 std::string first_layer(const ParameterLayout& layout);
 

@@ -4,6 +4,7 @@
 #include "step/step.h"
 #include "train/description.h"
 #include "train/fine_tuning.h"
+#include "train/growth.h"
 #include "train/progress.h"
 #include "train/schedule.h"
 
@@ -18,6 +19,9 @@ struct TrainOptions {
   std::optional<int> epoch_size;
   ScheduleOptions schedule;
   int validation_interval = 1;  ///< In epochs. The last one is always validated.
+  std::string eval_metric;      ///< The score that picks the best epoch; empty for the task's own goal.
+  int patience = 0;             ///< The run ends after so many epochs without a better one; 0 for never.
+  Growth growth;
   UpdateOptions update{.weight_decay = 1e-4F};
   /// 0 for a dynamic scale. By default that in fp16, and no scaling otherwise.
   std::optional<double> loss_scale;
@@ -28,6 +32,7 @@ struct TrainOptions {
   std::string data_on_device = "auto";  ///< Or "always" or "never".
 
   FineTuningOptions fine_tuning;
+  LayerDecay layer_decay;
 
   std::string output;
   std::string resume;

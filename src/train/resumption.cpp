@@ -32,12 +32,12 @@ constexpr std::array kOfTheHost{"cache-dir",
                                 "no-monitor"};
 constexpr std::array kPaths{"data", "val-data", "class-map", "image-root", "cache-dir", "initial-checkpoint"};
 // The weights, the order of the samples or the count of epochs would lose their meaning.
-constexpr std::array kFixed{"model", "task", "seed", "epoch-size", "val-fraction", "split-seed"};
+constexpr std::array kFixed{"model", "task", "seed", "epoch-size", "val-fraction", "split-seed", "split-by"};
 bool is_one_of(const std::string& key, const auto& keys) { return std::ranges::count(keys, key) > 0; }
 
 // Flags that act on the first weights alone, so that a new value would be ignored.
 std::vector<std::string> keys_of_the_start(const Settings& settings) {
-  std::vector<std::string> keys{"initial-checkpoint", "warm-start", "fine-tune"};
+  std::vector<std::string> keys{"initial-checkpoint", "pretrained", "warm-start", "fine-tune"};
   const Model model = find_model(text_setting(settings, "model"));
   for (const ModelOption& option : model.options) {
     if (option.affects == ModelOption::Affects::first_weights) keys.push_back(flag_of(option).substr(2));
@@ -153,8 +153,9 @@ Settings comparable_settings(Settings settings) {
 std::string changed_training_flag(const Progress& stored, const Settings& now) {
   for (const auto& [key, value] : now) {
     // A resumed run keeps its global batch, and its data is checked by its content.
-    const bool shapes_training = key != "epochs" && key != "batch-size" && !is_one_of(key, kOfOneCommand) &&
-                                 !is_one_of(key, kOfTheHost) && !is_one_of(key, kPaths);
+    const bool shapes_training = key != "epochs" && key != "patience" && key != "batch-size" &&
+                                 !is_one_of(key, kOfOneCommand) && !is_one_of(key, kOfTheHost) &&
+                                 !is_one_of(key, kPaths);
     if (shapes_training && differs(stored, now, key)) return key;
   }
   return "";

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,13 @@ struct ScheduleOptions {
   std::vector<double> milestones;  ///< Of "multistep".
   double power = 2;                ///< Of "poly".
   double decay_rate = 0.1;         ///< The factor at each stair or milestone.
+  int plateau_epochs = 10;         ///< "plateau" falls once more epochs than these have brought no gain.
+
+  int cooldown_epochs = 0;  ///< The last of the run, which follow the schedule's end at `min_lr`.
+  /// The shares of the schedule from which, and up to which, each epoch's rate is changed at random.
+  std::vector<double> noise;
+  double noise_limit = 0.67;  ///< On that change, which is normal, as a share of the rate.
+  uint64_t seed = 0;
 };
 
 std::vector<std::string> schedule_kinds();
@@ -44,24 +52,28 @@ struct RunShape {
   int batches_per_step = 1;  ///< Ranks times accumulation.
 };
 
-/// The learning rate as a function of the step alone, so a resumed run needs no state for it.
+/// The learning rate as a function of the step and the log alone, so a resumed run needs no state for it.
 class Schedule {
  public:
   /// Throws an Error that names the flag if the options make no schedule.
   Schedule(ScheduleOptions options, const RunShape& run);
 
-  double operator()(int64_t step) const { return after(static_cast<double>(step)); }
+  double operator()(int64_t step) const;
+  /// Tells "plateau" each finished epoch's score; NaN for one that was not validated.
+  void follow(std::span<const double> scores, bool higher_is_better);
   /// The same course, run in so many epochs, and then 0.
   double shortened(int64_t step, double epochs) const;
 
  private:
   double after(double done) const;
+  double noise_in(int64_t epoch) const;
   double cosine(double peak, double part_done) const;
   double cosine_with_restarts(double steps_done) const;
 
   ScheduleOptions options_;
   double peak_;
   double first_;
+  double plateau_ = peak_;
   double steps_per_epoch_;
   int epochs_;
 };

@@ -78,7 +78,7 @@ std::vector<float> first_weights(const TrainOptions& options, const ParameterLay
   WarmStart start = warm_start(options, layout, source);
   const std::string& trained = source.description.model.name;
   if (trained != options.description.model.name && options.warm_start.empty() &&
-      source.description.task == options.description.task) {
+      share_a_head(source.description.task, options.description.task)) {
     console::warn("{} is of {}; its tensors fit {}, which may compute something else with them",
                   options.initial_checkpoint, trained, options.description.model.name);
   }
@@ -235,7 +235,7 @@ StartingPoint find_starting_point(const TrainOptions& options, const data::Datas
     fs::remove(folder->path() / kUnstableCheckpoint);
 
   if (dataset.validation) {
-    const std::string description = format_description(options.description);
+    const std::string description = format_description(options.description) + options.eval_metric;
     start.scored_on = at_root(cluster, data::content_fingerprint, *dataset.validation) +
                       checksum(std::as_bytes(std::span(description)));
   }

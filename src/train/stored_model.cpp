@@ -40,7 +40,7 @@ ModelDescription guess_description(const Checkpoint& checkpoint, const std::stri
   const std::unique_ptr<Task> task = make_task(model.task);
   configure(*task, description);
   if (extent(first_layer(layout_of(*task)) + ".weight", 1) == 1) description.preprocessing.channels = 1;
-  if (name.starts_with(model.name + ".")) {
+  if (!model.tag.empty()) {
     console::info(
         "Input:  a bare file has no settings, so {} takes {} pixels and --crop-pct {}; a config.json beside "
         "it would give the tag's",

@@ -10,6 +10,7 @@
 #include "step/update_cost.h"
 #include "task/batches.h"
 #include "train/consistency.h"
+#include "train/goal.h"
 #include "train/position_statistics.h"
 #include "train/residence.h"
 #include "train/start.h"
@@ -31,6 +32,9 @@ StepOptions step_options(const TrainOptions& options, const Execution& execution
   if (!options.freeze.empty())
     step.trace.frozen = names_matching(options.freeze, layout_of(*options.task), "--freeze");
   apply(options.fine_tuning, options.description.model, layout_of(*options.task), step);
+  if (options.layer_decay.factor != 1)
+    step.update.lr_scales =
+        options.layer_decay.scales(options.description.model, parameters_of(*options.task));
   step.accumulation = options.accumulation;
   step.compress = options.compress_gradients;
   step.bucket_bytes = static_cast<size_t>(options.bucket_mb * (1 << 20));
@@ -77,10 +81,14 @@ report::Facts facts_of(const TrainOptions& options, const data::Dataset& dataset
                             console::format_bytes(static_cast<double>(programs.device_bytes())))}};
 }
 
-report::RunGoal goal_of(const Task& task, bool validates, const UpdateOptions& update) {
-  if (!validates) return {};
-  const Goal goal = task.scoring().goal;
-  return {(update.average_decay > 0 ? "ema_val_" : "val_") + goal.name, goal.prefers(1, 0)};
+report::RunGoal goal_of(const TrainOptions& options, bool validates) {
+  const Goal goal = goal_named(*options.task, options.eval_metric);
+  if (!validates) {
+    require(options.patience == 0 && options.schedule.kind != "plateau",
+            "--patience and --sched plateau go by a validation score, and this run has none");
+    return {};
+  }
+  return {(options.update.average_decay > 0 ? "ema_val_" : "val_") + goal.name, goal.prefers(1, 0)};
 }
 
 }  // namespace
@@ -104,8 +112,10 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
     configure(task, options.description);
   }
   check_validation_size(task);
+  options.growth.check(task);
   options.description.task_options = options_to_store(task);
   const bool validates = dataset.validation && !task.scoring().names.empty();
+  const report::RunGoal goal = goal_of(options, validates);
   const StepOptions step = step_options(options, execution);
 
   const auto folder =
@@ -118,6 +128,7 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
   require(options.epoch_size.value_or(global_batch) >= global_batch,
           "--epoch-size is less than one global batch of {}", global_batch);
   options.loader.batch_size = global_batch / (cluster.size() * options.accumulation);
+  options.loader.order.global_batch = global_batch;
   check_batch(task, options.loader.batch_size);
 
   const std::vector<uint8_t> resident = images_to_keep_on(*execution.device, options, *dataset.train);
@@ -133,6 +144,9 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
   };
   const auto bytes_at = [&](int batch) {
     const TrainingPrograms training = compile_at(batch);
+    // They take less, but the device must hear of their convolutions too.
+    for (const ImageSize size : options.growth.smaller_sizes(options.description.preprocessing.size))
+      compile_training(objective_of(task, batch, {}, size), step);
     return training.device_bytes() +
            (validates ? validation_bytes(training, scores_at(batch, training.layout)) : 0);
   };
@@ -146,7 +160,7 @@ void train(TrainOptions options, const data::Dataset& dataset, const Execution& 
   console::info("{}", report::text_of(facts));
   facts.insert(facts.begin(), {{"Host", fmt::format("{}; {}", host_name(), processor_name())},
                                {"Device", execution.description()}});
-  facts.push_back(goal_of(task, validates, step.update).as_fact());
+  facts.push_back(goal.as_fact());
   print_frozen(programs.layout, task, step.trace.frozen);
 
   TrainingState state(*execution.device, programs, step);

@@ -3,6 +3,7 @@
 #include "base/console.h"
 #include "data/files.h"
 #include "step/fit.h"
+#include "train/class_names.h"
 
 namespace kiln::train {
 
@@ -12,6 +13,8 @@ TrainedModel::TrainedModel(const TrainedModelOptions& options) {
   description = stored;
   description.model = find_model(description.model.name);
   is_from_timm = from_timm;
+  if (options.shows_classes)
+    description.classes = names_to_show(description.classes, from_timm, options.class_file);
   require(options.model.empty() || find_model(options.model).name == description.model.name,
           "{} holds a {}, not the {} of --model", checkpoint.name(), description.model.name, options.model);
   task = data::naming(options.checkpoint, [&] { return make_described_task(description); });
@@ -24,19 +27,23 @@ TrainedModel::TrainedModel(const TrainedModelOptions& options) {
           "--initial-checkpoint",
           checkpoint.name(), description.task);
   weights = checkpoint.flat(layout_of(*task));
-  if (checkpoint.description() && checkpoint.has_training_state())
-    training_fingerprint = checkpoint.progress().data_fingerprint;
+  if (checkpoint.description() && checkpoint.has_training_state()) {
+    Progress progress = checkpoint.progress();
+    training_fingerprint = progress.data_fingerprint;
+    training_settings = std::move(progress.settings);
+  }
   console::info("Using {}", origin);
 }
 
 std::unique_ptr<Plan> plan_outputs(const Task& task, std::span<const float> weights, int batch,
-                                   const Execution& execution) {
+                                   const Execution& execution, bool with_features) {
   Device& device = *execution.device;
   const ParameterLayout layout = layout_of(task);
   require(layout.size() == std::ssize(weights),
           "the weights do not fit a {} at this --img-size and --in-chans", task.setup().model.name);
   const auto compile_at = [&](int size) {
-    return compile_inference(outputs_of(task, size), layout, execution.trace_options(), execution.compile);
+    return compile_inference(with_features ? outputs_and_features_of(task, size) : outputs_of(task, size),
+                             layout, execution.trace_options(), execution.compile);
   };
   Weights on_device(device, execution.precision, layout.size(),
                     device.allocate(layout.size() * sizeof(float), Memory::device));

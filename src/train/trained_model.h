@@ -7,9 +7,9 @@
 
 namespace kiln::train {
 
-/// A plan of the task's outputs, which holds a copy of `weights` on the device.
+/// A plan of the task's outputs, which holds a copy of `weights` on the device. The features come last.
 std::unique_ptr<Plan> plan_outputs(const Task& task, std::span<const float> weights, int batch,
-                                   const Execution& execution);
+                                   const Execution& execution, bool with_features = false);
 
 struct TrainedModelOptions {
   std::string checkpoint;
@@ -17,6 +17,9 @@ struct TrainedModelOptions {
   WhichWeights which = WhichWeights::usual;
   /// Overrides what the file says, before the task is configured and the weights are fitted.
   std::function<void(ModelDescription&, Task&)> adjust = {};
+  /// Whether the classes are only to be shown, not matched with those of data, and so take `names_to_show`.
+  bool shows_classes = false;
+  std::string class_file = {};
 };
 
 /// A model's weights, its description and its task, for evaluation and prediction.
@@ -33,6 +36,7 @@ struct TrainedModel {
   std::vector<float> weights;
   bool is_from_timm = false;
   std::optional<uint64_t> training_fingerprint;  ///< Of the images that it was trained on, if that is known.
+  Settings training_settings;
 };
 
 }  // namespace kiln::train

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "train/checkpoint.h"
 #include "train/consistency.h"
+#include "train/goal.h"
 
 namespace kiln::train {
 namespace {
@@ -42,7 +43,7 @@ std::string describe_best(const LogRow& row) {
 Trainer::Trainer(const Parts& parts, StartingPoint start)
     : options_(parts.options),
       task_(*options_.task),
-      goal_(task_.scoring().goal),
+      goal_(goal_named(task_, options_.eval_metric)),
       terms_(terms_of(task_, options_.loader.batch_size, parts.step.trace)),
       training_images_(*parts.dataset.train),
       validation_images_(parts.dataset.validation.get()),
@@ -51,7 +52,8 @@ Trainer::Trainer(const Parts& parts, StartingPoint start)
       cluster_(parts.execution.cluster),
       layout_(parts.programs.layout),
       state_(parts.compiled.state()),
-      stepper_(parts.compiled),
+      step_options_(parts.step),
+      full_step_(parts.compiled),
       folder_(parts.folder),
       stop_(parts.stop),
       progress_(std::move(start.progress)),
@@ -67,6 +69,7 @@ Trainer::Trainer(const Parts& parts, StartingPoint start)
       loader_(*parts.dataset.train, for_execution(options_.loader, task_, parts.execution)),
       reported_steps_(progress_.step),
       update_(state_.update_state()) {
+  follow_scores();
   if (folder_ != nullptr) open_folder(parts);
   if (parts.statistics) {
     retake_.emplace(parts.compiled, *parts.statistics);
@@ -80,7 +83,7 @@ Trainer::Trainer(const Parts& parts, StartingPoint start)
 
 void Trainer::open_folder(const Parts& parts) {
   // The record stays that of the flags that it was trained with.
-  if (epoch() >= options_.epochs && has_finished(folder_->path())) return;
+  if (is_finished() && has_finished(folder_->path())) return;
   report::RunRecord record{options_.output, progress_.history, progress_.settings, parts.facts};
   folder_->begin(record);
   if (stored_best_ && !std::filesystem::exists(folder_->path() / "best.txt")) write_best(stored_best_->row);
@@ -95,11 +98,41 @@ void Trainer::open_folder(const Parts& parts) {
                     std::move(tensors), terms_, loader_);
 }
 
+// A low rate or a small size may hold the score down, so the warm-up and the growth do not count.
+bool Trainer::is_out_of_patience() const {
+  const int spared = std::max(static_cast<int>(std::ceil(options_.schedule.warmup_epochs)),
+                              options_.growth.small_epochs(options_.epochs));
+  return options_.patience > 0 && epochs_without_gain(progress_.history, goal_, spared) >= options_.patience;
+}
+
+void Trainer::follow_scores() {
+  std::vector<double> scores(progress_.history.size());
+  std::ranges::transform(progress_.history, scores.begin(),
+                         [&](const LogRow& row) { return judged_score(row, goal_.name); });
+  schedule_.follow(scores, goal_.better == Better::higher);
+}
+
+void Trainer::grow() {
+  const ImageSize full = options_.description.preprocessing.size;
+  const ImageSize size = options_.growth.size_in(epoch(), options_.epochs, full);
+  if (size == size_) return;
+  size_ = size;
+  console::info("Size:   {} from epoch {}", to_string(size), epoch() + 1);
+  smaller_step_.reset();
+  if (size != full) {
+    const TraceObjective objective = objective_of(task_, options_.loader.batch_size, {}, size);
+    smaller_step_ = full_step_.for_smaller_images(compile_training(objective, step_options_), step_options_);
+  }
+  stepper_ = std::make_unique<Stepper>(smaller_step_ ? *smaller_step_ : full_step_);
+  loader_.resize(size);
+  loader_started_ = false;
+}
+
 void Trainer::run() {
   const Stopwatch total;
-  const bool has_work = epoch() < options_.epochs;
+  const bool has_work = !is_finished();
   bool going = true;
-  while (going && epoch() < options_.epochs) going = train_epoch() && finish_epoch();
+  while (going && !is_finished()) going = train_epoch() && finish_epoch();
   if (!going) save_midway();
   going = going && test_best();
   if (folder_ != nullptr) folder_->wait();
@@ -110,9 +143,14 @@ void Trainer::run() {
   if (!going)
     return console::info("Stopped after step {}, and saved; the same command resumes", progress_.step);
   if (folder_ != nullptr) folder_->mark_finished();
+  const bool is_early = epoch() < options_.epochs;
   if (!has_work)
-    return console::info("Finished {} epoch(s) already; to train, raise --epochs or choose another --output",
-                         epoch());
+    return console::info(
+        "Finished {} epoch(s) already; to train, raise {} with --output {}, or choose another --output",
+        epoch(), is_early ? "--patience" : "--epochs", options_.output);
+  if (is_early)
+    console::info("Stopping early, as the last {} epoch(s) have not bettered {}", options_.patience,
+                  goal_.name);
   if (cluster_.size() > 1) {
     console::info("All {} ranks hold identical weights (checksum {:08x})", cluster_.size(),
                   weights_checksum_);
@@ -124,6 +162,7 @@ void Trainer::run() {
 }
 
 bool Trainer::train_epoch() {
+  grow();
   const int64_t first = epoch() * steps_per_epoch_;
   const int64_t end = first + steps_per_epoch_;
   // The loader runs on into the next epoch by itself, unless accumulation leaves some of its batches over.
@@ -167,7 +206,7 @@ void Trainer::submit_step() {
     control.noise = {.seed = options_.loader.seed,
                      .batch = static_cast<uint32_t>(progress_.step * options_.accumulation + batch),
                      .rank = static_cast<uint32_t>(cluster_.rank())};
-    stepper_.submit(in_flight_.emplace_back(loader_.next()).buffer->addresses(), control);
+    stepper_->submit(in_flight_.emplace_back(loader_.next()).buffer->addresses(), control);
   }
   // Epochs 1, 2, 4, 8 and so on: the pictures are large, and all much alike.
   const bool shows_samples = progress_.step % steps_per_epoch_ == 0 && std::has_single_bit(epoch() + 1U);
@@ -179,7 +218,7 @@ void Trainer::submit_step() {
 }
 
 void Trainer::collect() {
-  const std::optional<StepReport> report = stepper_.collect();
+  const std::optional<StepReport> report = stepper_->collect();
   own_bad_images_ += in_flight_.front().bad;
   in_flight_.pop_front();
   if (!report) return;
@@ -276,7 +315,9 @@ std::optional<Trainer::Validation> Trainer::validate() {
 bool Trainer::improves_on_best(const Validation& validation) const {
   if (validation.scores.empty()) return !evaluator_;
   const double score = figure(validation.scores.back(), goal_.name);
-  return !progress_.best || goal_.prefers(score, *progress_.best);
+  return !progress_.best || goal_.prefers(score, *progress_.best) ||
+         (score == *progress_.best &&
+          wins_tie(validation.scores.back(), progress_.history, progress_.step, goal_));
 }
 
 // A resumed run scores its best weights again if the validation has changed, or if the report is to show
@@ -316,6 +357,7 @@ bool Trainer::finish_epoch() {
   std::optional<Validation> validation = validate();
   if (!validation || !recall_best(*validation)) return false;
   progress_.history.push_back(log_row(*validation));
+  follow_scores();
   print_epoch(*validation);
   if (folder_ != nullptr) folder_->write_log(progress_.history);
   judge_epoch(std::move(*validation), std::exchange(progress_.epoch, {}).tally);
@@ -324,7 +366,7 @@ bool Trainer::finish_epoch() {
 
 // Weights that have blown up must not replace a sound checkpoint. One skipped last step is not that.
 void Trainer::judge_epoch(Validation validation, const Tally& trained) {
-  const bool is_last = epoch() == options_.epochs;
+  const bool is_last = is_finished();
   const bool is_finite =
       trained.images > 0 && validation.is_finite && update_.hopeless_steps <= (is_last ? 2 : 0);
   const char* symptom = is_finite ? examine(true) : kNonFinite;
@@ -367,6 +409,7 @@ LogRow Trainer::log_row(const Validation& validation) const {
                          {"seconds_training", totals.seconds},
                          {"seconds_validating", validation.seconds},
                          {"seconds_saving", totals.saving_seconds}});
+  if (options_.growth.first_height) row.emplace_back("img_size", size_.height);
   return row;
 }
 

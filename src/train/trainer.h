@@ -51,6 +51,10 @@ class Trainer {
   bool train_epoch();
   bool finish_epoch();
 
+  bool is_out_of_patience() const;
+  bool is_finished() const { return epoch() >= options_.epochs || is_out_of_patience(); }
+  void follow_scores();
+  void grow();
   void open_folder(const Parts& parts);
   void submit_step();
   void collect();
@@ -83,7 +87,11 @@ class Trainer {
   Cluster& cluster_;
   const ParameterLayout& layout_;
   TrainingState& state_;
-  Stepper stepper_;
+  const StepOptions& step_options_;
+  CompiledStep& full_step_;
+  ImageSize size_ = options_.description.preprocessing.size;  ///< Of the training images now.
+  std::unique_ptr<CompiledStep> smaller_step_;
+  std::unique_ptr<Stepper> stepper_ = std::make_unique<Stepper>(full_step_);
   RunFolder* folder_;
   const StopRequest& stop_;
 

@@ -114,7 +114,7 @@ WarmStart warm_start(const TrainOptions& options, const ParameterLayout& layout,
   const io::TensorFile& file = source.file();
   const std::string head = options.description.model.head + ".";
   // Weights that were trained for another task share a trunk at most.
-  const bool changes_task = stored.description.task != options.description.task;
+  const bool changes_task = !share_a_head(stored.description.task, options.description.task);
   const bool is_partial = changes_task || !options.warm_start.empty();
   const NameFilter is_chosen =
       options.warm_start.empty() ? nullptr : names_matching(options.warm_start, layout, "--warm-start");
@@ -140,7 +140,7 @@ WarmStart warm_start(const TrainOptions& options, const ParameterLayout& layout,
   bool loaded_any = false;
   for (const Parameter& parameter : layout.parameters()) {
     const std::string& name = parameter.name;
-    const auto found = file.tensors.find(name);
+    const auto found = file.tensors.find(file.tensors.contains(name) ? name : without_split(name));
     const bool is_head =
         name.starts_with(head) || by_class.contains(name) ||
         (found != file.tensors.end() &&

@@ -96,10 +96,8 @@ std::optional<ClassGuess> RankingTask::guess(const Finding& finding) const {
                                  : std::optional(ClassGuess{first.index, ranking.probability(first)});
 }
 
-Table RankingTask::per_class(const data::Source& source, std::span<const Finding> findings) const {
-  struct Counts {
-    double images, top1, top5, guessed;
-  };
+std::vector<RankingTask::Counts> RankingTask::counts_by_class(const data::Source& source,
+                                                              std::span<const Finding> findings) const {
   std::vector<Counts> counts(setup().classes.size());
   for (int64_t index = 0; index < std::ssize(findings); ++index) {
     const int32_t label = source.label(index);
@@ -110,6 +108,24 @@ Table RankingTask::per_class(const data::Source& source, std::span<const Finding
     counts[label].top5 += ranking.has_in_top(Ranking::kGuesses, label) ? 1 : 0;
     if (const int first = ranking.guesses[0].index; first != kNoLabel) counts[first].guessed += 1;
   }
+  return counts;
+}
+
+RankingTask::MeansOverClasses RankingTask::means_over_classes(const data::Source& source,
+                                                              std::span<const Finding> findings) const {
+  MeansOverClasses sums{};
+  MeansOverClasses classes{};
+  for (const auto& [images, right, top5, guessed] : counts_by_class(source, findings)) {
+    sums.recall += images > 0 ? right / images : 0;
+    classes.recall += images > 0 ? 1 : 0;
+    sums.f1 += right > 0 ? 2 * right / (images + guessed) : 0;
+    classes.f1 += images + guessed > 0 ? 1 : 0;
+  }
+  return {100 * sums.recall / classes.recall, 100 * sums.f1 / classes.f1};
+}
+
+Table RankingTask::per_class(const data::Source& source, std::span<const Finding> findings) const {
+  const std::vector<Counts> counts = counts_by_class(source, findings);
   Table table{{"class", "images", "top1", "top5", "precision"}};
   for (size_t i = 0; i < counts.size(); ++i) {
     const auto& [images, top1, top5, guessed] = counts[i];

@@ -49,7 +49,20 @@ class RankingTask : public Task {
   Table per_image(const data::Source& source, std::span<const Finding> findings) const override;
   std::optional<ClassGuess> guess(const Finding& finding) const override;
 
+ protected:
+  /// Percentages, in which each class counts alike.
+  struct MeansOverClasses {
+    double recall;  ///< Over the classes that have images. It is the balanced accuracy.
+    double f1;      ///< Over those that have images or are guessed.
+  };
+  MeansOverClasses means_over_classes(const data::Source& source, std::span<const Finding> findings) const;
+
  private:
+  struct Counts {
+    double images, top1, top5, guessed;
+  };
+  std::vector<Counts> counts_by_class(const data::Source& source, std::span<const Finding> findings) const;
+
   /// The last.
   static Ranking answer(const Finding& finding) {
     return Ranking::read(finding, finding.size() / Ranking::kSize - 1);

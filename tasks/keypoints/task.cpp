@@ -145,6 +145,10 @@ class KeypointTask : public Task, public OwnFormat, public OwnPlacement {
   void check(const data::Augmentation& asked) const override {
     require(!asked.mixing.enabled() && asked.erase_probability == 0,
             "--mixup, --cutmix and --reprob do not apply to keypoints");
+    require(!asked.policy && asked.vflip == 0 && asked.grey_probability == 0 && asked.blur_probability == 0 &&
+                asked.jitter_probability == 1,
+            "--aa, --vflip, --grayscale-prob, --gaussian-blur-prob and --color-jitter-prob do not apply to "
+            "keypoints");
     const data::Augmentation usual;
     require((asked.crop == usual.crop || asked.crop == data::Crop::centre) && asked.scale == usual.scale &&
                 (asked.ratio == usual.ratio || asked.ratio == data::usual_ratio(setup().preprocessing.size)),
@@ -195,7 +199,9 @@ class KeypointTask : public Task, public OwnFormat, public OwnPlacement {
             {{"focal", focal}, {"pull", pull}, {"push", push}, {"offset", offset}}};
   }
 
-  Scoring scoring() const override { return {{"ap", "ap50", "ap75", "ar", "pck"}, {"ap", Better::higher}}; }
+  Scoring scoring() const override {
+    return {{"ap", "ap50", "ap75", "ar", "pck"}, {"ap", Better::higher}, {"ap50", "ap75", "ar", "pck"}};
+  }
 
   std::vector<Tensor> outputs(const Scope& scope, Tensor images) const override {
     const Heads maps = heads(scope, normalized(images));

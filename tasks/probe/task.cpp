@@ -19,7 +19,11 @@ bool is_in_network(const std::string& parameter) { return !parameter.starts_with
 class LinearProbe : public RankingTask {
  public:
   // It takes the whole images, of which counting showed the network a quarter at a time.
-  LinearProbe() : RankingTask({.image_scale = 2, .takes_any_size = true, .is_frozen = is_in_network}) {}
+  LinearProbe()
+      : RankingTask({.image_scale = 2,
+                     .takes_any_size = true,
+                     .is_frozen = is_in_network,
+                     .holds_out_by_default = true}) {}
 
   std::vector<Flag> model_flags() override {
     return {{"--probe-layers", &layers_, "The layers to classify from [all that the model offers]"}};
@@ -52,7 +56,7 @@ class LinearProbe : public RankingTask {
 
   // The first three are the mean loss and the best layer's accuracies.
   Scoring scoring() const override {
-    Scoring scoring{{"loss", "top1", "top5"}, {"top1", Better::higher}};
+    Scoring scoring{{"loss", "top1", "top5"}, {"top1", Better::higher}, {"loss", "top5"}};
     for (const std::string& layer : layers_) scoring.names.push_back(layer + "_top1");
     return scoring;
   }

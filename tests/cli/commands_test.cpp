@@ -59,10 +59,12 @@ TEST_F(Commands, ClassFoldersTrainAndPredictByName) {
                                at("images/val/static/1.png"), at("images/val/columns/2.png")});
   EXPECT_TRUE(is_refused(outcome, {"empty.png"}));
   std::istringstream lines(outcome.out);
-  for (const std::string label : {"rows", "static", "columns"}) {
+  for (const std::string label : {"rows", "", "static", "columns"}) {
     Json line;
     lines >> line;
     EXPECT_TRUE(line["file"].get<std::string>().starts_with(at("images/val/" + label)));
+    EXPECT_EQ(line.contains("error"), label.empty());
+    if (label.empty()) continue;
     const Json& top = line["top"];
     ASSERT_EQ(top.size(), 3);
     EXPECT_EQ(top[0]["label"], label);

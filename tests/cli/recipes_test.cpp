@@ -1,5 +1,6 @@
 // The recipes' parts, and the backbone script's command line.
 #include <nlohmann/json.hpp>
+#include <ranges>
 
 #include "base/file.h"
 #include "tiny_run.h"
@@ -90,7 +91,8 @@ TEST_F(Recipes, ValidationLeavesTheTrainingStateAlone) {
   ASSERT_TRUE(succeeds(run(train("validated", {"--model-ema-decay", "0.9"}))));
   for (const char* file : {"data/t10k-images-idx3-ubyte", "data/t10k-labels-idx1-ubyte"})
     std::filesystem::remove(at(file));
-  ASSERT_TRUE(succeeds(run(train("blind", {"--model-ema-decay", "0.9"})), {"0 validation images"}));
+  ASSERT_TRUE(succeeds(run(train("blind", {"--model-ema-decay", "0.9", "--val-fraction", "0"})),
+                       {"0 validation images"}));
   EXPECT_TRUE(tensors_of("validated") == tensors_of("blind"));
 }
 
@@ -107,7 +109,9 @@ TEST_F(Recipes, TheSmoothedLossAndTheBestEpochSurviveAResume) {
     smoothed = 0.9 * smoothed + 0.1 * log["train_loss"].at(step);
     EXPECT_NEAR(log["smoothed_loss"].at(step), smoothed, 1e-6);
   }
-  const auto best = std::ranges::max_element(log["val_top1"]) - log["val_top1"].begin();
+  const auto best = std::ranges::max(std::views::iota(0, 15), {}, [&](int epoch) {
+    return std::pair(log["val_top1"].at(epoch), -log["val_loss"].at(epoch));
+  });
   EXPECT_TRUE(read_file(at("run/best.txt")).starts_with("epoch " + std::to_string(best + 1) + "\n"));
 }
 

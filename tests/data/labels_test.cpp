@@ -89,7 +89,6 @@ TEST_F(Layouts, TheChoiceOfSplitsIsSaid) {
     return messages_of([&] { open_for_evaluation(options_for("d"), {"a", "b"}); });
   };
   put_classes("d/train", {"a", "b"});
-  EXPECT_TRUE(says("d", "no validation data"));
   EXPECT_EQ(count_in(evaluation(), "scoring the training images"), 1);
   put_classes("d/test", {"a", "b"});
   EXPECT_TRUE(says("d", "chooses the best epoch"));

@@ -152,9 +152,10 @@ using Prediction = WithFiles;
 TEST_F(Prediction, LoadsNamedFilesAndMarksTheBadOnes) {
   const Preprocessing options{.size = 5, .crop_pct = 1};
   const Bytes pixels = noise(options.shape(), 0);
-  const FileList files({put("a.jpg", encode_png(ImageView::packed(pixels.data(), options.shape()))),
-                        put("empty.jpg", ""), put("cut.png", png(0).substr(0, 200)), at("absent.jpg")});
-  Loader loader(files, {.mode = Mode::evaluation, .preprocessing = options, .batch_size = 4});
+  const auto files = images_named_by(std::vector<std::string>{
+      put("a.jpg", encode_png(ImageView::packed(pixels.data(), options.shape()))), put("empty.jpg", ""),
+      put("cut.png", png(0).substr(0, 200)), at("absent.jpg")});
+  Loader loader(*files, {.mode = Mode::evaluation, .preprocessing = options, .batch_size = 4});
   loader.start();
   const Batch batch = loader.next();
   EXPECT_TRUE(std::ranges::equal(batch.pixels.first(pixels.size()), pixels));

@@ -46,3 +46,8 @@ add_executable(case_driver case_driver.cpp)
 kiln_warnings(case_driver)
 target_compile_options(case_driver PRIVATE -O0)
 target_link_libraries(case_driver PRIVATE kiln_harness nlohmann_json::nlohmann_json)
+
+add_executable(edit_driver edit_driver.cpp)
+kiln_warnings(edit_driver)
+target_compile_options(edit_driver PRIVATE -O0)
+target_link_libraries(edit_driver PRIVATE kiln_data)

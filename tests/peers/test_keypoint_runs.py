@@ -171,6 +171,7 @@ def test_data_commands_recognise_coco(data, tmp_path):
         "images": 19,
         "splits": {"train": 16, "validation": 3},
         "classes": ["head", "tail"],
+        "counts": {"train": [], "validation": []},
         "bad": [],
     }
     file = write_coco(tmp_path / "a.json", ["a"], [(Image.new("RGB", (64, 32)), [{"keypoints": [10, 6, 2]}])])

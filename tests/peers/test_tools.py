@@ -13,7 +13,7 @@ import pytest
 from step_support import BIN
 
 ROOT = Path(__file__).resolve().parents[2]
-FROM_THE_HOST = re.compile(r"lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s|cu\w+|nccl|nv\w+)\.so|ld-linux")
+FROM_THE_HOST = re.compile(r"lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s|cud\w+|cublas\w*|nccl|nv\w+)\.so|ld-linux")
 
 
 def run(*command, **options):
@@ -119,7 +119,7 @@ def test_the_bundle_is_small_and_brings_its_own_libraries(bundle, environment):
         cwd="/",
     )
     assert result.returncode == 0
-    after_the_script = result.stderr[result.stderr.index("libexec/kiln") :]
+    after_the_script = result.stderr[re.search(r"bundle-\d+/kiln\b", result.stderr).start() :]
     loaded = re.findall(r"calling init: (.+)", after_the_script)
     assert any("libdnnl" in path for path in loaded)
     own = (str(bundle), environment["XDG_CACHE_HOME"])

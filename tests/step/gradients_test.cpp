@@ -76,11 +76,12 @@ TEST_F(Gradient, OfTheLossMatchesFiniteDifferences) {
   // Scaled, so that the loss's own gradient is computed during the step and cannot be folded into forward.
   const Tensor loss =
       cross_entropy(logits, trial.feed_bytes(records<ClassTarget>(3), targets), 0.2F).loss * 3;
-  expect_slope(trial.run_with_gradients({}, {loss, trial.feed({}, {1}, DType::fp32), {logits}})[0], values,
-               [&](const Values& moved) {
-                 const reference::Tape tape(true);
-                 return 3 * reference::cross_entropy(variables({3, 7}, moved), targets, 0.2F).loss.value;
-               });
+  expect_slope(
+      trial.run_with_gradients({}, {loss, trial.feed({}, {1}, DType::fp32), {logits}})[0], values,
+      [&](const Values& moved) {
+        const reference::Tape tape(true);
+        return 3 * reference::class_loss(variables({3, 7}, moved), targets, {.smoothing = 0.2F}).loss.value;
+      });
 }
 
 // A random tangle of ops, with fan-out, dead ends and shared parameters.

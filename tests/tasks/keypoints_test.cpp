@@ -116,6 +116,7 @@ class Marked : public data::Original {
   const data::Augmentation* augmentation() const override { return nullptr; }
   Random& random() override { throw std::logic_error("unused"); }
   void crop(data::MutableView /*to*/) override { throw std::logic_error("unused"); }
+  void crop_views(std::span<const data::MutableView> /*views*/, bool /*erases_first*/) override { FAIL(); }
 
   data::ImageView resized(data::Size size) override {
     const int shrink = 60 / size.width;

@@ -6,7 +6,7 @@ peers=${KILN_PEERS:-$PWD/.peers}
 install_peers() {
   local packages=(timm torchvision safetensors pillow numpy pycocotools pytest pytest-xdist ruff mypy)
   # conda-forge's TensorBoard needs an old protobuf, and would hold PyTorch several releases back.
-  local from_pip=(tensorboard schedulefree prodigyopt nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm)
+  local from_pip=(tensorboard onnx onnxruntime scikit-learn schedulefree prodigyopt nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm)
   local has_all='import importlib.metadata, sys; [*map(importlib.metadata.version, sys.argv[1:])]'
   if "$peers/bin/python" -c "$has_all" "${from_pip[@]}" "${packages[@]}" 2>/dev/null; then return 0; fi
   if command -v micromamba >/dev/null; then

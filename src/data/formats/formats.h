@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,14 @@ struct ListOptions {
   std::string label_column = {};
   Role rows = Role::none;  ///< Of a table with a column of splits, those to take; by default all.
   bool as_is = false;
+
+  enum class Takes {
+    label,
+    tags,   ///< The split then has a row for each tag of an image, and one without a label if it has none.
+    paths,  ///< Whatever else the list holds is passed over.
+  };
+  Takes takes = Takes::label;
+  std::span<const std::string> known_tags = {};  ///< A label that is one of these is never taken apart.
 };
 
 /// A table has several columns that might be the label.

@@ -9,7 +9,7 @@
 namespace kiln::data {
 namespace {
 
-using Names = std::vector<std::string>;
+using NameList = std::vector<std::string>;
 using Parts = std::vector<std::string_view>;
 
 // A score such as 3+4 is one tag.
@@ -25,9 +25,9 @@ Parts tags_of(std::string_view label) {
   return tags;
 }
 
-// Names such as "rotten apple" have several words too. Tags differ in that each is a label of its own, or in
-// that few words make many labels, and a word that ends one label goes on in another.
-std::optional<size_t> find_set_of_tags(const Names& labels) {
+// NameList such as "rotten apple" have several words too. Tags differ in that each is a label of its own, or
+// in that few words make many labels, and a word that ends one label goes on in another.
+std::optional<size_t> find_set_of_tags(const NameList& labels) {
   std::set<std::string_view> words;
   std::set<std::string_view> last_words;
   std::set<std::string_view> earlier_words;
@@ -83,8 +83,8 @@ void refuse_conflicting_rows(const FileSplit& list) {
     const int64_t first = first_rows.try_emplace(list.path(row), row).first->second;
     if (list.label(first) == list.label(row)) continue;
     fail(
-        "{}: {} has another label in {}. kiln does not support multi-label data: keep one row for each "
-        "image, or add --data-as-is to take each row as a sample",
+        "{}: {} has another label in {}. Add --multi-label for several labels an image, "
+        "or --data-as-is to take each row as a sample",
         list.label_origin(row), excerpt(list.path(row)), list.label_origin(first));
   }
 }
@@ -93,8 +93,8 @@ void refuse_compound_labels(const Split& list) {
   const Labels& labels = list.labels();
   if (const std::optional<size_t> tags = find_set_of_tags(labels.names)) {
     fail(
-        "{}: '{}' looks like several labels. kiln does not support multi-label data: keep one label for each "
-        "image, or add --data-as-is to take each combination as a class",
+        "{}: '{}' looks like several labels. Add --multi-label if it is, "
+        "or --data-as-is to take each combination as a class",
         list.origin_of_name(*tags), excerpt(labels.names[*tags]));
   }
   if (labels.names.size() > 1 && std::ranges::all_of(labels.names, ends_with_split)) {

@@ -1,3 +1,6 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <map>
 #include <unordered_map>
@@ -6,6 +9,7 @@
 #include "data/classes.h"
 #include "data/formats/label_checks.h"
 #include "data/formats/list_reader.h"
+#include "data/formats/list_tags.h"
 #include "data/formats/stores.h"
 #include "data/text.h"
 #include "data/warn.h"
@@ -18,12 +22,14 @@ namespace fs = std::filesystem;
 // Collects labels as text, since only the whole list shows whether they are numbers or names.
 class LabelColumn {
  public:
-  void add(const std::string& label) {
-    if (label.empty()) return values_.push_back(Labels::kMissing);
+  void add(const std::string& label) { values_.push_back(label.empty() ? Labels::kMissing : declare(label)); }
+
+  // Makes it a class, whether or not a row has it.
+  int32_t declare(const std::string& label) {
     const auto [entry, is_new] = ids_.try_emplace(label, static_cast<int32_t>(texts_.size()));
     if (is_new) texts_.push_back(label);
     require(std::ssize(texts_) <= kMaxClasses, "the list has more than {} different labels", kMaxClasses);
-    values_.push_back(entry->second);
+    return entry->second;
   }
 
   Labels finish(const fs::path& list) {
@@ -45,6 +51,7 @@ class LabelColumn {
           static_cast<int32_t>(std::ranges::lower_bound(labels.names, text) - labels.names.begin());
       value_of.push_back(labels.names.empty() ? parse_label(text).value_or(0) : rank);
     }
+    if (labels.names.empty() && !value_of.empty()) labels.last_number = std::ranges::max(value_of);
     for (int32_t& value : labels.values) value = Labels::is_known(value) ? value_of[value] : value;
     return labels;
   }
@@ -136,13 +143,27 @@ std::unique_ptr<Split> read_list(const fs::path& list, const ListOptions& option
   LabelColumn labels;
   std::vector<uint32_t> lines;
   std::map<Role, int64_t> rows_of;
+  TaggedRows tagged;
+  const auto add = [&](const std::string& path, const std::string& label, uint32_t line) {
+    column.add(path, reader.lines().bytes_left());
+    labels.add(label);
+    lines.push_back(line);
+  };
   for_each_row(reader, list, [&](const ListRow& row) {
     if (options.rows != Role::none) ++rows_of[row.split.value_or(Role::none)];
     if (options.rows != Role::none && row.split != options.rows) return;
-    column.add(row.path, reader.lines().bytes_left());
-    labels.add(row.label);
-    lines.push_back(static_cast<uint32_t>(reader.lines().number()));
+    const auto line = static_cast<uint32_t>(reader.lines().number());
+    if (options.takes == ListOptions::Takes::tags) return tagged.add(row, line, reader.tag_names());
+    add(row.path, options.takes == ListOptions::Takes::label ? row.label : "", line);
   });
+  for (const TaggedRows::Row& row : tagged.finish(options.known_tags)) {
+    if (row.tags.empty()) add(row.path, "", row.line);
+    for (const std::string& tag : row.tags) add(row.path, tag, row.line);
+  }
+  for (const std::string& tag : tagged.columns()) labels.declare(tag);
+  if (!tagged.columns().empty())
+    console::info("{}: each of {} columns marks a tag: {}", list.string(), tagged.columns().size(),
+                  excerpt(fmt::to_string(fmt::join(tagged.columns(), ", "))));
   StringTable paths = column.finish();
   require(
       paths.size() > 0,
@@ -163,7 +184,7 @@ std::unique_ptr<Split> read_list(const fs::path& list, const ListOptions& option
   }
   auto split =
       std::make_unique<ListSplit>(*root, std::move(paths), labels.finish(list), list, std::move(lines));
-  if (!options.as_is) refuse_conflicting_rows(*split);
+  if (!options.as_is && options.takes == ListOptions::Takes::label) refuse_conflicting_rows(*split);
   return split;
 }
 
@@ -176,7 +197,7 @@ bool labels_images(const fs::path& list, const ListOptions& options) {
     for (int i = 0; i < kRowsTried; ++i) {
       const std::optional<ListRow> row = reader.next();
       if (!row) break;
-      if (images.exists(row->path)) return !row->label.empty();
+      if (images.exists(row->path)) return !row->label.empty() || options.takes == ListOptions::Takes::tags;
     }
     return false;
   } catch (const Error&) {

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/check.h"
+#include "data/formats/list_tags.h"
 #include "data/text.h"
 
 namespace kiln::data {
@@ -62,6 +63,10 @@ ListColumns::ListColumns(const Cells& header, const Cells& cells, const IsId& is
   for (const std::string_view name : kLabelColumns) {
     if (!label_ && options.label_column.empty()) label_ = column(name);
   }
+  for (const char* name : {"tags", "tag", "classes"}) {
+    if (!label_ && options.label_column.empty() && options.takes == ListOptions::Takes::tags)
+      label_ = column(name);
+  }
   // As often a coordinate as a label.
   if (!label_ && options.label_column.empty() && options.as_is) label_ = column("y");
 
@@ -80,17 +85,60 @@ ListColumns::ListColumns(const Cells& header, const Cells& cells, const IsId& is
   }
 }
 
-void ListColumns::choose_remaining_column(const Cells& header, const Cells& cells, bool as_is) {
+std::vector<size_t> ListColumns::remaining_columns(bool as_is) const {
   std::vector<size_t> remaining;
   for (size_t i = 0; i < names_.size(); ++i) {
     const bool has_other_job = i == path_ || split_ == i || is_one_of(names_[i], {"", "id", "index"}) ||
                                (!as_is && is_free_text(names_[i]));
     if (!has_other_job) remaining.push_back(i);
   }
+  return remaining;
+}
+
+bool ListColumns::choose_tag_columns(const Cells& header, const Cells& cells, const ListOptions& options) {
+  if (options.takes != ListOptions::Takes::tags) return false;
+  const auto is_marked = [&](size_t i) {
+    return i < cells.size() && !cells[i].empty() && parse_mark(cells[i]).has_value();
+  };
+  std::vector<size_t> columns;
+  if (options.label_column.empty()) {
+    std::vector<std::pair<size_t, std::string>> others;
+    for (const size_t i : remaining_columns(true)) {
+      if (is_one_of(names_[i], {"isvalid", "isval", "istrain", "istest"}) ||
+          (is_free_text(names_[i]) && !is_marked(i)))
+        continue;
+      if (i >= cells.size() || parse_mark(cells[i]).has_value()) {
+        columns.push_back(i);
+      } else {
+        others.emplace_back(i, header[i]);
+      }
+    }
+    if (label_ && is_marked(*label_) && std::ranges::count_if(columns, is_marked) > 1) {
+      fail(
+          "the column '{0}' may hold the tags, or be one of them; add --label-column '{0}', or name the "
+          "column of each tag, as in --label-column A,B",
+          excerpt(header[*label_]));
+    }
+    if (label_ || columns.size() < 2) return false;
+    passed_over_ = std::move(others);
+  } else {
+    if (label_) return false;
+    for (const std::string_view name : parts_of(options.label_column, ",")) {
+      columns.push_back(std::ranges::find(names_, column_name(name)) - names_.begin());
+      if (columns.back() == names_.size()) return false;
+    }
+  }
+  for (const size_t column : columns) tag_names_.push_back(header[column]);
+  tag_columns_ = std::move(columns);
+  return true;
+}
+
+void ListColumns::choose_remaining_column(const Cells& header, const Cells& cells, bool as_is) {
+  const std::vector<size_t> remaining = remaining_columns(as_is);
   if (remaining.size() > 1) {
     throw NoLabelColumn(fmt::format(
         "no column of the header '{}' is called 'label' or 'class'; name it, as in --label-column '{}'. "
-        "A column for each class is multi-label data, which kiln does not support",
+        "For a column of 0 and 1 for each class, add --multi-label",
         excerpt(fmt::to_string(fmt::join(header, ","))), excerpt(header[remaining.back()])));
   }
   if (remaining.empty()) return;
@@ -120,7 +168,9 @@ std::optional<ListColumns> ListColumns::find(std::string_view header, std::strin
                         (columns.path_ == 0 ? names.size() > 2 : !is_about_files(columns.names_[0]));
       if (!fits) continue;
     }
-    if (columns.label_) return columns;
+    if (options.takes == ListOptions::Takes::paths || columns.choose_tag_columns(names, cells, options) ||
+        columns.label_)
+      return columns;
     require(options.label_column.empty(), "the header '{}' has no column '{}', which --label-column asks for",
             excerpt(header), options.label_column);
     const auto filled = std::ranges::count_if(cells, [](const std::string& cell) { return !cell.empty(); });
@@ -138,6 +188,8 @@ ListColumns ListColumns::of_record(const Cells& keys, const Cells& values, const
                                    const ListOptions& options) {
   ListColumns columns(keys, values, is_id, options);
   require(columns.has_path(), "no value names an image file");
+  if (options.takes == ListOptions::Takes::paths || columns.choose_tag_columns(keys, values, options))
+    return columns;
   require(columns.label_ || options.label_column.empty(), "it has no '{}', which --label-column asks for",
           options.label_column);
   if (!columns.label_) columns.choose_remaining_column(keys, values, options.as_is);
@@ -158,6 +210,25 @@ ListRow ListColumns::pick(Cells cells) const {
   cells.resize(names_.size());
   ListRow row{std::move(cells[path_])};
   if (label_) row.label = std::move(cells[*label_]);
+  for (int tag = 0; tag < std::ssize(tag_columns_); ++tag) {
+    const std::string& cell = cells[tag_columns_[tag]];
+    const std::optional<bool> is_set = parse_mark(cell);
+    if (!is_set) {
+      fail(
+          "'{}' in the column '{}' is neither 0 nor 1; if that column is no tag, name those that are, as in "
+          "--label-column A,B",
+          excerpt(cell), excerpt(tag_names_[tag]));
+    }
+    if (*is_set) row.marks.push_back(tag);
+  }
+  for (const auto& [column, name] : passed_over_) {
+    if (parse_mark(cells[column]) != true) continue;
+    fail(
+        "the column '{}' marks a tag here, but is neither 0 nor 1 in the first row; mend that, or name the "
+        "columns "
+        "of tags, as in --label-column A,B",
+        excerpt(name));
+  }
   if (split_) row.split = split_name(cells[*split_]).role;
   return row;
 }

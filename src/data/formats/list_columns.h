@@ -31,11 +31,16 @@ class ListColumns {
 
   ListRow split(std::string_view line) const;
   ListRow pick(Cells cells) const;
+  /// The headings of the columns that each mark a tag; empty for any other table.
+  const Cells& tag_names() const { return tag_names_; }
 
  private:
   ListColumns(const Cells& header, const Cells& cells, const IsId& is_id, const ListOptions& options);
 
   bool has_path() const { return path_ < names_.size(); }
+  std::vector<size_t> remaining_columns(bool as_is) const;
+  /// Takes the columns that hold 0 or 1 as one tag each, if the table is of that kind.
+  bool choose_tag_columns(const Cells& header, const Cells& cells, const ListOptions& options);
   /// For a table in which no column is named for the label.
   void choose_remaining_column(const Cells& header, const Cells& cells, bool as_is);
 
@@ -44,6 +49,9 @@ class ListColumns {
   size_t path_;
   std::optional<size_t> label_;
   std::optional<size_t> split_;
+  std::vector<size_t> tag_columns_;
+  Cells tag_names_;
+  std::vector<std::pair<size_t, std::string>> passed_over_;  ///< Columns whose first cell is no mark.
 };
 
 }  // namespace kiln::data

@@ -49,10 +49,14 @@ ListReader::ListReader(std::string_view text, const std::filesystem::path& list,
   }
 }
 
+ListRow ListReader::split_bare(std::string_view line) const {
+  return options_.takes == ListOptions::Takes::label ? split_pair(line) : split_after_path(line);
+}
+
 // A title may be any text, so failing to split it is no error.
 bool ListReader::names_a_file(std::string_view line) const {
   try {
-    const std::string path = split_pair(line).path;
+    const std::string path = split_bare(line).path;
     return has_ids_ ? images_.file_of_id(path).has_value() : images_.exists(path);
   } catch (const Error&) {
     return false;
@@ -73,11 +77,12 @@ ListRow ListReader::split(std::string_view line) {
   };
   if (is_json_) {
     JsonRow row = parse_json_row(line);
-    return ListColumns::of_record(row.keys, row.values, is_id, options_).pick(std::move(row.values));
+    columns_ = ListColumns::of_record(row.keys, row.values, is_id, options_);
+    return columns_->pick(std::move(row.values));
   }
   if (!std::exchange(has_split_a_row_, true) && !titles_.empty())
     columns_ = ListColumns::find(titles_.back().second, line, is_id, options_);
-  return columns_ ? columns_->split(line) : split_pair(line);
+  return columns_ ? columns_->split(line) : split_bare(line);
 }
 
 ListRow ListReader::resolve(ListRow row, std::string_view line) const {

@@ -22,8 +22,14 @@ class ListReader {
   /// The lines above the first row, with their numbers.
   const std::vector<std::pair<int64_t, std::string>>& titles() const { return titles_; }
   bool has_rows() const { return in_rows_; }
+  /// What the latest row's `marks` are numbers of.
+  std::span<const std::string> tag_names() const {
+    return columns_ ? columns_->tag_names() : std::span<const std::string>();
+  }
 
  private:
+  /// For a list with no header.
+  ListRow split_bare(std::string_view line) const;
   bool names_a_file(std::string_view line) const;
   bool is_first_row(std::string_view line) const;
   ListRow split(std::string_view line);

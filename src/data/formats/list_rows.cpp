@@ -43,7 +43,7 @@ std::optional<std::string> name_of_boxes(std::string_view text) {
   }
   for (size_t i = 0; i < fields.size(); i += kFields)
     require(fields[i] == fields[0],
-            "its boxes have different labels; kiln does not support multi-label data");
+            "its boxes have different labels; for --multi-label, list the labels alone");
   return std::string(trim(fields[0], "\""));
 }
 
@@ -65,8 +65,21 @@ std::string label_in(std::string_view rest) {
   require(
       !has_more,
       "more than a label follows the path; quote the label, or add a header that calls its column 'label'. "
-      "kiln does not support multi-label data");
+      "For several labels an image, add --multi-label");
   return result;
+}
+
+// The path, and what follows it.
+std::pair<std::string, std::string_view> path_and_rest(std::string_view line) {
+  line = trim(line, kListSeparators);
+  if (line.starts_with('"')) {
+    const std::string path = unquote(line);
+    return {std::string(trim(path)), line};
+  }
+  size_t end = end_of_image_name(line);
+  if (end == kNowhere) end = line.find_last_of(kColumnSeparators);
+  if (end == kNowhere) end = std::min(line.rfind(' '), line.size());
+  return {std::string(trim(line.substr(0, end), kListSeparators)), line.substr(end)};
 }
 
 }  // namespace
@@ -74,15 +87,16 @@ std::string label_in(std::string_view rest) {
 bool mentions_image(std::string_view line) { return end_of_image_name(line) != kNowhere; }
 
 ListRow split_pair(std::string_view line) {
-  line = trim(line, kListSeparators);
-  if (line.starts_with('"')) {
-    const std::string path = unquote(line);
-    return {std::string(trim(path)), label_in(line)};
-  }
-  size_t end = end_of_image_name(line);
-  if (end == kNowhere) end = line.find_last_of(kColumnSeparators);
-  if (end == kNowhere) end = std::min(line.rfind(' '), line.size());
-  return {std::string(trim(line.substr(0, end), kListSeparators)), label_in(line.substr(end))};
+  auto [path, rest] = path_and_rest(line);
+  return {std::move(path), label_in(rest)};
+}
+
+ListRow split_after_path(std::string_view line) {
+  auto [path, rest] = path_and_rest(line);
+  rest = trim(rest, kListSeparators);
+  std::string_view after = rest;
+  const std::optional<std::string> field = rest.starts_with('"') ? take_quoted(after) : std::nullopt;
+  return {std::move(path), field && after.empty() ? *field : std::string(rest)};
 }
 
 }  // namespace kiln::data

@@ -15,6 +15,8 @@ struct ListRow {
   std::string path;
   std::string label = {};          ///< Empty if there is none.
   std::optional<Role> split = {};  ///< If the list has a column of them.
+  /// In place of `label`, if the table has a column for each tag: the numbers of those that are set.
+  std::vector<int> marks = {};
 };
 
 /// Whether a name with an image's extension ends anywhere in the line.
@@ -22,5 +24,8 @@ bool mentions_image(std::string_view line);
 
 /// A path, a separator and a label. Either may hold spaces, and the path other separators too.
 ListRow split_pair(std::string_view line);
+
+/// Likewise, but the label is all that follows the path.
+ListRow split_after_path(std::string_view line);
 
 }  // namespace kiln::data

@@ -127,7 +127,7 @@ Index scan(const InputFile& file, bool as_is) {
       const std::optional<int32_t> label = parse_label(text);
       if (!label) {
         fail("{} holds '{}', not a class number{}", excerpt(member->path), excerpt(text),
-             parts_of(text, " ,\n").size() > 1 ? "; kiln does not support multi-label data" : "");
+             parts_of(text, " ,\n").size() > 1 ? "; multi-label data must be a list" : "");
       }
       entries.push_back({member->path, {}, label});
     }

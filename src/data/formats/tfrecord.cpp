@@ -173,7 +173,7 @@ Index scan_records(const InputFile& file, bool as_is) {
       last_failure = error.what();
     }
     require(as_is || std::ranges::adjacent_find(numbers, std::not_equal_to()) == numbers.end(),
-            "record {} has {} labels. kiln does not support multi-label data; --data-as-is takes the first "
+            "record {} has {} labels. Data that is multi-label must be a list; --data-as-is takes the first "
             "of each",
             index.labels.size(), numbers.size());
     index.extents.push_back(extent);

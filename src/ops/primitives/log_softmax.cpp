@@ -1,32 +1,9 @@
-#include "kernels/log_softmax.h"
+#include "ops/primitives/log_softmax.h"
 
 #include "cpu/rows.h"
 #include "cpu/tile.h"
-#include "ops/internal.h"
 
 namespace kiln {
-namespace {
-
-// Along the last axis.
-struct LogSoftmaxOp {
-  static constexpr const char* kName = "log_softmax";
-  using K = kernels::LogSoftmax;
-  Tensor x, y;
-
-  Tensors inputs() const { return {x}; }
-  Tensors outputs() const { return {y}; }
-  K kernel() const { return {x.dtype(), elements(x.shape()) / x.channels(), x.channels()}; }
-
-  void gradient(Gradients& gradients) const {
-    const Tensor dx = like(x);
-    record_launch(Draft(kernel()).reads(&K::x, x).reads(&K::dy, gradients.of(y)).writes(&K::y, dx));
-    gradients.add(x, dx);
-  }
-
-  void lower() const { emit(x.graph(), kernel()).reads(&K::x, x).writes(&K::y, y); }
-};
-
-}  // namespace
 
 Tensor log_softmax(Tensor x, int axis) {
   check_floating("log_softmax", x);
@@ -34,7 +11,7 @@ Tensor log_softmax(Tensor x, int axis) {
   std::vector<int> swapped = all_axes(x);
   std::swap(swapped[axis], swapped.back());
   const Tensor rows = permute(x, swapped);
-  return permute(record(LogSoftmaxOp{rows, like(rows)}).y, swapped);
+  return permute(record(ops::LogSoftmax{rows, like(rows)}).y, swapped);
 }
 
 // The CPU's loop.

@@ -1,34 +1,8 @@
-#include "kernels/response_norm.h"
+#include "ops/primitives/response_norm.h"
 
 #include "cpu/tile.h"
-#include "ops/internal.h"
 
 namespace kiln {
-namespace {
-
-struct ResponseNormOp {
-  static constexpr const char* kName = "response_norm";
-  Tensor x, y;
-  kernels::ResponseWindow window;
-
-  Tensors inputs() const { return {x}; }
-  Tensors outputs() const { return {y}; }
-
-  void gradient(Gradients& gradients) const {
-    using K = kernels::ResponseNormGradient;
-    const Tensor dx = like(x);
-    record_launch(
-        Draft(K{.window = window}).reads(&K::x, x).reads(&K::dy, gradients.of(y)).writes(&K::dx, dx));
-    gradients.add(x, dx);
-  }
-
-  void lower() const {
-    using K = kernels::ResponseNorm;
-    emit(x.graph(), K{.window = window}).reads(&K::x, x).writes(&K::y, y);
-  }
-};
-
-}  // namespace
 
 Tensor local_response_norm(Tensor x, const ResponseNormOptions& options) {
   constexpr int kMaxChannels = 2048;
@@ -44,7 +18,7 @@ Tensor local_response_norm(Tensor x, const ResponseNormOptions& options) {
                                        .alpha = options.alpha,
                                        .beta = options.beta,
                                        .k = options.k};
-  return record(ResponseNormOp{x, like(x), window}).y;
+  return record(ops::ResponseNorm{x, like(x), window}).y;
 }
 
 }  // namespace kiln

@@ -1,47 +1,17 @@
-#include "kernels/softmax.h"
+#include "ops/primitives/softmax.h"
 
 #include <numeric>
 
 #include "cpu/rows.h"
 #include "cpu/tile.h"
-#include "ops/internal.h"
 
 namespace kiln {
-namespace {
-
-struct SoftmaxOp {
-  Tensor x, y;
-  float temperature;
-
-  std::string name() const { return temperature == 1 ? "softmax" : "softmax_with_temperature"; }
-  Tensors inputs() const { return {x}; }
-  Tensors outputs() const { return {y}; }
-
-  kernels::SoftmaxShape shape() const {
-    return {x.dtype(), elements(x.shape()) / x.channels(), x.channels(), 1 / temperature};
-  }
-
-  void gradient(Gradients& gradients) const {
-    using K = kernels::SoftmaxGradient;
-    const Tensor dx = like(x);
-    record_launch(
-        Draft(K{.shape = shape()}).reads(&K::y, y).reads(&K::dy, gradients.of(y)).writes(&K::dx, dx));
-    gradients.add(x, dx);
-  }
-
-  void lower() const {
-    using K = kernels::Softmax;
-    emit(x.graph(), K{.shape = shape()}).reads(&K::x, x).writes(&K::y, y);
-  }
-};
-
-}  // namespace
 
 Tensor softmax(Tensor x, float temperature) {
   check_floating("softmax", x);
   x.graph().check(!x.shape().empty(), "softmax cannot take a scalar");
   x.graph().check(temperature > 0, "softmax takes a positive temperature, not {}", temperature);
-  return record(SoftmaxOp{x, like(x), temperature}).y;
+  return record(ops::Softmax{x, like(x), temperature}).y;
 }
 
 }  // namespace kiln
