@@ -8,6 +8,7 @@ import sys
 
 import pytest
 import torch
+from run_support import class_folders
 from step_support import BIN
 from test_tools import ROOT, run, script
 from torch.utils.flop_counter import FlopCounterMode
@@ -85,10 +86,19 @@ def test_a_peer_alone_prints_json():
 
 
 @pytest.mark.slow
-def test_the_input_job_times_both_pipelines(tmp_path):
-    found = medians(compare("input", jpegs.write_data_set(tmp_path, 50), "--seconds", 0.1))
+@pytest.mark.parametrize("flags", [[], ["--aa", "rand-m9-mstd0.5-inc1"]])
+def test_the_input_job_times_both_pipelines(tmp_path, flags):
+    found = medians(compare("input", jpegs.write_data_set(tmp_path, 50), "--seconds", 0.1, *flags))
     assert found["kiln, 1 core"] > 0
     assert found["torchvision + Pillow, 1 core"] > 0
+
+
+@pytest.mark.slow
+def test_the_recipe_job_trains_both_programs(tmp_path):
+    class_folders(tmp_path, ["a", "b"], 8, 2)
+    (tmp_path / "val").rename(tmp_path / "test")
+    done = compare("recipe", tmp_path, "--epochs", 2, "-b", 8)
+    assert list(medians(done)) == ["kiln", "PyTorch eager"]
 
 
 @pytest.mark.slow

@@ -66,6 +66,7 @@ def make_parser() -> argparse.ArgumentParser:
     job = add_job("input", "JPEG files to a batch of random resized crops, against torchvision", rounds=7)
     job.add_argument("data", type=Path, help="a folder of JPEG files, flat or in class folders")
     job.add_argument("--seconds", type=float, default=2, help="length of each turn")
+    job.add_argument("--aa", help="a RandAugment string, which timm applies after torchvision's crop")
 
     job = add_job("train", "The time that the quickstart's recipe takes to reach its accuracy", rounds=1)
     add_device(job)
@@ -77,6 +78,13 @@ def make_parser() -> argparse.ArgumentParser:
     job.add_argument("data", type=Path, help="a folder with train/ and test/, each of class folders")
     job.add_argument("--epochs", type=positive, default=8, help="for both")
     job.add_argument("-b", "--batch-size", type=positive, default=2000, help="for both")
+
+    job = add_job("recipe", "rsb-a3, scaled down to a ResNet-8 on thumbnails, against the same in timm")
+    add_device(job)
+    job.add_argument("data", type=Path, help="a folder with train/ and test/, each of class folders")
+    job.add_argument("--epochs", type=positive, default=4, help="for both")
+    job.add_argument("-b", "--batch-size", type=positive, default=128, help="for both")
+    job.add_argument("--seed", type=int, default=0, help="of the first round; each round has its own")
     return parser
 
 
@@ -88,6 +96,8 @@ def run_peer(args: argparse.Namespace) -> dict[str, float]:
         from comparison.torch_train import measure
     elif args.job == "airbench":
         from comparison.torch_airbench import measure
+    elif args.job == "recipe":
+        from comparison.torch_recipe import measure
     else:
         from comparison.torch_steps import measure
     return measure(args)

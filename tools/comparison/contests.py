@@ -1,6 +1,7 @@
 """For each job, the commands that kiln and PyTorch run, and how their results are read."""
 
 import csv
+import itertools
 import os
 import sys
 import tempfile
@@ -18,6 +19,16 @@ PEERS = ["eager", "malloc", "compiled", "autotuned"]
 TUNED_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 INPUT_SIZE = 224
 INPUT_BATCH = 48
+RSB_A3 = ROOT / "recipes/rsb-a3.toml"
+# What takes the place of that recipe's settings.
+SMALL_A3 = {
+    "model": "cifar_resnet8",
+    "img-size": 24,
+    "val-img-size": 32,
+    "warmup-epochs": 1,
+    "conv-init": "he_in",
+    "dense-init": "glorot_uniform",
+}
 
 
 def default_kiln() -> Path:
@@ -100,14 +111,14 @@ def model_contests(args: Namespace) -> Iterator[Contest]:
 def input_contests(args: Namespace) -> Iterator[Contest]:
     files = jpeg_files(args.data)
     cores = sorted(os.sched_getaffinity(0))
-    seconds = f"--seconds={args.seconds}"
+    shared = flags_of(args, "seconds", "aa")
 
     def on_cores(count: int, start: Callable[[], Finished]) -> Turn:
         os.sched_setaffinity(0, cores[:count])
         return Turn(start().json["images_per_s"])
 
     def kiln(workers: int) -> Turn:
-        flags = [f"--data={args.data}", f"--img-size={INPUT_SIZE}", f"--batch-size={INPUT_BATCH}", seconds]
+        flags = [f"--data={args.data}", f"--img-size={INPUT_SIZE}", f"--batch-size={INPUT_BATCH}", *shared]
         flags += [f"--workers={workers}", "--cache-mb=0", "--json"]
         return on_cores(workers, lambda: run(args.kiln, "bench", "data", *flags))
 
@@ -115,11 +126,12 @@ def input_contests(args: Namespace) -> Iterator[Contest]:
     turns: dict[str, Callable[[], Turn]] = {
         "kiln, 1 core": partial(kiln, 1),
         "torchvision + Pillow, 1 core": lambda: on_cores(
-            1, lambda: run_peer(args, "eager", args.data, seconds)
+            1, lambda: run_peer(args, "eager", args.data, *shared)
         ),
     }
     turns |= {f"kiln, {count} cores": partial(kiln, count) for count in more}
-    yield Contest(f"{len(files)} JPEG files to flipped random crops of {INPUT_SIZE} px", "images/s", turns)
+    title = f"{len(files)} JPEG files to flipped random crops of {INPUT_SIZE} px"
+    yield Contest(f"{title}, with {args.aa}" if args.aa else title, "images/s", turns)
 
 
 def train_contests(args: Namespace) -> Iterator[Contest]:
@@ -168,6 +180,26 @@ def airbench_contests(args: Namespace) -> Iterator[Contest]:
     yield Contest(title, "s", entrants(args, kiln, torch), is_time=True)
 
 
+def recipe_contests(args: Namespace) -> Iterator[Contest]:
+    flags = flags_of(args, "device", "precision", "threads", "epochs", "batch_size")
+    seeds = {name: itertools.count(args.seed) for name in ["kiln", *args.peers]}
+
+    def kiln() -> Turn:
+        own = [f"--{key}={value}" for key, value in SMALL_A3.items()] + [f"--seed={next(seeds['kiln'])}"]
+        with tempfile.TemporaryDirectory() as output:
+            paths = f"--data={args.data}", f"--output={output}", f"--val-every={args.epochs}"
+            seconds = run(args.kiln, "train", "--config=rsb-a3", *paths, *flags, *own).seconds
+            last = last_epoch(output)
+        return Turn(seconds, remark=f"{float(last['val_top1']):.2f}% (loss {float(last['train_loss']):.4f})")
+
+    def torch(peer: str) -> Turn:
+        done = run_peer(args, peer, args.data, *flags, f"--seed={next(seeds[peer])}")
+        return Turn(done.seconds, remark=f"{done.json['top1']:.2f}% (loss {done.json['loss']:.4f})")
+
+    title = f"rsb-a3 scaled down, {args.epochs} epoch(s), {setting(args)}"
+    yield Contest(title, "s", entrants(args, kiln, torch), is_time=True)
+
+
 JOBS: dict[str, Callable[[Namespace], Iterator[Contest]]] = {
     "step": model_contests,
     "update": model_contests,
@@ -175,4 +207,5 @@ JOBS: dict[str, Callable[[Namespace], Iterator[Contest]]] = {
     "input": input_contests,
     "train": train_contests,
     "airbench": airbench_contests,
+    "recipe": recipe_contests,
 }

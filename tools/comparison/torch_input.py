@@ -14,6 +14,11 @@ from comparison.contests import INPUT_BATCH, INPUT_SIZE, jpeg_files
 def measure(args: Namespace) -> dict[str, float]:
     torch.set_num_threads(1)
     steps = [transforms.RandomResizedCrop(INPUT_SIZE), transforms.RandomHorizontalFlip()]
+    if args.aa:
+        from timm.data import rand_augment_transform
+
+        # Bilinear, as the crop is on both sides. It is the faster of timm's two filters.
+        steps.append(rand_augment_transform(args.aa, {"interpolation": Image.Resampling.BILINEAR}))
     transform = transforms.Compose([*steps, transforms.PILToTensor()])
     # Channels-last like the tensors that come from Pillow, which spares the peer a transposition.
     batch = torch.empty(INPUT_BATCH, INPUT_SIZE, INPUT_SIZE, 3, dtype=torch.uint8).permute(0, 3, 1, 2)
