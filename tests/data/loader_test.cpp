@@ -154,7 +154,7 @@ TEST(Training, EveryRankTakesTheSameSteps) {
 
 TEST(Training, AnAlternatingFlipIsDrawnOnceAndReversedEachEpoch) {
   const Pictures source(16);
-  const auto images_in = [&](int64_t epoch, Augmentation augmentation) {
+  const auto images_in = [&](int64_t epoch, const Augmentation& augmentation) {
     const Taken taken = train(source, {.augmentation = augmentation, .batch_size = 16}, 1, epoch);
     std::vector<size_t> by_index(16);
     for (size_t i = 0; i < 16; ++i) by_index[taken.indices[i]] = taken.images[i];

@@ -13,7 +13,8 @@ from PIL import Image
 OWN = KILN.with_name("own_models")
 CLASSES = ["ant", "bee", "c\u00f6w"]
 QUICK = [
-    "cifar_resnet8", "condconv_resnet20", "cifar_resnetv2_20", "airbench", "regnety_002", "mobilenetv3_small_100",
+    "cifar_resnet8", "condconv_resnet20", "cifar_resnetv2_20", "airbench", "regnety_002",
+    "mobilenetv3_small_100",
     "tf_efficientnet_b0", "convnextv2_atto",
 ]  # fmt: skip
 ALL = [entry["name"] for entry in json.loads(kiln("models", "--json").stdout)]
@@ -27,10 +28,16 @@ def run(program, *words, status=0):
 
 
 def trained(folder, model, size, *flags, program=KILN):
-    """One step takes every tensor off its first value. A second, at a rate of 0, fits the statistics to them."""
+    """One step takes every tensor off its first value. A second, at a rate of 0, fits the statistics."""
     files = {f"{CLASSES[i % 3]}/{i}.png": encode(picture(size[1], size[0], i), "PNG") for i in range(9)}
-    steps = "--epochs 2 --opt lion --lr 0.003 --sched multistep --decay-milestones 1 --decay-rate 0 --bn-momentum 1"
-    fixed = f"-b 9 --no-aug --crop-pct 1 --val-fraction 0 --no-monitor --checkpoint-hist 1 --model {model} {steps}"
+    steps = (
+        "--epochs 2 --opt lion --lr 0.003 --sched multistep "
+        "--decay-milestones 1 --decay-rate 0 --bn-momentum 1"
+    )
+    fixed = (
+        "-b 9 --no-aug --crop-pct 1 --val-fraction 0 --no-monitor "
+        f"--checkpoint-hist 1 --model {model} {steps}"
+    )
     paths = "--data", write_files(folder / "data", files), "--output", folder / "run"
     run(program, "train", *fixed.split(), "--input-size", 3, *size, *paths, *flags)
     return folder / "run"

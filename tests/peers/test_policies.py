@@ -127,7 +127,8 @@ def assert_drawn_alike(ours, theirs):
 
 @pytest.mark.parametrize(
     "policy",
-    ["rand-m9-mstd0.5-inc1", "rand-m7", "rand-m12-mmax15-n3-p0.8-mstd101-inc1", "rand-mstd1-tweights", "rand-m4-t3aw", "rand-m6-t3a",
+    ["rand-m9-mstd0.5-inc1", "rand-m7", "rand-m12-mmax15-n3-p0.8-mstd101-inc1", "rand-mstd1-tweights",
+     "rand-m4-t3aw", "rand-m6-t3a",
      "original", "originalr-mstd0.5", "v0", "v0r", "3a"],
 )  # fmt: skip
 def test_a_policy_draws_as_timms_does(policy):

@@ -128,7 +128,10 @@ def test_a_proxy_is_used(hub, monkeypatch, variable):
 
 @pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"])
 def test_a_certificate_is_trusted_only_once_it_is_named(hub, monkeypatch, variable):
-    make = "openssl req -x509 -newkey ed25519 -nodes -keyout key -out cert -subj /CN=a -addext subjectAltName=IP:127.0.0.1"
+    make = (
+        "openssl req -x509 -newkey ed25519 -nodes -keyout key -out cert "
+        "-subj /CN=a -addext subjectAltName=IP:127.0.0.1"
+    )
     subprocess.run(make.split(), check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain("cert", "key")
@@ -143,7 +146,9 @@ def test_a_certificate_is_trusted_only_once_it_is_named(hub, monkeypatch, variab
 
 def test_one_rank_fetches_and_a_resumed_run_needs_neither_hub_nor_cache(hub, tmp_path):
     class_folders(tmp_path / "data", ["a", "b"], 8, 2)
-    words = f"train --model {MODEL} --pretrained --data data --output run --img-size 32 --threads 1 --no-monitor".split()
+    words = (
+        f"train --model {MODEL} --pretrained --data data --output run --img-size 32 --threads 1 --no-monitor"
+    ).split()
     subprocess.run(
         ["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", "2", KILN, *words, "--epochs", "1"],
         check=True,

@@ -93,7 +93,10 @@ def read_pictures(folder):
 def test_a_recipe_has_its_published_settings(name):
     recipe = {"bce-loss": False, "reprob": 0, "drop-path": 0, "aug-repeats": 1, "img-size": 224}
     recipe |= tomllib.loads((ROOT / f"recipes/{name}.toml").read_text())
-    keys = "epochs warmup-epochs lr-base-size opt lr-base weight-decay bce-loss smoothing aa mixup reprob drop-path"
+    keys = (
+        "epochs warmup-epochs lr-base-size opt lr-base weight-decay bce-loss "
+        "smoothing aa mixup reprob drop-path"
+    )
     assert tuple(recipe[key] for key in [*keys.split(), "aug-repeats", "img-size"]) == PUBLISHED[name]
     assert recipe["cutmix"] == 1
 
@@ -166,7 +169,10 @@ def test_a_recipes_loss_on_mixed_images_is_its_peers(black_and_white, tmp_path, 
     for seed, labels, pixels, share in draws.values():
         expected = CRITERIA[name](model(normalized(pixels)), mixup_target(labels, CLASSES, share, smoothing))
 
-        flags = f"--config {name} --model {SMALL} -b 2 --epochs 1 --aa none --reprob 0 --aug-repeats 1 --drop-path 0"
+        flags = (
+            f"--config {name} --model {SMALL} -b 2 --epochs 1 --aa none --reprob 0 "
+            "--aug-repeats 1 --drop-path 0"
+        )
         rest = "--seed", seed, "--bn-stats", "frozen", "--initial-checkpoint", tmp_path / "first.safetensors"
         (row,) = train(black_and_white, tmp_path / str(seed), *flags.split(), *UNCHANGED, *rest)
         assert float(row["train_loss"]) == pytest.approx(expected.item(), rel=3e-3)

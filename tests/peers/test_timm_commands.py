@@ -7,20 +7,25 @@ from data_support import kiln
 from run_support import class_folders, rows_of
 from safetensors.torch import load_file
 
-# The flags of the examples in timm's manual, for the models that kiln has, and of one for ResNet Strikes Back.
+# The flags of the examples in timm's manual for the models that kiln has, and of a ResNet Strikes Back.
 RMSPROP = (
-    "--sched step --decay-epochs 2.4 --opt rmsproptf --opt-eps .001 -j 8 --warmup-lr 1e-6 --weight-decay 1e-5 "
+    "--sched step --decay-epochs 2.4 --opt rmsproptf --opt-eps .001 -j 8 --warmup-lr 1e-6 "
+    "--weight-decay 1e-5 "
     "--drop 0.2 --drop-path 0.2 --model-ema --model-ema-decay 0.9999 --aa rand-m9-mstd0.5 --remode pixel "
     "--reprob 0.2 --amp"
 )
 COMMANDS = {
     "efficientnet_b0": f"--data-dir data -b 384 --epochs 450 --decay-rate .97 {RMSPROP} --lr .048",
-    "mobilenetv3_large_100": f"data -b 512 --epochs 600 --decay-rate .973 {RMSPROP} --lr .064 --lr-noise 0.42 0.9",
-    "resnet50": "--data-dir data -b 64 --sched cosine --epochs 200 --lr 0.05 --amp --remode pixel --reprob 0.6 "
+    "mobilenetv3_large_100": f"data -b 512 --epochs 600 --decay-rate .973 {RMSPROP} --lr .064 "
+    "--lr-noise 0.42 0.9",
+    "resnet50": "--data-dir data -b 64 --sched cosine --epochs 200 --lr 0.05 --amp --remode pixel "
+    "--reprob 0.6 "
     "--aug-splits 3 --aa rand-m9-mstd0.5-inc1 --resplit --split-bn --jsd --dist-bn reduce",
-    "resnext50_32x4d": "--data-dir data --lr 0.6 --warmup-epochs 5 --epochs 240 --weight-decay 1e-4 --sched cosine "
+    "resnext50_32x4d": "--data-dir data --lr 0.6 --warmup-epochs 5 --epochs 240 "
+    "--weight-decay 1e-4 --sched cosine "
     "--reprob 0.4 --recount 3 --remode pixel --aa rand-m7-mstd0.5-inc1 -b 192 -j 6 --amp --dist-bn reduce",
-    "seresnet50": "data --amp -b=256 --epochs=300 --drop-path=0.05 --opt=fusedlamb --weight-decay=0.02 --sched=cosine "
+    "seresnet50": "data --amp -b=256 --epochs=300 --drop-path=0.05 --opt=fusedlamb "
+    "--weight-decay=0.02 --sched=cosine "
     "--lr=4e-3 --aa=rand-m7-mstd0.5-inc1 --mixup=0.1 --cutmix=1.0 --aug-repeats 3 --bce-target-thresh 0.2 "
     "--smoothing=0 --bce-loss --train-interpolation=bicubic --channels-last --pin-mem --val-split val -vb 64",
 }
@@ -69,7 +74,10 @@ def test_without_an_output_the_same_command_resumes_and_another_starts_anew(fold
 
 
 def test_flags_for_what_kiln_does_anyway_change_nothing(folder):
-    idle = "--amp --amp-dtype bfloat16 --channels-last --torchcompile --pin-mem --dist-bn reduce --sched-on-updates"
+    idle = (
+        "--amp --amp-dtype bfloat16 --channels-last --torchcompile --pin-mem "
+        "--dist-bn reduce --sched-on-updates"
+    )
     for name, flags in ("plain", ""), ("idle", idle):
         kiln("train", "--data", "data", "--output", name, *TINY, "--epochs", 1, *flags.split())
     plain, idle = (load_file(folder / name / "last.safetensors") for name in ("plain", "idle"))

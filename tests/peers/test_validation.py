@@ -1,4 +1,4 @@
-"""What a run validates on and goes by: the default split, skewed classes, patience, plateaus and growing sizes."""
+"""What a run validates on and goes by: the split, skewed classes, patience, plateaus and growing sizes."""
 
 import json
 import shutil
@@ -263,7 +263,10 @@ def test_a_small_size_trains_as_a_run_of_that_size_does(even, tmp_path):
 
 
 def test_two_ranks_grow_and_repeat_as_one_does(even, tmp_path):
-    flags = "--no-monitor --epochs 2 --img-size 20 --grow-from 12 --aug-repeats 2 --balanced-sampling --bn-stats frozen"
+    flags = (
+        "--no-monitor --epochs 2 --img-size 20 --grow-from 12 --aug-repeats 2 "
+        "--balanced-sampling --bn-stats frozen"
+    )
     train(even, tmp_path / "one", *flags.split())
     command = train_command(even, tmp_path / "two", *flags.split(), "-b", 4)
     subprocess.run(["mpirun", "--allow-run-as-root", "--oversubscribe", "-np", "2", *command], check=True)

@@ -1,4 +1,4 @@
-"""timm's side of the recipe job: its loader, mixing, loss, optimizer and schedule, as its train.py joins them."""
+"""timm's side of the recipe job: its loader, mixing, loss, optimizer and schedule, as in its train.py."""
 
 import math
 import tomllib
