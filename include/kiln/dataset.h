@@ -35,9 +35,10 @@ struct DatasetOptions {
 
 struct Dataset {
   std::unique_ptr<Source> train;
-  std::unique_ptr<Source> validation;  ///< Null if there is none.
-  Classes classes;                     ///< By index; "0", "1", ... where the data has no names.
-  std::unique_ptr<Source> test = {};   ///< Scored once, with the best weights. `--val-fraction` fills it in.
+  std::unique_ptr<Source> validation;   ///< Null if there is none.
+  Classes classes;                      ///< By index; "0", "1", ... where the data has no names.
+  std::unique_ptr<Source> test = {};    ///< Scored once, with the best weights. `--val-fraction` fills it in.
+  bool validation_is_held_out = false;  ///< Whether it is a share of what was the training split.
 };
 
 Dataset open_dataset(const DatasetOptions& options);

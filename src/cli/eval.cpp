@@ -58,7 +58,10 @@ std::optional<std::vector<int64_t>> held_out_of(const data::Source& source,
   train::apply_settings(model.training_settings, split_flags(split));
   if (split.share == 0) return std::nullopt;
   data::Parting parting = data::part_by_class(source, split);
-  if (model.training_fingerprint != data::fingerprint(data::subset_of(source, std::move(parting.kept))))
+  const data::Subset kept = data::subset_of(source, std::move(parting.kept));
+  if (model.training_fingerprint != data::fingerprint(kept) ||
+      !model.split_fingerprint.still_holds(
+          data::split_fingerprint(data::images_fingerprint(kept), data::subset_of(source, parting.held))))
     return std::nullopt;
   return std::move(parting.held);
 }

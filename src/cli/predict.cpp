@@ -107,6 +107,14 @@ void draw(const train::TrainedModel& model, const data::Source& images, std::spa
   console::info("Drew the findings into {}", folder.string());
 }
 
+// If no image can be read, the input was most likely mistyped.
+void spare_earlier_answers(const PredictFlags& flags, const std::string& image, const std::string& fault) {
+  for (const std::string& path : {flags.formats.csv, flags.formats.npy, flags.results}) {
+    require(path.empty() || is_stream(path) || !fs::exists(path),
+            "no image could be read ({}: {}), so {} stays as it was", image, fault, path);
+  }
+}
+
 // Writes each image's answer as it comes, and returns how many were bad. Only `kept` grows with the images.
 int64_t stream_answers(const PredictFlags& flags, const train::TrainedModel& model,
                        const data::Source& images, const Execution& execution, std::vector<Finding>* kept) {
@@ -118,9 +126,11 @@ int64_t stream_answers(const PredictFlags& flags, const train::TrainedModel& mod
   const Stopwatch watch;
   console::Progress progress;
   int64_t bad = 0;
+  std::string fault;
   predictor.run([&](int64_t index, const train::Prediction& prediction) {
     output->write(images.name(index), prediction);
     bad += prediction.fault.empty() ? 0 : 1;
+    if (index == 0) fault = prediction.fault;
     if (kept != nullptr) kept->push_back(prediction.finding);
     const auto done = static_cast<double>(index + 1);
     const double rate = done / watch.seconds();
@@ -128,6 +138,7 @@ int64_t stream_answers(const PredictFlags& flags, const train::TrainedModel& mod
                               index + 1, images.size(), rate,
                               console::format_duration((total - done) / rate)));
   });
+  if (output && bad == images.size()) spare_earlier_answers(flags, images.name(0), fault);
   if (output) output->commit();
   console::info("Predicted {} image(s) in {}{}", images.size() - bad,
                 console::format_duration(watch.seconds()),

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "base/checksum.h"
+#include "base/json.h"
 #include "data/policy.h"
 #include "data/warn.h"
 #include "train/resumption.h"
@@ -84,6 +85,8 @@ std::string TimmScript::usual_output() const {
   train::Settings given = offers_.given_by(Flag::Origin::command_line);
   given.merge(offers_.given_by(Flag::Origin::config));
   given.erase("patience");
+  given.erase("data-dir");
+  given["data"] = text_of(offers_.value_of<std::string>("data"));
   std::string text = offers_.value_of<std::string>("resume");
   for (const auto& [key, value] : train::comparable_settings(given))
     text += fmt::format(" {}={}", key, value);

@@ -18,7 +18,7 @@ std::vector<Flag> split_flags(data::SplitOptions& options) {
       {"--split-seed", &options.seed, "Of that choice of images", kNotNegative},
       {"--split-by",
        &options.by,
-       "Choose them by their paths below the data's folder, or by their places in it [name]",
+       "Choose them by their files' names, or by their places in the data [name]",
        {},
        {"name", "position"}}};
 }

@@ -238,7 +238,7 @@ Dataset open_dataset(const DatasetOptions& options) {
 
 std::unique_ptr<Source> open_for_evaluation(const DatasetOptions& options, const Classes& classes) {
   const Layout layout = find_layout(options.data, options);
-  const Location& location = layout.for_evaluation();
+  const Location& location = options.holds_out ? layout.main : layout.for_evaluation();
   std::unique_ptr<Split> split = read_split(location, options, classes);
   require_labels(*split, location, options);
   Classes outputs = classes;

@@ -122,4 +122,17 @@ uint64_t images_fingerprint(const Source& source) {
   return sum;
 }
 
+bool SplitFingerprint::still_holds(const SplitFingerprint& now) const {
+  const bool is_repair = held_names == now.held_names && all_images != now.all_images;
+  return held_names == 0 || held_images == now.held_images || is_repair;
+}
+
+SplitFingerprint split_fingerprint(uint64_t kept_images, const Source& held) {
+  const uint64_t held_images = images_fingerprint(held);
+  uint64_t names = 0;
+  for (int64_t i = 0; i < held.size(); ++i)
+    names += hash_bytes(std::filesystem::path(held.name(i)).filename().native());
+  return {kept_images + held_images, held_images, names};
+}
+
 }  // namespace kiln::data

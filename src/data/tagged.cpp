@@ -49,7 +49,7 @@ std::unique_ptr<Source> with_tags(std::unique_ptr<Source> rows, size_t classes) 
   std::vector<int64_t> first_rows;
   TagLists tags;
   for (int64_t row = 0; row < rows->size(); ++row) {
-    const auto [place, is_new] = places.try_emplace(rows->name(row), tags.size());
+    const auto [place, is_new] = places.try_emplace(plain_name(*rows, row), tags.size());
     if (is_new) {
       first_rows.push_back(row);
       tags.emplace_back();

@@ -46,12 +46,14 @@ std::string moment_prefix(size_t slot) { return fmt::format("{}{}.", kOptimizerP
 std::string one_line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 Json encode(const Progress& progress) {
+  const data::SplitFingerprint& split = progress.split_fingerprint;
   return {{"step", progress.step},
           {"global_batch", progress.global_batch},
           {"first_batches_per_step", progress.first_batches_per_step},
           {"data_fingerprint", progress.data_fingerprint},
           {"content_fingerprint", progress.content_fingerprint},
           {"images_fingerprint", progress.images_fingerprint},
+          {"split_fingerprint", {split.all_images, split.held_images, split.held_names}},
           {"run_id", progress.run_id},
           {"resumed_from", progress.resumed_from},
           {"working_folder", progress.working_folder},
@@ -59,6 +61,7 @@ Json encode(const Progress& progress) {
           {"history", progress.history},
           {"best", progress.best ? Json(*progress.best) : Json()},
           {"scored_on", progress.scored_on},
+          {"rescored_at", progress.rescored_at},
           {"first_loss", progress.health.first_loss ? Json(*progress.health.first_loss) : Json()},
           {"sound_norm", progress.health.sound_norm},
           {"latest_norm", progress.health.latest_norm},
@@ -67,6 +70,7 @@ Json encode(const Progress& progress) {
 }
 
 Progress decode_progress(const Json& json) {
+  const auto split = json.value("split_fingerprint", std::array<uint64_t, 3>{});
   Progress progress{
       .step = json.at("step"),
       .global_batch = json.at("global_batch"),
@@ -74,10 +78,12 @@ Progress decode_progress(const Json& json) {
       .data_fingerprint = json.at("data_fingerprint"),
       .content_fingerprint = json.value("content_fingerprint", uint64_t{0}),
       .images_fingerprint = json.value("images_fingerprint", uint64_t{0}),
+      .split_fingerprint = {split[0], split[1], split[2]},
       .run_id = json.value("run_id", uint64_t{0}),
       .working_folder = json.value("working_folder", ""),
       .settings = json.at("settings"),
       .scored_on = json.value("scored_on", uint64_t{0}),
+      .rescored_at = json.value("rescored_at", std::vector<int>()),
       .health = {.sound_norm = json.value("sound_norm", 0.0), .latest_norm = json.value("latest_norm", 0.0)},
       .smoothed = json.value("smoothed", Tally()),
       .epoch = json.at("epoch")};
@@ -91,6 +97,8 @@ Progress decode_progress(const Json& json) {
     for (const Json& cell : stored)
       row.emplace_back(cell.at(0), cell.at(1).is_null() ? NAN : cell.at(1).get<double>());
   }
+  std::erase_if(progress.rescored_at,
+                [&](int epoch) { return epoch < 0 || epoch >= std::ssize(progress.history); });
   return progress;
 }
 

@@ -4,9 +4,11 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "data/fingerprint.h"
 #include "report/run_record.h"
 #include "train/health.h"
 #include "train/settings.h"
@@ -46,13 +48,16 @@ struct Progress {
   uint64_t data_fingerprint = 0;
   uint64_t content_fingerprint = 0;  ///< Also tells images that have changed places; 0 if it is not known.
   uint64_t images_fingerprint = 0;   ///< Of the images, whatever their names and labels.
-  uint64_t run_id = 0;               ///< Drawn at a fresh start, and kept by all that continue from it.
-  std::string resumed_from;          ///< The --resume that brought the run into its folder.
-  std::string working_folder;        ///< What the paths in `settings` are relative to.
+  data::SplitFingerprint split_fingerprint = {};
+  uint64_t run_id = 0;         ///< Drawn at a fresh start, and kept by all that continue from it.
+  std::string resumed_from;    ///< The --resume that brought the run into its folder.
+  std::string working_folder;  ///< What the paths in `settings` are relative to.
   Settings settings;
   std::vector<LogRow> history;  ///< A row for each finished epoch.
   std::optional<double> best;
   uint64_t scored_on = 0;  ///< Of the validation images and the preprocessing that gave `best`.
+  /// The epochs, from 0, that were the first with a new `scored_on`. Earlier scores are no match for theirs.
+  std::vector<int> rescored_at = {};
   Health health;
   Tally smoothed;  ///< Of a global batch, over the latest steps.
 
@@ -64,6 +69,11 @@ struct Progress {
     double bad_images = 0;
     double saving_seconds = 0;  ///< Since the epoch before, whose own checkpoint therefore counts here.
   } epoch;
+
+  int first_comparable_epoch() const { return rescored_at.empty() ? 0 : rescored_at.back(); }
+  std::span<const LogRow> comparable_history() const {
+    return std::span(history).subspan(first_comparable_epoch());
+  }
 };
 
 }  // namespace kiln::train

@@ -57,13 +57,15 @@ double Schedule::noise_in(int64_t epoch) const {
 }
 
 // PyTorch's ReduceLROnPlateau, which timm starts after the warm-up.
-void Schedule::follow(std::span<const double> scores, bool higher_is_better) {
+void Schedule::follow(std::span<const double> scores, std::span<const int> rescored_at,
+                      bool higher_is_better) {
   constexpr double kLeastGain = 1e-4;  // As a share of the best.
   plateau_ = peak_;
   double best = NAN;
   int waited = 0;
   for (auto epoch = static_cast<size_t>(options_.warmup_epochs); epoch < scores.size(); ++epoch) {
     ++waited;
+    if (std::ranges::count(rescored_at, static_cast<int>(epoch)) > 0) best = NAN;
     if (std::isnan(scores[epoch])) continue;
     const double gain = higher_is_better ? scores[epoch] - best : best - scores[epoch];
     if (std::isnan(best) || gain > kLeastGain * std::abs(best)) {

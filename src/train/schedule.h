@@ -59,8 +59,9 @@ class Schedule {
   Schedule(ScheduleOptions options, const RunShape& run);
 
   double operator()(int64_t step) const;
-  /// Tells "plateau" each finished epoch's score; NaN for one that was not validated.
-  void follow(std::span<const double> scores, bool higher_is_better);
+  /// Tells "plateau" each finished epoch's score; NaN for one that was not validated. It forgets its
+  /// best score at each epoch of `rescored_at`.
+  void follow(std::span<const double> scores, std::span<const int> rescored_at, bool higher_is_better);
   /// The same course, run in so many epochs, and then 0.
   double shortened(int64_t step, double epochs) const;
 

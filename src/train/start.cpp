@@ -1,5 +1,6 @@
 #include "train/start.h"
 
+#include <functional>
 #include <random>
 
 #include "base/checksum.h"
@@ -42,6 +43,11 @@ void require_same_run(const Checkpoint& checkpoint, const TrainOptions& options)
 
 // Changed images may be repaired ones. The same images in other places are not.
 void require_same_data(const Progress& stored, const Progress& now, const std::string& checkpoint) {
+  require(stored.data_fingerprint != now.data_fingerprint ||
+              stored.split_fingerprint.still_holds(now.split_fingerprint),
+          "{} held other images out for validation than --data now would, as happens when files are renamed; "
+          "restore their names, or start a new run",
+          checkpoint);
   const bool has_changed =
       stored.content_fingerprint != 0 && stored.content_fingerprint != now.content_fingerprint;
   require(stored.data_fingerprint == now.data_fingerprint &&
@@ -173,11 +179,22 @@ void take_best(StartingPoint& start, const std::optional<Checkpoint>& best, cons
 }
 
 // It asks for the size of every file, so one rank does it for all.
-uint64_t at_root(Cluster& cluster, uint64_t (*fingerprint_of)(const data::Source&),
-                 const data::Source& source) {
-  uint64_t fingerprint = cluster.is_root() ? fingerprint_of(source) : 0;
+template <class Compute>
+auto at_root(Cluster& cluster, const Compute& compute, const data::Source& source) {
+  auto fingerprint = cluster.is_root() ? compute(source) : decltype(compute(source)){};
   cluster.broadcast(std::as_writable_bytes(std::span(&fingerprint, 1)));
   return fingerprint;
+}
+
+Progress fingerprints_of(const data::Dataset& dataset, uint64_t data_fingerprint, Cluster& cluster) {
+  Progress now{.data_fingerprint = data_fingerprint,
+               .content_fingerprint = at_root(cluster, data::content_fingerprint, *dataset.train),
+               .images_fingerprint = at_root(cluster, data::images_fingerprint, *dataset.train)};
+  if (dataset.validation_is_held_out) {
+    now.split_fingerprint = at_root(cluster, std::bind_front(data::split_fingerprint, now.images_fingerprint),
+                                    *dataset.validation);
+  }
+  return now;
 }
 
 }  // namespace
@@ -212,9 +229,7 @@ StartingPoint find_starting_point(const TrainOptions& options, const data::Datas
   const std::optional<Checkpoint> stored =
       from_root(cluster, folder != nullptr ? choose_checkpoint(options, *folder) : std::nullopt);
   const ParameterLayout layout = layout_of(*options.task);
-  const Progress now{.data_fingerprint = data_fingerprint,
-                     .content_fingerprint = at_root(cluster, data::content_fingerprint, *dataset.train),
-                     .images_fingerprint = at_root(cluster, data::images_fingerprint, *dataset.train)};
+  const Progress now = fingerprints_of(dataset, data_fingerprint, cluster);
   StartingPoint start = stored ? resume(options, layout, *stored, now, cluster.size())
                                : fresh_start(options, layout, *dataset.train, cluster);
   Progress& progress = start.progress;
@@ -246,6 +261,7 @@ StartingPoint find_starting_point(const TrainOptions& options, const data::Datas
   progress.data_fingerprint = now.data_fingerprint;
   progress.content_fingerprint = now.content_fingerprint;
   progress.images_fingerprint = now.images_fingerprint;
+  progress.split_fingerprint = now.split_fingerprint;
   progress.working_folder = fs::current_path();
   progress.settings = options.settings;
   if (stored && folder != nullptr && is_named_by_resume(*stored, options)) {

@@ -30,6 +30,7 @@ TrainedModel::TrainedModel(const TrainedModelOptions& options) {
   if (checkpoint.description() && checkpoint.has_training_state()) {
     Progress progress = checkpoint.progress();
     training_fingerprint = progress.data_fingerprint;
+    split_fingerprint = progress.split_fingerprint;
     training_settings = std::move(progress.settings);
   }
   console::info("Using {}", origin);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "data/fingerprint.h"
 #include "runtime/plan.h"
 #include "step/execution.h"
 #include "train/evaluator.h"
@@ -36,6 +37,7 @@ struct TrainedModel {
   std::vector<float> weights;
   bool is_from_timm = false;
   std::optional<uint64_t> training_fingerprint;  ///< Of the images that it was trained on, if that is known.
+  data::SplitFingerprint split_fingerprint;
   Settings training_settings;
 };
 

@@ -102,14 +102,16 @@ void Trainer::open_folder(const Parts& parts) {
 bool Trainer::is_out_of_patience() const {
   const int spared = std::max(static_cast<int>(std::ceil(options_.schedule.warmup_epochs)),
                               options_.growth.small_epochs(options_.epochs));
-  return options_.patience > 0 && epochs_without_gain(progress_.history, goal_, spared) >= options_.patience;
+  return options_.patience > 0 &&
+         epochs_without_gain(progress_.comparable_history(), goal_,
+                             spared - progress_.first_comparable_epoch()) >= options_.patience;
 }
 
 void Trainer::follow_scores() {
-  std::vector<double> scores(progress_.history.size());
-  std::ranges::transform(progress_.history, scores.begin(),
-                         [&](const LogRow& row) { return judged_score(row, goal_.name); });
-  schedule_.follow(scores, goal_.better == Better::higher);
+  std::vector<double> scores(progress_.history.size(), NAN);
+  for (size_t i = options_.growth.small_epochs(options_.epochs); i < scores.size(); ++i)
+    scores[i] = judged_score(progress_.history[i], goal_.name);
+  schedule_.follow(scores, progress_.rescored_at, goal_.better == Better::higher);
 }
 
 void Trainer::grow() {
@@ -317,7 +319,7 @@ bool Trainer::improves_on_best(const Validation& validation) const {
   const double score = figure(validation.scores.back(), goal_.name);
   return !progress_.best || goal_.prefers(score, *progress_.best) ||
          (score == *progress_.best &&
-          wins_tie(validation.scores.back(), progress_.history, progress_.step, goal_));
+          wins_tie(validation.scores.back(), progress_.comparable_history(), progress_.step, goal_));
 }
 
 // A resumed run scores its best weights again if the validation has changed, or if the report is to show
@@ -355,7 +357,9 @@ void Trainer::write_best(const LogRow& row) const {
 bool Trainer::finish_epoch() {
   retake_statistics();
   std::optional<Validation> validation = validate();
+  const bool is_rescored = progress_.scored_on != scored_on_;
   if (!validation || !recall_best(*validation)) return false;
+  if (is_rescored && !validation->scores.empty()) progress_.rescored_at.push_back(epoch());
   progress_.history.push_back(log_row(*validation));
   follow_scores();
   print_epoch(*validation);

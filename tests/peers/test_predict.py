@@ -86,10 +86,12 @@ def test_only_its_own_files_are_replaced(run, photos, tmp_path):
     for flag, theirs, ours in ("--csv", "labels.csv", "b.csv"), ("--features", "mine.npy", "b.npy"):
         assert "would overwrite" in kiln(*words, flag, tmp_path / theirs, status=2).stderr
         assert kiln(*words, flag, tmp_path / ours).stdout == kiln(*words, flag, tmp_path / ours).stdout == ""
-    before = (tmp_path / "b.csv").read_bytes()
-    mistyped = kiln("predict", "--checkpoint", run, tmp_path / "phtos", "--csv", tmp_path / "b.csv", status=1)
-    assert "phtos" in mistyped.stderr
-    assert (tmp_path / "b.csv").read_bytes() == before
+    for flag, ours in ("--csv", tmp_path / "b.csv"), ("--features", tmp_path / "b.npy"):
+        before = ours.read_bytes()
+        for mistyped in tmp_path / "phtos", tmp_path / "phtos/*.jpg", run / "best.safetensors":
+            said = kiln("predict", "--checkpoint", run, mistyped, flag, ours, status=1).stderr
+            assert f"{mistyped}" in said.splitlines()[-1]
+            assert ours.read_bytes() == before
 
 
 def test_rows_that_go_to_a_table_leave_the_progress_bar_alone(run, photos, tmp_path):

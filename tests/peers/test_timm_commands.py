@@ -66,7 +66,7 @@ def test_deits_policy_keeps_the_default_jitter(folder):
 def test_without_an_output_the_same_command_resumes_and_another_starts_anew(folder):
     kiln("train", "data", *TINY, "--epochs", 1, "--model-ema")
     assert only_run(folder)[1]["model-ema-decay"] == 0.9998
-    assert "already" in kiln("train", "data", *TINY, "--epochs", 1, "--model-ema", "-j", 1).stderr
+    assert "already" in kiln("train", "./data/", *TINY, "--epochs", 1, "--model-ema", "-j", 1).stderr
     kiln("train", "data", *TINY, "--epochs", 1, "--lr", 0.01)
     kiln("train", "data", *TINY, "--epochs", 1, "--output", "runs", "--experiment", "x")
     assert len(list((folder / "output/train").iterdir())) == 2

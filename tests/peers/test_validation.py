@@ -1,14 +1,19 @@
 """What a run validates on and goes by: the split, skewed classes, patience, plateaus and growing sizes."""
 
 import json
+import math
+import re
 import shutil
 import subprocess
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
 import timm.scheduler
 import torch
-from data_support import KILN, check, kiln
+from data_support import KILN, check, kiln, write_files
+from PIL import Image
 from run_support import class_folders, rows_of, train_command
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
@@ -95,6 +100,79 @@ def test_the_split_survives_a_move_and_added_images(skewed, tmp_path):
     said = train(moved, tmp_path / "second", "--epochs", 1, "--initial-checkpoint", tmp_path / "first")
     assert "the first weights know these classes" in said
     assert held_names(tmp_path / "second", moved) <= before | {"a.png"}
+
+
+@pytest.mark.parametrize("by", ["name", "position"])
+@pytest.mark.parametrize("change", ["rename", "swap", "repair"])
+def test_a_trained_image_never_becomes_a_held_out_one(skewed, tmp_path, by, change):
+    data, run = shutil.copytree(skewed, tmp_path / "data"), tmp_path / "run"
+    train(data, run, "--epochs", 1, "--split-by", by)
+    # The dogs come last, where the quick check of the data samples no image.
+    held = [Path(row["file"]) for row in held_out(run, data, tmp_path) if row["label"] == "dog"]
+    trained = sorted(set(data.glob("dog/*")) - set(held))
+    if change == "repair":
+        Image.open(held[0]).rotate(90).save(held[0])
+        assert held_out(run, data, tmp_path)[-1]["file"] == str(held[-1])
+        assert "Resuming" in train(data, run, "--epochs", 2)
+        return
+    if change == "swap":
+        images = held[0].read_bytes(), trained[0].read_bytes()
+        trained[0].write_bytes(images[0])
+        held[0].write_bytes(images[1])
+    else:
+        for i, path in enumerate(sorted(data.glob("dog/*"), reverse=True)):
+            path.rename(path.with_name(f"puppy{i}.png"))
+    assert "has changed" in kiln("eval", "--checkpoint", run, "--data", data, "--held-out", status=1).stderr
+    assert "held other images out" in train(data, run, "--epochs", 2, status=1)
+
+
+def test_a_row_from_another_folder_leaves_the_split_alone(skewed, tmp_path):
+    lines = [f"{path} {path.parent.name}\n" for path in sorted(skewed.glob("*/*"))]
+    extra = shutil.copy(skewed / "cat/cat0.png", tmp_path / "new.png")
+    held = []
+    for name, rows in ("a", lines), ("b", [*lines, f"{extra} cat\n"]):
+        (tmp_path / f"{name}.txt").write_text("".join(rows))
+        train(tmp_path / f"{name}.txt", tmp_path / name, "--epochs", 1)
+        held.append({row["file"] for row in held_out(tmp_path / name, tmp_path / f"{name}.txt", tmp_path)})
+    assert len(held[0] & held[1]) >= len(held[0]) - 1
+
+
+def test_namesakes_are_drawn_apart(skewed, tmp_path):
+    files = {
+        f"{name}/{i:02}/scan.png": path.read_bytes()
+        for name in "ab"
+        for i, path in enumerate(sorted(skewed.glob("cat/*"))[:50])
+    }
+    write_files(tmp_path, files | {"list.txt": "".join(f"{name} {name[0]}\n" for name in files).encode()})
+    train(tmp_path / "list.txt", tmp_path / "run", "--epochs", 1)
+    numbers = [
+        int(Path(row["file"]).parent.name)
+        for row in held_out(tmp_path / "run", tmp_path / "list.txt", tmp_path)
+    ]
+    assert len(numbers) == 20
+    assert max(numbers) - min(numbers) > 25
+
+
+@pytest.mark.parametrize("flag", ["--data-as-is", "--multi-label"])
+def test_an_image_with_two_labels_is_not_on_both_sides(skewed, tmp_path, flag):
+    cats = sorted(skewed.glob("cat/*"))[:60]
+    lines = [f"{cat},cat\n" for cat in cats] + [f"{cat.parent}/./{cat.name},pet\n" for cat in cats[:25]]
+    (tmp_path / "list.csv").write_text("".join(lines))
+    said = train(tmp_path / "list.csv", tmp_path / "run", "--epochs", 1, flag)
+    trained, held = map(int, re.search(r"(\d+) training and (\d+) validation", said).groups())
+    if flag == "--multi-label":
+        assert trained + held == len(cats)
+        return
+    words = "--checkpoint", tmp_path / "run", "--data", tmp_path / "list.csv", flag, "--held-out"
+    kiln("eval", *words, "--per-image-csv", tmp_path / "held.csv")
+    rows = Counter(Path(row["file"]) for row in rows_of(tmp_path / "held.csv"))
+    assert rows == {path: 2 if path in cats[:25] else 1 for path in rows}
+
+
+def test_held_out_finds_the_training_split(even, tmp_path):
+    train(even, tmp_path / "run", "--epochs", 1, "--val-fraction", 0.25)
+    splits = [Path(row["file"]).parents[1].name for row in held_out(tmp_path / "run", even, tmp_path)]
+    assert splits == 8 * ["train"]
 
 
 def as_stored_without(run, *keys):
@@ -210,6 +288,40 @@ def test_patience_runs_from_the_best_epoch_also_in_a_tie(even, tmp_path):
     best = int((tmp_path / "best.txt").read_text().split()[1])
     assert best > 1
     assert column(tmp_path, "epoch")[-1] == best + 2
+
+
+STILL = (
+    "--freeze",
+    "running",
+    "--lr",
+    1e-20,
+    "--sched",
+    "plateau",
+    "--patience-epochs",
+    0,
+    "--decay-rate",
+    0.5,
+)
+
+
+def falls_of(run):
+    return [round(math.log2(1e-20 / rate)) for rate in column(run, "lr")]
+
+
+def test_a_plateau_waits_for_the_full_size(even, tmp_path):
+    train(even, tmp_path, *STILL, "--epochs", 8, "--grow-from", 8, "--grow-until", 0.5)
+    assert falls_of(tmp_path) == [0, 0, 0, 0, 0, 0, 1, 2]
+
+
+def test_patience_and_a_plateau_count_afresh_on_other_validation_data(even, tmp_path):
+    flags = *STILL, "--eval-metric", "loss", "--patience", 3
+    for name, split in ("a", "train"), ("b", "val"):
+        train(even / "train", tmp_path / name, *flags, "--epochs", 3, "--val-data", even / split)
+    # One of the two goes to data on which it scores lower.
+    for name, split in ("a", "val"), ("b", "train"):
+        for epochs in 5, 20:
+            train(even / "train", tmp_path / name, *flags, "--epochs", epochs, "--val-data", even / split)
+        assert falls_of(tmp_path / name) == [0, 0, 1, 2, 2, 3, 4]
 
 
 @pytest.mark.parametrize(("metric", "mode"), [("top1", "max"), ("loss", "min")])
