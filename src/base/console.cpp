@@ -6,8 +6,9 @@
 #include <atomic>
 #include <cmath>
 #include <cstdio>
-#include <cstdlib>
 #include <mutex>
+
+#include "base/environment.h"
 
 namespace kiln::console {
 namespace {
@@ -25,14 +26,9 @@ void write(std::string_view text, bool is_status) {
   status_shown = is_status;
 }
 
-std::string_view variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 void write_labelled(std::string_view label, int color, std::string_view text) {
-  const bool is_plain =
-      ::isatty(STDERR_FILENO) == 0 || !variable("NO_COLOR").empty() || variable("TERM") == "dumb";
+  const bool is_plain = ::isatty(STDERR_FILENO) == 0 || !environment_variable({"NO_COLOR"}).empty() ||
+                        environment_variable({"TERM"}) == "dumb";
   write(is_plain ? fmt::format("{} {}", label, text)
                  : fmt::format("\033[1;{}m{}\033[0m {}", color, label, text),
         false);

@@ -52,23 +52,25 @@ void check_csv(std::string_view flag, const std::string& path, const EvalFlags& 
 }
 
 // The images that the model's run validated on, if it held them out of this very `source`.
-std::optional<std::vector<int64_t>> held_out_of(const data::Source& source,
-                                                const train::TrainedModel& model) {
+std::optional<std::vector<int64_t>> held_out_of(const data::Source& source, const train::TrainedModel& model,
+                                                Cluster& cluster) {
   data::SplitOptions split;
   train::apply_settings(model.training_settings, split_flags(split));
   if (split.share == 0) return std::nullopt;
   data::Parting parting = data::part_by_class(source, split);
   const data::Subset kept = data::subset_of(source, std::move(parting.kept));
-  if (model.training_fingerprint != data::fingerprint(kept) ||
-      !model.split_fingerprint.still_holds(
-          data::split_fingerprint(data::images_fingerprint(kept), data::subset_of(source, parting.held))))
-    return std::nullopt;
+  // This may read every image, so one rank does it for all.
+  bool is_same = cluster.is_root() && model.training_fingerprint == data::fingerprint(kept) &&
+                 model.split_fingerprint.still_holds(data::split_fingerprint(
+                     data::images_fingerprint(kept), data::subset_of(source, parting.held)));
+  cluster.broadcast(std::as_writable_bytes(std::span(&is_same, 1)));
+  if (!is_same) return std::nullopt;
   return std::move(parting.held);
 }
 
 std::unique_ptr<data::Source> to_score(std::unique_ptr<data::Source> source, const train::TrainedModel& model,
-                                       const EvalFlags& flags) {
-  std::optional<std::vector<int64_t>> held = held_out_of(*source, model);
+                                       const EvalFlags& flags, Cluster& cluster) {
+  std::optional<std::vector<int64_t>> held = held_out_of(*source, model, cluster);
   if (flags.only_held_out) {
     if (!held)
       fail("--held-out: the checkpoint records no images held out of {}, or that data has changed since",
@@ -93,7 +95,7 @@ int evaluate(const EvalFlags& flags) {
   dataset.timm_order = model.is_from_timm;
   dataset.holds_out = flags.only_held_out;
   const std::unique_ptr<data::Source> source =
-      to_score(model.task->open_for_evaluation(dataset), model, flags);
+      to_score(model.task->open_for_evaluation(dataset), model, flags, execution.cluster);
   const Task& task = *model.task;
   if (execution.cluster.is_root()) {
     if (model.training_fingerprint == data::fingerprint(*source))

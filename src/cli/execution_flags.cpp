@@ -1,7 +1,5 @@
 #include "cli/execution_flags.h"
 
-#include <cstdlib>
-
 #include "base/environment.h"
 #include "data/classes.h"
 #include "model/options.h"

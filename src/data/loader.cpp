@@ -239,9 +239,11 @@ bool Loader::try_sample(const Prefetcher::Chunk& chunk, int number, int64_t inde
 void Loader::fill_training(const Prefetcher::Chunk& chunk) {
   Slot& slot = slots_[chunk.slot];
   const BatchPosition position = position_of(chunk.batch);
+  const std::vector<int64_t> images =
+      order_.from(position.epoch, position.first + chunk.begin, chunk.end - chunk.begin);
 
   for (int i = chunk.begin; i < chunk.end; ++i) {
-    int64_t index = order_.at(position.epoch, position.first + i);
+    int64_t index = images[i - chunk.begin];
     slot.was_bad[i] = 0;
     for (Random substitutes = position.random(RandomUse::substitute, i);
          !try_sample(chunk, i, index, position.random(RandomUse::augment, i));) {

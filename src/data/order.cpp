@@ -13,16 +13,22 @@ SampleOrder::SampleOrder(const Source& source, uint64_t seed, const OrderOptions
   for (auto& [label, members] : images_by_label(source)) members_.push_back(std::move(members));
 }
 
-int64_t SampleOrder::at(int64_t epoch, int64_t place) const {
-  int64_t draw = place;
-  if (options_.repeats > 1) {
-    // An image's copies lie far apart in the batch, and so on different ranks.
-    const int64_t batch = options_.global_batch;
-    const auto images = static_cast<int64_t>(std::ceil(static_cast<double>(batch) / options_.repeats));
-    draw = (place / batch * images + place % batch % images) % size_;
+std::vector<int64_t> SampleOrder::from(int64_t epoch, int64_t first, int64_t count) const {
+  const Permutation shuffled(size_, Random(seed_, RandomUse::shuffle, epoch));
+  std::vector<int64_t> images(count);
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t draw = draw_at(first + i);
+    images[i] = options_.is_balanced ? balanced(epoch, draw) : shuffled[draw];
   }
-  if (options_.is_balanced) return balanced(epoch, draw);
-  return Permutation(size_, Random(seed_, RandomUse::shuffle, epoch))[draw];
+  return images;
+}
+
+// An image's copies lie far apart in the batch, and so on different ranks.
+int64_t SampleOrder::draw_at(int64_t place) const {
+  if (options_.repeats <= 1) return place;
+  const int64_t batch = options_.global_batch;
+  const auto images = static_cast<int64_t>(std::ceil(static_cast<double>(batch) / options_.repeats));
+  return (place / batch * images + place % batch % images) % size_;
 }
 
 int64_t SampleOrder::balanced(int64_t epoch, int64_t draw) const {

@@ -19,9 +19,11 @@ class SampleOrder {
  public:
   SampleOrder(const Source& source, uint64_t seed, const OrderOptions& options);
 
-  int64_t at(int64_t epoch, int64_t place) const;
+  /// The images at `count` places in a row.
+  std::vector<int64_t> from(int64_t epoch, int64_t first, int64_t count) const;
 
  private:
+  int64_t draw_at(int64_t place) const;
   int64_t balanced(int64_t epoch, int64_t draw) const;
 
   int64_t size_;

@@ -2,38 +2,37 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 #include <map>
 
 #include "base/checksum.h"
 #include "data/class_counts.h"
+#include "data/files.h"
 #include "data/permutation.h"
 
 namespace kiln::data {
 namespace {
 
 using Rows = std::vector<int64_t>;
-
-// How much of each name is the folder that holds them all, which may move.
-size_t shared_folder_length(const Source& source, const Rows& rows) {
-  std::string shared = plain_name(source, rows[0]);
-  for (const int64_t row : rows)
-    shared.erase(std::ranges::mismatch(shared, plain_name(source, row)).in1, shared.end());
-  return shared.rfind('/') + 1;
-}
+using RowsByPath = std::map<std::string, Rows>;
 
 // The rows of each image. It is drawn by its file's name, and by its folders only among its namesakes.
 std::vector<Rows> shuffled_by_name(const Source& source, const Rows& rows, uint64_t seed) {
-  std::map<std::string, Rows> namesakes;
-  for (const int64_t row : rows) namesakes[std::filesystem::path(source.name(row)).filename()].push_back(row);
+  std::map<std::string, RowsByPath> namesakes;
+  for (const int64_t row : rows) {
+    const std::string path = normal_path(source.name(row));
+    namesakes[path.substr(path.rfind('/') + 1)][path].push_back(row);
+  }
   std::map<std::pair<uint64_t, std::string>, Rows> by_draw;
-  for (const auto& [file, same] : namesakes) {
-    const size_t skipped = shared_folder_length(source, same);
-    for (const int64_t row : same) {
-      const std::string name = plain_name(source, row).substr(skipped);
+  for (auto& [file, paths] : namesakes) {
+    // The folder that holds them all may move. Sorted paths share what their first and last do.
+    const std::string& first = paths.begin()->first;
+    const size_t shared = std::ranges::mismatch(first, paths.rbegin()->first).in1 - first.begin();
+    const size_t skipped = first.substr(0, shared).rfind('/') + 1;
+    for (auto& [path, same] : paths) {
+      const std::string name = path.substr(skipped);
       const uint64_t draw =
           Random(seed, RandomUse::split, checksum(std::as_bytes(std::span(name))), 1).bits();
-      by_draw[{draw, name}].push_back(row);
+      by_draw[{draw, name}] = std::move(same);
     }
   }
   std::vector<Rows> images;
@@ -44,11 +43,11 @@ std::vector<Rows> shuffled_by_name(const Source& source, const Rows& rows, uint6
 
 // An image that is listed under two labels is drawn in each class.
 void keep_shared_images(const Source& source, Parting& parting) {
-  std::map<std::string, Rows> held;
-  for (const int64_t row : parting.held) held[plain_name(source, row)].push_back(row);
+  RowsByPath held;
+  for (const int64_t row : parting.held) held[normal_path(source.name(row))].push_back(row);
   Rows shared;
   for (const int64_t row : parting.kept) {
-    if (const auto same = held.extract(plain_name(source, row)))
+    if (const auto same = held.extract(normal_path(source.name(row))))
       std::ranges::copy(same.mapped(), std::back_inserter(shared));
   }
   std::ranges::copy(shared, std::back_inserter(parting.kept));
@@ -64,10 +63,6 @@ std::vector<Rows> shuffled_by_position(const Rows& rows, const Random& random) {
 }
 
 }  // namespace
-
-std::string plain_name(const Source& source, int64_t index) {
-  return std::filesystem::path(source.name(index)).lexically_normal();
-}
 
 Subset subset_of(const Source& source, std::vector<int64_t> indices) {
   return {std::shared_ptr<const Source>(std::shared_ptr<const Source>(), &source), std::move(indices)};

@@ -32,9 +32,6 @@ class Subset : public Source {
   std::vector<int64_t> indices_;
 };
 
-/// The image's name, alike however a list spells its path.
-std::string plain_name(const Source& source, int64_t index);
-
 /// Up to `count` images, evenly spaced. `source` must outlive it.
 Subset spread_over(const Source& source, int64_t count);
 

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "data/bytes.h"
+#include "data/files.h"
 #include "data/subset.h"
 
 namespace kiln::data {
@@ -49,7 +50,7 @@ std::unique_ptr<Source> with_tags(std::unique_ptr<Source> rows, size_t classes) 
   std::vector<int64_t> first_rows;
   TagLists tags;
   for (int64_t row = 0; row < rows->size(); ++row) {
-    const auto [place, is_new] = places.try_emplace(plain_name(*rows, row), tags.size());
+    const auto [place, is_new] = places.try_emplace(normal_path(rows->name(row)), tags.size());
     if (is_new) {
       first_rows.push_back(row);
       tags.emplace_back();

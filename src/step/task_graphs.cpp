@@ -35,6 +35,11 @@ Loss trace_loss(Graph& graph, const Task& task, int batch, std::optional<Residen
   return task.loss(Scope(graph), inputs_of(task, images, fields));
 }
 
+// For its parameters alone.
+void trace_small_batch(Graph& graph, const Task& task) {
+  trace_loss(graph, task, 2 * task.traits().batch_multiple);  // Batch norm may need two samples.
+}
+
 // The other operand of the first op that joins `weight`, in whatever shape or type, with another tensor.
 Tensor operand_beside(Tensor weight) {
   for (const OpNode* reader : weight.graph().ops().readers(weight)) {
@@ -89,7 +94,7 @@ TraceOutputs outputs_and_features_of(const Task& task, int batch) {
 
 std::vector<ParameterSpec> parameters_of(const Task& task) {
   Graph graph({.training = true});
-  trace_loss(graph, task, 2 * task.traits().batch_multiple);
+  trace_small_batch(graph, task);
   std::vector<ParameterSpec> specs;
   for (const TracedParameter& parameter : graph.parameters()) specs.push_back(parameter.spec);
   return specs;
@@ -97,7 +102,7 @@ std::vector<ParameterSpec> parameters_of(const Task& task) {
 
 ParameterLayout layout_of(const Task& task) {
   Graph graph({.training = true});
-  trace_loss(graph, task, 2 * task.traits().batch_multiple);  // Batch norm may need two samples.
+  trace_small_batch(graph, task);
   return ParameterLayout(graph);
 }
 

@@ -25,8 +25,8 @@ Parts tags_of(std::string_view label) {
   return tags;
 }
 
-// NameList such as "rotten apple" have several words too. Tags differ in that each is a label of its own, or
-// in that few words make many labels, and a word that ends one label goes on in another.
+// Names such as "rotten apple" have several words too. Tags differ in that each is a label of its own, or in
+// that few words make many labels, and a word that ends one label goes on in another.
 std::optional<size_t> find_set_of_tags(const NameList& labels) {
   std::set<std::string_view> words;
   std::set<std::string_view> last_words;
