@@ -90,7 +90,7 @@ int evaluate(const EvalFlags& flags) {
   const Execution execution = flags.execution.open();
   if (is_same_file(flags.per_class_csv, flags.per_image_csv) && !is_stream(flags.per_class_csv))
     throw UsageError("--per-class-csv and --per-image-csv name the same file");
-  const train::TrainedModel model = flags.model.load(execution.cluster);
+  const train::TrainedModel model = flags.model.load(execution.cluster, CheckpointFlags::Use::scoring);
   data::DatasetOptions dataset = flags.dataset;
   dataset.timm_order = model.is_from_timm;
   dataset.holds_out = flags.only_held_out;

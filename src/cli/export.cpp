@@ -84,7 +84,8 @@ int export_model(const ExportFlags& flags) {
                     flags.output));
   }
   Cluster alone;
-  const train::TrainedModel model = flags.model.load(alone, is_onnx);
+  const train::TrainedModel model =
+      flags.model.load(alone, is_onnx ? CheckpointFlags::Use::serving : CheckpointFlags::Use::storing);
   require(model.task->traits().is_plain_classifier,
           "{} for the {} task; {} already holds its weights as safetensors",
           is_onnx ? "only classifiers go to ONNX, and this is a model" : "timm has no model",
@@ -109,7 +110,8 @@ Command export_command() {
               .help = "Folder for timm's files or for model.onnx, or a file NAME.onnx",
               .required = true},
              {"--format", &flags->format, "[onnx for such a file, and otherwise timm]", {}, {"timm", "onnx"}},
-             flags->model.class_names_flag()}},
+             flags->model.class_names_flag(),
+             flags->model.train_size_flag()}},
            flags->model.preprocessing_group()},
       .run = [flags] { return export_model(*flags); }};
 }

@@ -83,7 +83,6 @@ void DescriptionFlags::warn_of_idle_flags(const ModelDescription& description, c
 }
 
 Flag CheckpointFlags::train_size_flag() {
-  takes_validation_ = true;
   return {"--use-train-size", &use_train_size_,
           "Ignore the run's validation size, or test_input_size and test_crop_pct in timm's config.json"};
 }
@@ -107,20 +106,21 @@ Flag CheckpointFlags::class_names_flag() {
           "Text file with a name for each of the model's classes, in index order"};
 }
 
-train::TrainedModel CheckpointFlags::load(Cluster& cluster, bool shows_classes) const {
+train::TrainedModel CheckpointFlags::load(Cluster& cluster, Use use) const {
   if (path().empty() && (!is_pretrained_ || options_.model.empty()))
     throw UsageError("--checkpoint is required, or else --model with --pretrained");
   if (!path().empty() && is_pretrained_)
     throw UsageError("--checkpoint and --pretrained contradict each other");
   if (use_ema_ && no_ema_) throw UsageError("--use-ema and --no-ema contradict each other");
   train::TrainedModelOptions options = options_;
-  options.shows_classes = shows_classes || !options.class_file.empty();
+  options.shows_classes = use == Use::serving || !options.class_file.empty();
   if (is_pretrained_) options.checkpoint = fetch_pretrained(find_model(options.model), cluster);
   if (use_ema_ || no_ema_)
     options.which = use_ema_ ? train::WhichWeights::average : train::WhichWeights::live;
-  options.adjust = [&](ModelDescription& description, Task& task) {
+  options.adjust = [&](ModelDescription& description, Task& task, bool is_from_timm) {
     const bool has_validation = description.validation.size || description.validation.crop_pct;
-    const bool tests = has_validation && takes_validation_ && !use_train_size_;
+    const bool tests =
+        has_validation && !use_train_size_ && (use == Use::scoring || (use == Use::serving && !is_from_timm));
     if (use_train_size_ && !has_validation)
       data::warn_on_first_rank("--use-train-size has no effect, as the model has no other size for tests");
     const ImageSize trained = description.preprocessing.size;
@@ -135,12 +135,6 @@ train::TrainedModel CheckpointFlags::load(Cluster& cluster, bool shows_classes) 
     if (tests) {
       console::info("Input:  {} with --crop-pct {}; --use-train-size ignores the model's settings for tests",
                     to_string(description.preprocessing.size), description.preprocessing.crop_pct);
-    }
-    if (const std::optional<ImageSize> scored = description.validation.size; scored && shows_classes) {
-      console::info(
-          "Note: the input is the training size, {}, and the model was scored at {}; --img-size takes "
-          "another",
-          to_string(trained), to_string(*scored));
     }
     tasks_.apply(task, description.task);
   };

@@ -36,10 +36,16 @@ class DescriptionFlags {
 
 class CheckpointFlags {
  public:
+  enum class Use {
+    scoring,  ///< At the validation size, or timm's test size.
+    serving,  ///< At the size that earned a run its score. timm serves its weights at their training size.
+    storing,  ///< With both sizes.
+  };
+
   FlagGroup model_group();
   FlagGroup preprocessing_group() { return description_.preprocessing_group(); }
   const std::vector<FlagGroup>& task_groups() const { return tasks_.groups(); }
-  /// --use-train-size. A command that takes it sees the images at timm's test size unless it is given.
+  /// --use-train-size.
   Flag train_size_flag();
 
   /// --class-map, for a command that only shows the classes' names.
@@ -48,7 +54,7 @@ class CheckpointFlags {
   /// Empty with --pretrained.
   const std::string& path() const { return options_.checkpoint; }
   /// Every rank calls this together.
-  train::TrainedModel load(Cluster& cluster, bool shows_classes = false) const;
+  train::TrainedModel load(Cluster& cluster, Use use) const;
 
  private:
   train::TrainedModelOptions options_;
@@ -56,7 +62,6 @@ class CheckpointFlags {
   bool use_ema_ = false;
   bool no_ema_ = false;
   DescriptionFlags description_{OptionFlags::Kinds::stored};
-  bool takes_validation_ = false;
   bool use_train_size_ = false;
   TaskFlags tasks_{TaskFlags::Kinds::model};
 };

@@ -149,7 +149,7 @@ int64_t stream_answers(const PredictFlags& flags, const train::TrainedModel& mod
 // An unreadable image fails the command, but only after the others have had their answers.
 int predict(const PredictFlags& flags) {
   const Execution execution = flags.execution.open();
-  const train::TrainedModel model = flags.model.load(execution.cluster, true);
+  const train::TrainedModel model = flags.model.load(execution.cluster, CheckpointFlags::Use::serving);
   const std::unique_ptr<data::Source> images = images_of(flags, *model.task);
   if (execution.cluster.is_root()) check_outputs(flags, *model.task, *images);
   console::info("Device: {}", execution.description());
@@ -198,6 +198,7 @@ Command predict_command() {
              {"-b,--batch-size", &flags->loader.batch_size, "Images at a time", kBatchRange},
              workers_flag(flags->loader.workers),
              flags->model.class_names_flag(),
+             flags->model.train_size_flag(),
              {"--image-root", &flags->image_root,
               "Folder that a list's or COCO file's paths are relative to [near the file]"},
              {"--results", &flags->results, "Also write this file for the evaluator of that format"},

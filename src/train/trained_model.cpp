@@ -18,7 +18,7 @@ TrainedModel::TrainedModel(const TrainedModelOptions& options) {
   require(options.model.empty() || find_model(options.model).name == description.model.name,
           "{} holds a {}, not the {} of --model", checkpoint.name(), description.model.name, options.model);
   task = data::naming(options.checkpoint, [&] { return make_described_task(description); });
-  if (options.adjust) options.adjust(description, *task);
+  if (options.adjust) options.adjust(description, *task, from_timm);
   ModelDescription in_use = description;
   in_use.validation = {};  // A command that wants that view has made it the preprocessing.
   data::naming(options.checkpoint, [&] { configure(*task, in_use); });

@@ -17,7 +17,7 @@ struct TrainedModelOptions {
   std::string model;  ///< For a file that does not say which model it holds.
   WhichWeights which = WhichWeights::usual;
   /// Overrides what the file says, before the task is configured and the weights are fitted.
-  std::function<void(ModelDescription&, Task&)> adjust = {};
+  std::function<void(ModelDescription&, Task&, bool is_from_timm)> adjust = {};
   /// Whether the classes are only to be shown, not matched with those of data, and so take `names_to_show`.
   bool shows_classes = false;
   std::string class_file = {};

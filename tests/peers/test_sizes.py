@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import numpy as np
+import onnxruntime
 import pytest
 import timm
 import torch
@@ -75,11 +76,32 @@ def test_timms_sizes_are_imported(data, tmp_path):
     assert scores_of(tmp_path, data, "--use-train-size")["loss"] == timm_loss(model, data, False)
 
 
-def test_predict_takes_the_training_size_unless_given_another(run, data):
-    def predict(*flags):
-        return kiln("predict", "--checkpoint", run, "--json", *flags, data / "val/0/8.png").stdout
+def test_a_run_is_served_at_the_size_that_scored_it_and_timms_weights_as_in_timm(run, data, tmp_path):
+    def predict(*flags, model=run):
+        return kiln("predict", "--checkpoint", model, "--json", *flags, data / "val/0/8.png").stdout
 
-    assert predict() == predict("--input-size", 3, 40, 72) != predict("--input-size", 3, 72, 40)
+    def onnx_input(*flags, model=run):
+        kiln("export", "--checkpoint", model, "--output", tmp_path / "a.onnx", *flags)
+        return onnxruntime.InferenceSession(tmp_path / "a.onnx").get_inputs()[0].shape[1:]
+
+    trained = predict("--use-train-size")
+    assert trained == predict("--input-size", 3, 40, 72) != predict("--input-size", 3, 72, 40)
+    assert predict() == predict("--input-size", 3, 48, 96) != trained
+    assert onnx_input() == [3, 48, 96]
+    assert onnx_input("--use-train-size") == [3, 40, 72]
+
+    timms = tmp_path / "timm"
+    save_for_hf(
+        timm.create_model(
+            "resnet18",
+            num_classes=2,
+            pretrained_cfg_overlay={"input_size": (3, 64, 40), "test_input_size": (3, 80, 48)},
+        ),
+        timms,
+        safe_serialization=True,
+    )
+    assert predict(model=timms) == predict("--input-size", 3, 64, 40, model=timms)
+    assert onnx_input(model=timms) == [3, 64, 40]
 
 
 def test_a_stopped_run_keeps_both_sizes_and_resumes_exactly(data, tmp_path):
